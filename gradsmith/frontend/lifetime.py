@@ -120,6 +120,15 @@ def writable(array: Any) -> Any:
     return array if lifetime is None or array.dtype.hasobject else lifetime.writable(array)
 
 
+def make_plain(root: Any) -> None:
+    """Take a buffer's shadow away, with all that was written to it."""
+    if (lifetime := current.get()) is not None:
+        for shadow in [shadow for shadow in lifetime.shadows if shadow.root() is root]:
+            shadow.dissolve(keep=False)
+            lifetime.shadows.remove(shadow)
+        shadows.forget_views()
+
+
 def spells_a_derivative(text: object) -> bool:
     return (lifetime := current.get()) is not None and id(text) in lifetime.texts
 

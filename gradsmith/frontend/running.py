@@ -32,6 +32,13 @@ class _Eager(Dispatcher):
     def is_plain(function: Any) -> bool:
         return boxes.batch.get() is None and reads_only_plain(function)  # A batch must see draws.
 
+    def rewrites(self, function: Any, arguments: Any, keywords: Any) -> bool:
+        """Our modules call those of the user, whose draws `vmap` must see too."""
+        if function.__name__ in ("__call__", "call", "forward") and boxes.is_mapped():
+            if function.__module__.startswith("gradsmith.nn."):
+                return True
+        return super().rewrites(function, arguments, keywords)
+
 
 _EAGER: Dispatcher = _Eager()
 _running = contextvars.ContextVar("dispatcher", default=_EAGER)

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from gradsmith.numpy._layouts import follow
 from gradsmith.numpy._values import HELD, cast, hides_values, tensor_of, values_of
 from runtime.dispatch.writes import overwrite
-from runtime.methods.indexing import axes_taken, is_basic
+from runtime.graph.recording import mode
+from runtime.methods.indexing import as_size, axes_taken, is_basic
 from runtime.methods.values import picked
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor
@@ -25,11 +26,13 @@ _VALID = (
 
 
 def _bound(value: Any) -> Any:
+    value = as_size(value)
     return value if value is None or isinstance(value, Symbolic) else operator.index(value)
 
 
 def _item(item: object) -> Any:
     """One item of a key as an int, a slice of ints, None, Ellipsis or a tensor."""
+    item = as_size(item) if getattr(item, "_scalar", False) else item
     if type(item) is int or item is None or item is Ellipsis or isinstance(item, Symbolic):
         return item
     if type(item) is slice:
@@ -154,5 +157,14 @@ def _is_view(value: Tensor, tensor: Tensor, key: tuple[Any, ...]) -> bool:
         and view.parent is parent
         and view.base is (tensor if parent is None else parent.base)
         and view.step[0].name == "_slice"
-        and view.step[1] == (key,)
+        and (view.step[1] == (key,) if mode.interceptor is None else _is_same(*view.step[1], key))
     )
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """Whether two keys are equal. To compare two symbols would be to assume how they compare."""
+    if type(one) is type(other) is slice:
+        one, other = ((part.start, part.stop, part.step) for part in (one, other))
+    if type(one) is type(other) is tuple:
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    return one is other or (type(one) is type(other) is int and one == other)

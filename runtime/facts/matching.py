@@ -23,6 +23,7 @@ class Unknown:
     """A size that only a run can tell."""
 
     masks: tuple[Any, ...] = ()  # Those whose true elements it counts, if that is what it is.
+    part: tuple[slice, Size] | None = None  # Or else the slice whose length it is, and of what.
 
 
 class Misfit(ValueError):
@@ -255,11 +256,12 @@ def _width(index: Any) -> int:
 
 def _length(index: slice, size: Size) -> Size:
     ends = (size, index.start, index.stop, index.step)
-    return len(range(size)[index]) if all(type(n) is int or n is None for n in ends) else Unknown()
+    is_static = all(type(n) is int or n is None for n in ends)
+    return len(range(size)[index]) if is_static else Unknown(part=(index, size))
 
 
 def _takes_all(index: slice, size: Size) -> bool:
-    if index.step not in (None, 1):
+    if not (index.step is None or _is_one(index.step)):
         return False
     return (index.start is index.stop is None) or (
         type(size) is int and _length(index, size) == size

@@ -73,12 +73,23 @@ def _index_tensor(item: Any) -> Tensor:
     return item.bool() if item._payload.dtype == np.uint8 else item
 
 
-def _converted(item: object) -> Any:
+def as_size(item: Any) -> Any:
+    """A traced integer with no axes as the size that indexes as an int would. Else the item."""
+    if mode.interceptor is None or not (isinstance(item, Tensor) or is_wrapped(item)):
+        return item
+    box = (item if isinstance(item, Tensor) else item.__gradsmith_tensor__())._box
+    is_integer = hasattr(box, "as_size") and not box.shape and box.dtype.kind in "iu"
+    return box.as_size() if is_integer else item
+
+
+def _converted(item: Any) -> Any:
+    if getattr(item, "dtype", None) != np.uint8:  # That is a mask.
+        item = as_size(item)
     if item is None or item is ... or type(item) is int or isinstance(item, Symbolic):
         return item
     if type(item) is slice:
         bounds = (item.start, item.stop, item.step)
-        return slice(*(bound if bound is None else as_int(bound) for bound in bounds))
+        return slice(*(None if bound is None else as_int(as_size(bound)) for bound in bounds))
     if isinstance(item, int | np.integer) and type(item) is not bool:
         return int(item)
     return _index_tensor(item)

@@ -3,32 +3,39 @@
 A function is first traced as it stands. If that ends at a branch on a value or at a long loop, it is
 traced again in a form whose statements can become regions:
 
-    jumps       `break`, `continue` and `return` become flags
-    closures    the arms and bodies become functions, which go to the dispatcher
-    statements  the dispatcher runs each as Python does, unless its condition is traced
-    stager      then the tracer makes regions of them
-    merging     what a variable holds afterwards, if that depends on the way taken
+    jumps         `break`, `continue` and `return` become flags
+    closures      the arms, bodies and comprehensions become functions, which go to the dispatcher
+    statements    the dispatcher runs each as Python does, unless it depends on values or is long
+    stager, loops then the tracer makes regions of them
+    merging       what a variable holds afterwards, if that depends on the way taken
 
-`sharing` and `differences` refuse a function that could tell the graph from its own statements.
+`advice` learns which loops to keep, and `courses` what a `for` goes over. `surroundings` finds what
+else a statement changes, such as the `lists` that it appends to. `expressions`, `numbers` and
+`readers` give those and traced integers their Python meaning. `sharing` and `differences` refuse a
+function that could tell the graph from its own statements.
 """
 
 from __future__ import annotations
 
+import ast
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
-from gradsmith._compiler.control.stager import FEW, Measuring
+from gradsmith._compiler.control.advice import Advice, explained, is_long
 from gradsmith._compiler.control.statements import Statements
 from gradsmith._compiler.guards.capture import Capture, Given, capture
 from gradsmith._compiler.guards.code import Watching
-from gradsmith._compiler.guards.staging import WorldTracer
+from gradsmith._compiler.guards.staging import Unrolled, WorldTracer
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace.tracing import Runner
+from gradsmith.frontend.origins import Origin, origin_of
+from gradsmith.frontend.rewriting import Pass, hook
 from runtime.graph.recording import mode
 from runtime.tensor import Tensor
 
-_AT_A_VALUE = ("bool() needs", "a branch needs", "int() needs", "an index needs")
 _LONG = "it has a long loop"
+_TO_STAGE = ("bool() needs", "a branch needs", "int() needs", "an index needs", _LONG)
 
 
 def captured(
@@ -38,40 +45,66 @@ def captured(
     run: Runner,
     naming: bool = False,
     careful: bool = False,
+    generic: Collection[int] = (),
 ) -> Capture:
+    """The inputs at `generic` may have any lengths, or are Python ints if they are integer scalars."""
     attempt = functools.partial(capture, function, given, inputs, run, naming, careful)
     try:
-        return attempt(_First)
+        if not generic:
+            return attempt(_First)
     except Untraceable as refusal:
-        is_long = refusal.reason == _LONG
-        if not (is_long or refusal.reason.startswith(_AT_A_VALUE)):
+        if not refusal.reason.startswith(_TO_STAGE):
             raise
-    try:
-        return attempt(Statements)
-    except Untraceable as refusal:
-        if isinstance(refusal.__cause__, NameError):
-            refusal.reason = "a branch or a loop on a value leaves different kinds of result"
-        if not is_long:
-            raise
-    return attempt(WorldTracer)
+    advice = Advice()
+    while True:
+        try:
+            return attempt(functools.partial(Statements, advice=advice), generic)
+        except Untraceable as refusal:
+            refusal.reason = explained(refusal)
+            if not advice.retreat():
+                raise
 
 
-class _Timing(Watching):
-    def iterate(self, value: object) -> object:
-        if type(value) is range and value[FEW:] and type(mode.interceptor) is _First:
-            return _timed(mode.interceptor, value)
-        return super().iterate(value)
+class _Paced(Pass):
+    """Makes each of the user's loops tell the dispatcher of its steps."""
+
+    def _step(self, at: ast.expr) -> ast.expr:
+        return hook(
+            "stepped", ast.Constant((self.source.filename, at.lineno, at.col_offset)), at=at
+        )
+
+    def visit_For(self, node: Any) -> ast.AST:
+        self.generic_visit(node)
+        if origin_of(self.source.filename) is Origin.USER:
+            at = node.test if isinstance(node, ast.While) else node.iter
+            if isinstance(node, ast.comprehension):
+                node.ifs.insert(0, self._step(at))
+            else:
+                node.body.insert(0, ast.copy_location(ast.Expr(self._step(at)), at))
+        return node  # type: ignore[no-any-return]
+
+    visit_While = visit_comprehension = visit_For
 
 
-def _timed(tracer: Measuring, items: range) -> Iterator[int]:
-    before = tracer.work
-    yield items[0]
-    if tracer.is_too_long(items, before) and not tracer.in_region and not tracer.root.closed:
-        raise Untraceable(_LONG)
-    yield from items[1:]
+class _Pacing(Watching):
+    passes = (_Paced, *Watching.passes)
+
+    def stepped(self, loop: object) -> bool:
+        if type(tracer := mode.interceptor) is _First and not tracer.in_region:
+            steps, first = tracer.loops.get(loop, (1, work := len(tracer.root.nodes)))
+            tracer.loops[loop] = steps + 1, first
+            if is_long(steps, work - first):
+                raise Untraceable(_LONG)
+        return True
 
 
-class _First(Measuring):
+class _First(WorldTracer):
     """The tracer of a function as it stands, which gives up at a long loop."""
 
-    dispatcher = _Timing()
+    dispatcher = _Pacing()
+
+    def __init__(self, run: Runner, unrolled: Unrolled) -> None:
+        super().__init__(run, unrolled)
+        self.loops: dict[object, tuple[int, int]] = (
+            {}
+        )  # The steps of each, and the nodes before it.

@@ -16,6 +16,8 @@ from gradsmith.frontend.origins import Origin, origin_of
 from gradsmith.frontend.rewriting import Pass, hook, reader_of
 
 _SEES_ITS_FRAME = frozenset(("super", "locals", "vars", "dir", "eval", "exec"))
+_MAKERS = frozenset(("range", "enumerate", "zip", "reversed", "product", "ndindex"))
+_CONSUMERS = frozenset(("sum", "min", "max", "list", "tuple"))  # These read a generator to its end.
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 
 
@@ -54,6 +56,24 @@ def _stored_into(nodes: Iterable[ast.AST]) -> set[str]:
 
 def _thunk(body: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Lambda(_parameters(), body), body)
+
+
+def _name(name: str) -> ast.expr:
+    return ast.Name(name, ast.Load())
+
+
+def _consumes(node: ast.AST) -> bool:
+    is_known = isinstance(node, ast.Call) and getattr(node.func, "id", None) in _CONSUMERS
+    return is_known and isinstance(next(iter(node.args), None), ast.GeneratorExp)  # type: ignore[attr-defined]
+
+
+def _may_gather(node: ast.expr) -> bool:
+    """A function or a generator inside could tell that each step has variables of its own."""
+    parts = list(ast.walk(node))
+    lazy = sum(isinstance(part, ast.GeneratorExp) for part in parts[1:]) - sum(
+        map(_consumes, parts)
+    )
+    return not lazy and not any(isinstance(part, ast.Lambda | ast.NamedExpr) for part in parts)
 
 
 def _only_truth(node: ast.expr) -> ast.expr:
@@ -164,15 +184,57 @@ class _Converter(ast.NodeTransformer):
         return self._staged("repeat", node, [], ([test], ()), (node.body, ()))
 
     def visit_For(self, node: ast.For) -> ast.AST | list[ast.stmt]:
-        items = node.iter
-        if isinstance(items, ast.Call) and getattr(items.func, "id", "") == "range":
-            items = items if items.keywords else hook("steps", items.func, *items.args, at=items)
-        if exits(node.body) or node.orelse or (items is node.iter and node not in self.going):
+        if exits(node.body) or node.orelse:
             return self.generic_visit(node)
-        first = ast.copy_location(ast.Assign([node.target], ast.Name("item.", ast.Load())), node)
-        going = ast.Name(self.going[node], ast.Load()) if node in self.going else None
+        first = ast.copy_location(ast.Assign([node.target], _name("item.")), node)
+        going = _name(self.going[node]) if node in self.going else None
         step = [first, *node.body, ast.copy_location(ast.Return(going), node)], ["item."]
-        return self._staged("each", node, [self.visit(items)], step)
+        return self._staged(
+            "each", node, [self._course(node.iter), ast.Constant(bool(going))], step
+        )
+
+    def _course(self, items: ast.expr) -> ast.expr:
+        """What a `for` goes over."""
+        function = getattr(items, "func", None)
+        name = getattr(function, "id", None) or getattr(function, "attr", None)
+        if not isinstance(items, ast.Call) or name not in _MAKERS:
+            return self.visit(items)  # type: ignore[no-any-return]
+        call = hook("steps", self.visit(items.func), *map(self._course, items.args), at=items)
+        call.keywords = [*map(self.visit, items.keywords)]
+        return call
+
+    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
+        """Each step is a function that appends. Its own comprehension binds the variables."""
+        if not _may_gather(node):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        append = ast.Attribute(_name("items."), "append", ast.Load())
+        work: ast.expr = ast.copy_location(ast.Call(append, [self.visit(node.elt)], []), node.elt)
+        for clause in reversed(node.generators):
+            for test in reversed(clause.ifs):
+                work = hook(
+                    "choice",
+                    self._condition(test),
+                    _thunk(work),
+                    _thunk(ast.Constant(None)),
+                    at=test,
+                )
+            once = ast.comprehension(clause.target, ast.Tuple([_name("item.")], ast.Load()), [], 0)
+            step = ast.Lambda(
+                _parameters("item."), ast.copy_location(ast.ListComp(work, [once]), node)
+            )
+            given = self._course(clause.iter), ast.Constant(False), ast.copy_location(step, node)
+            work = hook("each", *given, reader_of((), node), at=clause.iter)
+        return hook(
+            "gathered", ast.copy_location(ast.Lambda(_parameters("items."), work), node), at=node
+        )
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if not (_consumes(node) and _may_gather(node.args[0])):
+            return self.generic_visit(node)
+        items, *rest = node.args
+        call = hook("consumed", node.func, self.visit_ListComp(items), *map(self.visit, rest), at=node)  # type: ignore[arg-type]
+        call.keywords = [*map(self.visit, node.keywords)]
+        return call
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if _bound([node]):

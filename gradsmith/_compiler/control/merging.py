@@ -5,27 +5,43 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith._compiler.guards.guards import same_constant
-from gradsmith._compiler.trace.carried import Number
+from gradsmith._compiler.trace import sizes
+from gradsmith._compiler.trace.carried import Number, number
 from gradsmith._tensors import is_wrapped
+from gradsmith.frontend import lifetime
 from gradsmith.frontend.shadows import seen
 from gradsmith.func._boundary import for_numpy, is_scalar
-from runtime.dispatch import layouts
-from runtime.dtypes import NUMBERS
+from runtime.dispatch import layouts, views
+from runtime.dtypes import NUMBERS, PUBLIC
+from runtime.graph.recording import mode
 from runtime.memory.strides import Strides
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
 RUNNING = "running."  # The variable that is False once the function has returned.
+FORMS = ("tensor", "array", "scalar", "number")  # Each can stand for those after it.
+_LONGEST_LIST = 64
 
 
 class Absent(enum.Enum):
     UNBOUND = enum.auto()  # A read of it is an error, which ends the trace.
     NOTHING = enum.auto()  # It is never read on this way, so anything will do.
+
+
+class Held(NamedTuple):
+    """What a variable holds on one way, as it was described there."""
+
+    value: Any
+    form: str = ""  # One of FORMS, if it can be a value of the graph.
+    shape: tuple[Any, ...] = ()  # As the graph has it.
+    example: Any = None  # Only its dtype and its strides count, unless it is a Python number.
+    is_weak: bool = False
+    items: tuple[Held, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,93 +56,108 @@ class Same:
 
 @dataclass(frozen=True)
 class Slot:
-    """It holds a value of the graph, in the form of a "number", "scalar", "array" or "tensor"."""
+    """It holds a value of the graph."""
 
     form: str
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: np.dtype[Any]
     strides: Strides
     is_frozen: bool  # Whether the ways differ in what a write to it would reach.
+    is_weak: bool  # Whether it is a Python number on some way.
 
 
 @dataclass(frozen=True)
 class Items:
-    """It holds a tuple."""
+    """It holds a tuple or a list."""
 
-    kind: type[tuple[object, ...]]
+    kind: type
     plans: tuple[Plan, ...]
 
 
 Plan = Same | Slot | Items
-_UNBOUND = Same(Absent.UNBOUND)
+UNBOUND = Same(Absent.UNBOUND)
+NOTHING = Held(Absent.NOTHING)
 
 
-def common(values: Sequence[object]) -> Plan:
+def held(value: Any, depth: int) -> Held:
+    """A description for a scope of this depth, which cannot know the sizes of those inside it."""
+    is_short = type(value) is list and len(value) <= _LONGEST_LIST
+    if is_short or (isinstance(value, tuple) and not hasattr(value, "__dict__")):
+        return Held(value, items=tuple([held(item, depth) for item in value]))
+    if type(value) in NUMBERS:
+        return Held(value, "number", (), np.asarray(value), True)
+    if isinstance(value, sizes.Symbol):
+        return Held(value, "number", (), np.zeros((), value.kind), True)
+    if type(value) is np.ndarray and value.dtype in PUBLIC and value.flags.writeable:
+        lifetime.writable(value)  # A write to a plain array would be unseen.
+    if (tensor := tensor_in(value)) is None:
+        if not (type(value) is np.ndarray or isinstance(value, np.generic)):
+            return Held(value)
+        form = "scalar" if is_scalar(value) else "array"
+        return Held(value, form * (value.dtype.kind in "biufc"), value.shape, np.asarray(value))
+    if getattr(views.base_of(tensor)._box, "is_lost", False):
+        return Held(value)
+    shape = tuple(map(sizes.resolved, tensor._payload.shape))
+    if any(isinstance(length, sizes.Symbol) and length.scope.depth > depth for length in shape):
+        return Held(value)
+    form = "tensor" if isinstance(value, Tensor) else "scalar" if is_scalar(value) else "array"
+    is_weak = not shape and getattr(tensor._box, "value", tensor) in mode.interceptor.weak
+    form = "number" if type(value) is Number else form
+    return Held(value, form, sizes.recorded(shape), np.asarray(layouts.strided(tensor)), is_weak)
+
+
+def common(ways: Sequence[Held]) -> Plan:
     """A variable whose values have no common form is left unbound."""
-    known: list[Any] = [value for value in values if value is not Absent.NOTHING]
-    first = known[0] if known else Absent.NOTHING
-    if all(value is first or same_constant(value, first) for value in known):
-        is_data = isinstance(first, tuple) or _form(first) and type(first) not in NUMBERS
-        if len(known) == len(values) or not is_data:  # Data may have been made in a region.
-            return Same(first)
-    if all(map(_form, known)):
-        return _slot(known) or _UNBOUND
-    if isinstance(first, tuple) and not hasattr(first, "__dict__"):
-        if all(type(value) is type(first) and len(value) == len(first) for value in known):
-            gaps = [Absent.NOTHING] * (len(values) - len(known))
-            plans = tuple(common([*column, *gaps]) for column in zip(*known, strict=True))
-            return _UNBOUND if _UNBOUND in plans else Items(type(first), plans)
-    return _UNBOUND
+    known = [way for way in ways if way.value is not Absent.NOTHING]
+    first = known[0] if known else NOTHING
+    if all(way.value is first.value or same_constant(way.value, first.value) for way in known):
+        is_data = first.items is not None or first.form and type(first.value) not in NUMBERS
+        if len(known) == len(ways) or not is_data:  # Data may have been made in a region.
+            return Same(first.value)
+    if all(way.form for way in known):
+        return _slot(known) or UNBOUND
+    kinds = {(type(way.value), way.items and len(way.items)) for way in known}
+    if first.items is not None and len(kinds) == 1:
+        gaps = [NOTHING] * (len(ways) - len(known))
+        columns = zip(*(way.items or () for way in known), strict=True)
+        plans = tuple(common([*column, *gaps]) for column in columns)
+        return UNBOUND if UNBOUND in plans else Items(type(first.value), plans)
+    return UNBOUND
 
 
-def _form(value: object) -> str:
-    if type(value) in NUMBERS or type(value) is Number:
-        return "number"
-    if isinstance(value, Tensor):
-        return "tensor"
-    is_plain = type(value) is np.ndarray or isinstance(value, np.generic)
-    if is_wrapped(value) or (is_plain and np.result_type(value).kind in "biufc"):  # type: ignore[arg-type]
-        return "scalar" if is_scalar(value) else "array"
-    return ""
-
-
-def _slot(values: Sequence[object]) -> Slot | None:
-    forms = {_form(value) for value in values}
-    numbers = [value for value in values if _form(value) == "number"]
-    examples = [_example(value) for value in values if _form(value) != "number"]
-    first = examples[0] if examples else np.zeros((), np.result_type(*map(_example, numbers)))
+def _slot(ways: Sequence[Held]) -> Slot | None:
+    forms = {way.form for way in ways}
+    numbers = [way for way in ways if way.form == "number"]
+    arrays = [way for way in ways if way.form != "number"]
     if "tensor" in forms and not forms <= {"tensor", "number"}:
         return None
-    if any(_outline(example) != _outline(first) for example in examples):
+    if any(_outline(way) != _outline(arrays[0]) for way in arrays):
         return None
-    if numbers and (first.ndim or not all(_fits(number, first.dtype) for number in numbers)):
+    first = arrays[0] if arrays else numbers[0]
+    dtype = first.example.dtype if arrays else np.result_type(*(way.example for way in numbers))
+    if numbers and (first.shape or not all(_fits(way, dtype) for way in numbers)):
         return None
-    form = next(form for form in ("tensor", "array", "scalar", "number") if form in forms)
-    is_alike = len(forms) == 1 and len({example.strides for example in examples}) <= 1
-    return Slot(form, first.shape, first.dtype, first.strides, not is_alike)
+    is_alike = len(forms) == 1 and len({way.example.strides for way in arrays}) <= 1
+    form, is_weak = min(forms, key=FORMS.index), any(way.is_weak for way in ways)
+    return Slot(form, first.shape, dtype, first.example.strides, not is_alike, is_weak)
 
 
-def _outline(array: np.ndarray[Any, Any]) -> object:
+def _outline(way: Held) -> object:
+    array = way.example
     steps = [abs(step) for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
-    return array.shape, array.dtype, np.argsort(steps, kind="stable").tolist()
+    return way.shape, array.dtype, np.argsort(steps, kind="stable").tolist()
 
 
-def _fits(number: object, dtype: np.dtype[Any]) -> bool:
+def _fits(way: Held, dtype: np.dtype[Any]) -> bool:
     """Whether a Python number means the same when it has this dtype."""
-    own = _example(number)
+    own = way.example
     if (own.dtype.kind == "b") != (dtype.kind == "b") or own.dtype.kind not in "bifc":
         return False
-    if type(number) is Number:
+    if type(way.value) not in NUMBERS:
         return np.can_cast(own.dtype, dtype)
     return np.can_cast(own.dtype, dtype, "same_kind") and (
-        own.astype(dtype).item() == number or number != number
+        own.astype(dtype).item() == way.value or way.value != way.value
     )
-
-
-def _example(value: object) -> np.ndarray[Any, Any]:
-    """Only its shape, its dtype and its strides count, unless it is a Python number."""
-    tensor = tensor_in(value)
-    return np.asarray(value if tensor is None else layouts.strided(tensor))
 
 
 def tensor_in(value: object) -> Tensor | None:
@@ -138,22 +169,37 @@ def tensor_in(value: object) -> Tensor | None:
     )
 
 
-def leaves(plan: Plan, value: Any) -> Iterator[tuple[Slot, object]]:
-    """Each part of `value` that is a value of the graph."""
-    if isinstance(plan, Slot):
-        yield plan, value
-    elif isinstance(plan, Items):
-        for at, part in enumerate(plan.plans):
-            yield from leaves(part, value if value is Absent.NOTHING else value[at])
+def leaves(plans: Sequence[Plan], ways: Sequence[Held]) -> Iterator[tuple[Slot, object]]:
+    """Each part of these variables that is a value of the graph."""
+    for plan, way in zip(plans, ways, strict=True):
+        if isinstance(plan, Slot):
+            yield plan, way.value
+        elif isinstance(plan, Items):
+            yield from leaves(plan.plans, way.items or [NOTHING] * len(plan.plans))
+
+
+def lists_in(plans: Sequence[Plan], ways: Sequence[Held]) -> Iterator[list[object]]:
+    """The lists that are taken apart."""
+    for plan, way in zip(plans, ways, strict=True):
+        if isinstance(plan, Items) and way.items is not None:
+            yield from [way.value] * (plan.kind is list)
+            yield from lists_in(plan.plans, way.items)
 
 
 def as_tensor(slot: Slot, value: object) -> Tensor:
     if value is Absent.NOTHING:
-        return ops.zeros(slot.shape, dtype=slot.dtype)
-    tensor = tensor_in(value)
+        symbols = mode.interceptor.sizes.symbols
+        return ops.zeros([symbols.get(n, n) for n in slot.shape], dtype=slot.dtype)
+    tensor = tensor_in(value := number(value))
     if tensor is None:
         return wrap(np.asarray(value, slot.dtype))
     return tensor if tensor.dtype == slot.dtype else ops._cast(tensor, slot.dtype)
+
+
+def shown(form: str, tensor: Tensor) -> object:
+    if form == "number":
+        return Number(tensor)
+    return tensor if form == "tensor" else for_numpy(tensor, form == "scalar")
 
 
 def built(plan: Plan, tensors: Iterator[Tensor]) -> object:
@@ -161,8 +207,9 @@ def built(plan: Plan, tensors: Iterator[Tensor]) -> object:
     if isinstance(plan, Same):
         return plan.value
     if isinstance(plan, Items):
-        return tuple.__new__(plan.kind, [built(part, tensors) for part in plan.plans])
+        items = [built(part, tensors) for part in plan.plans]
+        return items if plan.kind is list else tuple.__new__(plan.kind, items)  # type: ignore[arg-type]
     tensor = layouts.lay(next(tensors), plan.strides)
-    if plan.form == "number":
-        return Number(tensor)
-    return tensor if plan.form == "tensor" else for_numpy(tensor, plan.form == "scalar")
+    if plan.is_weak and plan.dtype.itemsize >= 8:
+        mode.interceptor.weak.add(getattr(tensor._box, "value", tensor))
+    return shown(plan.form, tensor)

@@ -1,12 +1,12 @@
 """Which tensors of a trace are one array on some ways through it, and not on others.
 
-After `y = x if c else -x`, a write to `y` may or may not change `x`. A graph cannot say that, so the
-write is refused for as long as both can still be read.
+After `y = x if c else -x`, a write to `y` may or may not change `x`. A graph cannot say that, so from
+then on `x` is lost, and a read of it ends the trace.
 """
 
 from __future__ import annotations
 
-import weakref
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -16,37 +16,66 @@ from gradsmith.func._boundary import is_scalar
 from runtime.dispatch import views
 from runtime.tensor import Tensor
 
+FOREVER = "what is never lost"  # An array that may share memory with this cannot be written to.
+Owner = Tensor | str
+Fact = tuple[int, Owner | int]  # A merged variable may share with that array or that variable.
+
+
+def owner_of(value: object) -> Owner | None:
+    """The base that a write to this value changes, or None if it cannot be written to."""
+    if isinstance(value, np.ndarray):
+        if not value.flags.writeable:
+            return FOREVER
+        value = lifetime.writable(value)  # So the tracer sees any later write to it.
+    tensor = tensor_in(value)
+    if tensor is None or (tensor._view is None and is_scalar(value)):
+        return None
+    return views.base_of(tensor)
+
 
 class Sharing:
     def __init__(self) -> None:
-        self._groups: dict[int, list[weakref.ref[object]]] = {}  # By the id of each member.
+        self._others: dict[Owner, set[Owner]] = {}
 
-    def note(self, slot: Slot, merged: Tensor, source: object) -> None:
-        """`merged` is `source`, on one of the ways."""
-        if slot.form not in ("array", "tensor"):
-            return
-        if slot.is_frozen:
-            self._join(merged, self)  # That outlives the trace's tensors.
-        if isinstance(source, np.ndarray):
-            if not source.flags.writeable:
-                return self._join(merged, self)
-            source = lifetime.writable(source)  # So the tracer sees any later write to it.
-        if (tensor := None if is_scalar(source) else tensor_in(source)) is not None:
-            self._join(merged, views.base_of(tensor))
-            if pick := getattr(tensor._box, "pick", None):
-                self._join(merged, pick.base)
+    def others(self, base: Owner) -> set[Owner]:
+        return self._others.get(base, set())
 
-    def others(self, base: object) -> list[object]:
-        """What may share the memory of `base`, and is still alive."""
-        members = [member() for member in self._group(base)]
-        return [member for member in members if member is not None and member is not base]
+    def reach(self, base: Owner | None) -> set[Owner]:
+        return set() if base is None else {base, *self.others(base)}
 
-    def _group(self, item: object) -> list[weakref.ref[object]]:
-        group = self._groups.get(id(item), [])
-        return group if any(member() is item for member in group) else [weakref.ref(item)]
+    def freeze(self, base: Owner | None) -> None:
+        for member in self.reach(base):
+            self._join(member, FOREVER)
 
-    def _join(self, one: object, other: object) -> None:
-        first, second = self._group(one), self._group(other)
-        if first is not second:
-            group = [member for member in (*first, *second) if member() is not None]
-            self._groups.update({id(member()): group for member in group})
+    def facts(self, leaves: Iterable[tuple[Slot, object]]) -> set[Fact]:
+        """What the variables that are about to be merged share, on one of the ways."""
+        pairs = [(s, owner_of(v) if s.form in ("array", "tensor") else None) for s, v in leaves]
+        found: set[Fact] = set()
+        for at, (slot, owner) in enumerate(pairs):
+            reach = self.reach(owner)
+            found.update((at, member) for member in reach)
+            found.update((at, to) for to, (_, other) in enumerate(pairs[:at]) if other in reach)
+            found.update([(at, FOREVER)] * slot.is_frozen)
+        return found
+
+    def note(self, facts: Iterable[Fact], merged: Sequence[Tensor]) -> None:
+        for at, other in facts:
+            self._join(merged[at], merged[other] if type(other) is int else other)  # type: ignore[arg-type]
+
+    def _join(self, one: Owner, other: Owner) -> None:
+        for first, second in ((one, other), (other, one)):
+            if first is not FOREVER:
+                self._others.setdefault(first, set()).add(second)
+
+
+def lasting(facts: Iterable[Fact], depth: int, outer: Container[Tensor] = ()) -> set[Fact]:
+    """The facts without those about the arrays of a region below this depth.
+
+    An array in `outer` only holds a value of such a region.
+    """
+
+    def lasts(other: Owner | int) -> bool:
+        scope = getattr(getattr(other, "_box", None), "scope", None)
+        return scope is None or other in outer or (scope.depth <= depth and not scope.closed)
+
+    return {fact for fact in facts if lasts(fact[1])}

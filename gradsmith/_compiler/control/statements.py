@@ -1,58 +1,44 @@
-"""What each converted statement does: as Python would, unless its condition is a traced value."""
+"""What each converted statement does: as Python would, unless it depends on values or is long."""
 
 from __future__ import annotations
 
-import functools
-import operator
+import itertools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterator
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from gradsmith._compiler.control import advice, courses, loops
+from gradsmith._compiler.control.advice import UNROLLED, Advice
 from gradsmith._compiler.control.closures import Closures
-from gradsmith._compiler.control.merging import Absent, tensor_in
+from gradsmith._compiler.control.courses import Course
+from gradsmith._compiler.control.expressions import Expressions
+from gradsmith._compiler.control.merging import Absent
 from gradsmith._compiler.control.stager import Cells, Stager
-from gradsmith._compiler.guards.code import Watching
+from gradsmith._compiler.guards.staging import Unrolled
 from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.carried import Number
-from gradsmith._compiler.trace.tracing import Traced
+from gradsmith._compiler.trace.tracing import Runner
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
+from runtime.scopes import scope
 from runtime.tensor import Tensor, wrap
 
 Thunk = Callable[[], object]
 Body = Callable[[Any], object]
 
-
-class _Steps(NamedTuple):
-    """A range whose ends may depend on values."""
-
-    start: int | Number
-    stop: int | Number
-    step: int
+_MANY = 10_000  # What a `while` is taken to have for its number of steps.
+_STATEMENT = 50  # What a branch or a loop counts for, in nodes.
 
 
-class Staging(Watching):
-    passes = (Closures, *Watching.passes)
+class Staging(Expressions):
+    passes = (Closures, *Expressions.passes)
 
     def nothing(self) -> Absent:
         return Absent.NOTHING
-
-    def call(self, function: Any, /, *arguments: object, **keywords: object) -> Any:
-        if function is int and len(arguments) == 1 and not keywords:
-            if (tensor := _varying(arguments[0])) is not None:
-                return functools.partial(_truncated, tensor)
-        return super().call(function, *arguments, **keywords)
-
-    def truth(self, value: object) -> bool | Number:
-        """A Number if it can change between calls."""
-        value = value if isinstance(value, Tensor) else self.test(value)
-        if (tensor := _varying(value)) is None:
-            return bool(value)
-        # A view would follow a later write to the array.
-        return Number(ops.clone(tensor) if tensor.dtype == bool else ops.ne(tensor, 0))
 
     def negation(self, value: object) -> bool | Number:
         holds = self.truth(value)
@@ -91,66 +77,123 @@ class Staging(Watching):
         value = self.read(value)
         return self.choice(value, *(lambda: value, other)[:: 1 if decides else -1])
 
-    def repeat(self, test: Thunk, body: Thunk, reader: FunctionType) -> None:
-        def step() -> Tensor:
+    def repeat(self, test: Thunk, body: FunctionType, reader: FunctionType) -> None:
+        def step(_: None) -> Tensor:
             body()
             return self._tensor(test())
 
-        while (holds := self.truth(test())) is True:
+        def keep(holds: Tensor) -> None:
+            loops.loop(tracer, step, (test, body), _cells(reader), None, holds)
+
+        tracer, code = mode.interceptor, body.__code__
+        is_staged = isinstance(tracer, Statements)
+        way, before = (tracer.advice.way(code, _MANY), tracer.work) if is_staged else (UNROLLED, 0)
+        for done in itertools.count():
+            holds = self.truth(test())
+            if way is None and done and holds is not False:
+                work = tracer.work - before
+                if holds is not True or (done > advice.FEW and advice.is_long(done, work)):
+                    tracer.again(code, max(work / done, 1))
+            if holds is not True:
+                return keep(holds._tensor) if isinstance(holds, Number) else None
+            if done == way != UNROLLED:
+                with tracer.trying(code, _MANY):
+                    return keep(self._tensor(True))
             body()
-        if isinstance(holds, Number):
-            mode.interceptor.loop(holds._tensor, step, _cells(reader))
 
-    def steps(self, function: Callable[..., object], *bounds: Any) -> object:
-        """`range(*bounds)`, where a `for` goes over it."""
-        tensors = [_varying(bound) for bound in bounds[:2]]
-        kinds = {tensor.dtype.kind for tensor in tensors if tensor is not None}
-        if function is not range or kinds != {"i"} or len(bounds) > 3:
-            return self.call(function, *bounds)()
-        ends = [
-            operator.index(bound) if tensor is None else _truncated(tensor)
-            for bound, tensor in zip(bounds, tensors, strict=False)
-        ]
-        start, stop = [0, *ends][-2:]
-        return _Steps(start, stop, range(0, 0, *bounds[2:]).step)
+    def steps(self, function: Any, /, *arguments: Any, **keywords: Any) -> object:
+        """A call such as `range(n)` or `zip(a, b)`, where a `for` goes over its result."""
+        if not isinstance(mode.interceptor, Statements):
+            return self.call(function, *arguments, **keywords)()
+        return courses.made(self, function, arguments, keywords)
 
-    def each(self, items: Iterable[object] | _Steps, body: Body, reader: FunctionType) -> None:
-        """`body` says whether to go on, or gives None if it has no jump."""
-        tracer, cells = mode.interceptor, _cells(reader)
-        if isinstance(items, _Steps):
-            return self._counted(items, True, body, cells)
-        work = tracer.work if isinstance(tracer, Stager) else None
-        for done, item in enumerate(self.iterate(items), 1):
-            if (going := body(item)) is None:
-                if done == 1 and work is not None and type(items) is range:
-                    if tracer.keeps(items, work):
-                        rest = _Steps(items[1], items.stop, items.step)
-                        with tracer.or_else_unrolled():
-                            return self._counted(rest, len(items) - 1, body, cells)
-            elif isinstance(holds := self.truth(going), Number):
-                if type(items) is not range:
-                    raise Untraceable("it leaves a loop on a value, and that is not over a range")
-                rest = _Steps(item + items.step, items.stop, items.step)
-                return self._counted(rest, holds, body, cells) if items[done:] else None
-            elif not holds:
-                return
+    def each(self, items: Any, jumps: bool, body: FunctionType, reader: FunctionType) -> None:
+        """If it has `jumps`, then `body` says whether to go on."""
+        tracer, cells, code = mode.interceptor, _cells(reader), body.__code__
+        course = courses.of(self, items) if isinstance(tracer, Statements) else None
+        way: int | None = UNROLLED
+        if course is not None:
+            length = course.span.length
+            if isinstance(length, sizes.Symbol):
+                if self._kept_anyway(course, jumps, body, cells):
+                    return None
+            else:
+                way = tracer.advice.way(code, length)
+        supply = iter(self.iterate(courses.plain(items)))
+        for done in itertools.count():
+            if course is not None and done == way != UNROLLED:
+                with tracer.trying(code, length):
+                    return self._kept(course, done, jumps or None, body, cells)
+            if (item := next(supply, Absent.NOTHING)) is Absent.NOTHING:
+                return None
+            before = tracer.work if way is None else 0
+            going = body(item)
+            holds = self.truth(going) if jumps else True
+            if way is None and holds is not False:
+                work = tracer.work - before if holds is True else _MANY / length
+                if advice.is_long(length, length * work):
+                    tracer.again(code, work)
+            if isinstance(holds, Number):
+                if course is not None and length - done > advice.FEW:
+                    return self._kept(course, done + 1, holds, body, cells)
+                if course is None and type(items) not in (list, tuple):  # It may be read on.
+                    raise Untraceable("it leaves a loop on a value, and that is over an iterator")
+                return self._guarded(supply, holds, body, cells)
+            if not holds:
+                return None
 
-    def _counted(self, steps: _Steps, going: int | Number, body: Body, cells: Cells) -> None:
-        """`going` says whether to begin, or is the number of steps if that is fixed."""
-        counter = CellType(steps.start)
+    def _kept_anyway(self, course: Course, jumps: bool, body: FunctionType, cells: Cells) -> bool:
+        """A loop whose length depends on values is unrolled only if all else fails."""
+        tracer, code, length = mode.interceptor, body.__code__, course.span.length
+        way = tracer.advice.failures[code]
+        can_peel = sizes.bounds_of(length)[0] > 0 and not jumps
+        if way >= advice.PEELED + can_peel:
+            if course.plain is None or not sizes.is_real(length) or tracer.is_generic:
+                raise Untraceable(*tracer.advice.reasons[code])
+            return False
+        if way == advice.PEELED:
+            body(course.at(0))
+        with tracer.trying(code, None):
+            self._kept(course, way, jumps or None, body, cells)
+        return True
 
-        def goes_on(going: object) -> Tensor:
-            at = counter.cell_contents
-            is_inside = self._tensor(at < steps.stop if steps.step > 0 else at > steps.stop)
-            return is_inside if going is None else ops.logical_and(self._tensor(going), is_inside)
+    def _kept(
+        self, course: Course, done: int, going: object, body: FunctionType, cells: Cells
+    ) -> None:
+        """`going` says whether to begin, or is None if the loop has no jump."""
 
-        def step() -> Tensor:
-            item = counter.cell_contents
-            going, counter.cell_contents = body(item), item + steps.step
-            return goes_on(going)
+        def step(number: Number) -> Tensor | None:
+            goes_on = body(course.item(number))
+            return None if going is None else self._tensor(goes_on)
 
-        length = going if type(going) is int else None
-        mode.interceptor.loop(goes_on(going), step, {**cells, "": counter}, length)
+        holds = None if going is None else self._tensor(going)
+        span = course.span.after(done)
+        loops.loop(mode.interceptor, step, (body, course.reads), cells, span, holds)
+
+    def _guarded(self, supply: Iterator[object], holds: Number, body: Body, cells: Cells) -> None:
+        """The remaining steps, each as a branch."""
+        going = CellType(holds)
+        for item in supply:
+
+            def step(item: object = item) -> None:
+                going.cell_contents = self.truth(body(item))
+
+            self._branch(going.cell_contents, step, lambda: None, {**cells, "": going})
+
+    def gathered(self, fill: Callable[[list[object]], object]) -> list[object]:
+        """A comprehension, as a loop that appends."""
+        items: list[object] = []
+        fill(items)
+        return items
+
+    def consumed(
+        self, function: Any, items: list[object], /, *rest: object, **named: object
+    ) -> Any:
+        """A function of a generator, which has been gathered."""
+        is_known = any(function is known for known in (sum, min, max, list, tuple))
+        return self.call(
+            function, items if is_known else iter(self.iterate(items)), *rest, **named
+        )()
 
     def _tensor(self, value: object) -> Tensor:
         holds = self.truth(value)
@@ -167,25 +210,36 @@ class Statements(Stager):
 
     dispatcher = Staging()
 
+    def __init__(self, run: Runner, unrolled: Unrolled, advice: Advice) -> None:
+        super().__init__(run, unrolled)
+        self.advice, advice.kept = advice, []
+        self.tried: list[Hashable] = []
 
-def _varying(value: object) -> Tensor | None:
-    """The one real element of an array or a tensor, if that can change between calls."""
-    tensor = tensor_in(value)
-    if tensor is None or not isinstance(mode.interceptor, Stager):
-        return None
-    box = tensor._box
-    if not (isinstance(box, Traced) and box.varies and box.value.is_static):
-        return None
-    if box.value.size != 1 or box.dtype.kind == "c":
-        return None
-    return ops.reshape(tensor, ()) if box.shape else tensor
+    @property
+    def work(self) -> int:
+        return len(self.scope.nodes) + self.count * _STATEMENT
 
+    def again(self, code: Hashable, work: float) -> None:
+        """Begin the trace again, now that a loop is known to be long."""
+        self.advice.keep(code, work)
+        self.is_spoilt = True
+        raise Untraceable("it has a long loop")
 
-def _truncated(tensor: Tensor) -> Number:
-    if tensor.dtype.kind in "fu":
-        fits = ops.lt(ops.abs(ops._cast(tensor, np.dtype(float))), 2.0**62)
-        mode.interceptor.check(fits, "OverflowError", "an integer is not an int64")
-    return Number(ops.clone(ops._cast(tensor, np.dtype(np.int64))))
+    @scope
+    def trying(self, code: Hashable, steps: int | None) -> Iterator[None]:
+        """If the loop cannot be kept like this, the trace begins again."""
+        start = len(self.tried)
+        self.tried.append(code)
+        try:
+            yield
+        except Untraceable as refusal:
+            if not (self.is_spoilt or self.advice.is_exhausted):
+                self.is_spoilt = True
+                self.advice.blame(code, refusal, self.tried[start:])
+            raise
+        if steps is not None:
+            self.advice.kept.append(code)
+            self.advice.steps[code] = max(steps, self.advice.steps.get(code, 0))
 
 
 def _cells(reader: FunctionType) -> Cells:

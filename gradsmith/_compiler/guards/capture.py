@@ -10,7 +10,7 @@ import contextvars
 import gc
 import os
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ from runtime.errors import GradientCut
 from runtime.graph.nodes import AccumulateGrad
 from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
-from runtime.scopes import ensured, scope
+from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, wrap
 
 Given = tuple[tuple[object, ...], dict[str, object]]  # A call's arguments and keywords.
@@ -110,28 +110,53 @@ def capture(
     run: Runner,
     naming: bool = False,
     careful: bool = False,
-    kind: type[WorldTracer] = WorldTracer,
+    kind: Callable[[Runner, Unrolled], WorldTracer] = WorldTracer,
+    generic: Collection[int] = (),
 ) -> Capture:
     """`inputs` has a tensor for each traced leaf of `given`."""
     unrolled: Unrolled = {}
-    tries = 0
+    tries, is_cautious = 0, False
     while tries < _MOST_TRIES:
-        attempt = _Attempt(function, given, kind(run, unrolled))
-        attempt.tracer.naming, attempt.tracer.careful = naming, careful
+        attempt = _Attempt(function, given, tracer := kind(run, unrolled), generic)
+        tracer.naming, tracer.careful, tracer.is_cautious = naming, careful, is_cautious
         try:  # Whatever it sets in its context, such as NumPy's error state, ends with it.
             found = contextvars.copy_context().run(attempt.run, inputs)
         except Untraceable:
-            if attempt.tracer.is_spoilt:
+            if tracer.is_spoilt:
                 continue
-            raise
-        if found.guard() is not None:
+            if is_cautious or not tracer.has_guessed:
+                raise
+            found = None
+        if found is None or (tracer.has_guessed and not (is_cautious or _runs(found, inputs, run))):
+            is_cautious = True
+        elif found.guard() is not None:
             return found
-        tries += 1
+        else:
+            tries += 1
     raise Untraceable("what it reads changes while it is traced", start_of(function))
 
 
+def _runs(found: Capture, inputs: Sequence[Tensor], run: Runner) -> bool:
+    """Whether the sizes that were guessed are right for this call."""
+    if any(node.is_random for node in found.graph.nodes):  # A run would use up random numbers.
+        return False
+    try:
+        with errstate(all="ignore"):
+            run(found.graph, [tensor._array for tensor in (*inputs, *found.captured)])
+    except primitives.VALUE_ERRORS:
+        return False
+    return True
+
+
 class _Attempt:
-    def __init__(self, function: Callable[..., object], given: Given, tracer: WorldTracer) -> None:
+    def __init__(
+        self,
+        function: Callable[..., object],
+        given: Given,
+        tracer: WorldTracer,
+        generic: Collection[int],
+    ) -> None:
+        self.generic, tracer.is_generic = generic, bool(generic)
         self.function, self.given, self.start = function, given, start_of(function)
         self.tracer, self.world = tracer, tracer.world
         self.leaves = _trees.leaves(given)
@@ -155,9 +180,12 @@ class _Attempt:
 
     def _traced(self, inputs: Sequence[Tensor]) -> Capture:
         tracer, world = self.tracer, self.world
-        variables = [tracer.variable(tensor._array, tensor._edge is not None) for tensor in inputs]
+        arrays, wanted = [t._array for t in inputs], [t._edge is not None for t in inputs]
+        likes = [_like(array, at in self.generic) for at, array in enumerate(arrays)]
+        variables = tracer.inputs(likes, arrays, wanted)
         firsts = [make(variable._box, variable._edge) for variable in variables]
         result = self._called(variables)
+        tracer.returned(_trees.leaves(result))
         results, leaves = [], []
         for leaf in _trees.leaves(result):
             described, tensor = _described(leaf, self.start)
@@ -173,7 +201,7 @@ class _Attempt:
         leaf_edges = {t._edge for t in outputs if type(t._edge) is AccumulateGrad}
         self._refuse_if(leaf_edges - {*edges}, "it returns a new leaf that requires grad")
         plan, bases = tracer.layouts.plan(results, holders)
-        outputs += [*map(tracer.lifted, bases), *(holders[at] for at in written)]
+        outputs += [*map(tracer.lifted, bases), *(tracer.lifted(holders[at]) for at in written)]
         try:
             tracer.check_history(outputs, tracer.level)
         except Untraceable as refusal:
@@ -237,13 +265,16 @@ class _Attempt:
     def _shown(self, variables: Sequence[Tensor]) -> list[Any]:
         """The leaves that the function is given. Tensors that are one tensor stay one."""
         supply, world, shown = iter(variables), self.world, []
+        counts = [variables[at] for at in self.generic if variables[at].dtype == np.int64]
         for leaf in self.leaves:
             if isinstance(leaf, Tensor):
                 variable = next(supply)
                 variable.__class__ = world.fixed(type(leaf))
                 leaf = world.arguments.setdefault(id(leaf), variable)
             elif is_traced(leaf, self.numpy):
-                leaf = for_numpy(next(supply), is_scalar(leaf))
+                variable = next(supply)
+                is_count = is_scalar(leaf) and any(variable is count for count in counts)
+                leaf = Number(variable) if is_count else for_numpy(variable, is_scalar(leaf))
             else:
                 leaf = world.fixed(leaf)
             shown.append(leaf)
@@ -268,6 +299,11 @@ class _Attempt:
             ):
                 if not any(stream is known()._numpy for known in self.world.generators):
                     raise Untraceable("it draws from a generator that it makes", node.origin)
+
+
+def _like(array: ir.Array, is_generic: bool) -> ir.Value:
+    lengths = [ir.Size((), np.dtype(int)) if is_generic else length for length in array.shape]
+    return ir.Value(tuple(lengths), array.dtype)
 
 
 def _identifier(name: str) -> str:

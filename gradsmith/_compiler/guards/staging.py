@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from gradsmith._compiler import ir
 from gradsmith._compiler.guards.code import Watching
 from gradsmith._compiler.guards.world import World
@@ -17,6 +19,7 @@ from gradsmith._compiler.trace import scans
 from gradsmith._compiler.trace.pullbacks import Differentiating
 from gradsmith._compiler.trace.tracing import Runner
 from gradsmith._tensors import is_wrapped
+from runtime.dtypes import NUMBERS
 from runtime.tensor import Tensor, make
 
 _Result = TypeVar("_Result")
@@ -28,6 +31,7 @@ class WorldTracer(Differentiating):
     """The tracer of a user's function. `unrolled` is shared by all attempts at one trace."""
 
     dispatcher = Watching()
+    is_generic = False  # Whether the trace is to serve inputs of any length.
 
     def __init__(self, run: Runner, unrolled: Unrolled) -> None:
         super().__init__(run)
@@ -41,10 +45,14 @@ class WorldTracer(Differentiating):
         is_leaf = tensor._edge is not None and tensor.is_leaf
         variable = self.variable(tensor._array, tensor._edge is not None and not is_leaf)
         variable._box.scope, variable._box.live = self.root, tensor._edge is not None
+        variable._box.is_real = True
         if is_leaf:
             variable.requires_grad_()
         self.firsts.append(make(variable._box, variable._edge))
         return variable
+
+    def returned(self, leaves: Sequence[object]) -> None:
+        """A chance to put right the nest that has these leaves."""
 
     def check_graph(self, graph: ir.Graph, wanted: Sequence[bool]) -> None:
         """A last chance to refuse. `wanted` says which inputs require grad."""
@@ -84,11 +92,14 @@ class WorldTracer(Differentiating):
         self.refusal = refusal
         return None
 
-    def footprint(self, body: object) -> object:
-        """All that the body could change: the world, and what this call has made."""
+    def footprint(self, body: object, met: dict[int, Any] | None = None) -> object:
+        """All that the body could change: the world, and what this call has made.
+
+        `met` gets those objects by their ids. The contents of arrays are then left to the caller.
+        """
         file = io.BytesIO()
         try:
-            _Footprint(file, self.world).dump(body)
+            _Footprint(file, self.world, met).dump(body)
         except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
             return None
         changes = [(change.name, change.mark()) for change in self.world.changes()]
@@ -98,12 +109,14 @@ class WorldTracer(Differentiating):
 class _Footprint(pickle.Pickler):
     """Writes down the state of the objects that a trace has made, and never reads it back."""
 
-    def __init__(self, file: io.BytesIO, world: World) -> None:
+    def __init__(self, file: io.BytesIO, world: World, met: dict[int, Any] | None) -> None:
         super().__init__(file)
-        self.world = world
+        self.world, self.met = world, met
 
     def persistent_id(self, value: Any) -> int | str | None:
         kind = type(value)
+        if kind in NUMBERS or kind is str:
+            return None
         if is_wrapped(value) or issubclass(kind, Tensor):
             # The tracer sees a write, but not a change of shape or of history in place.
             tensor = value if issubclass(kind, Tensor) else value._tensor
@@ -112,7 +125,13 @@ class _Footprint(pickle.Pickler):
         is_fixed = issubclass(kind, type | types.ModuleType)
         is_ours = kind.__module__.startswith(("runtime.", "gradsmith._compiler."))
         is_ours = is_ours or kind.__module__.startswith("gradsmith.frontend.")
-        return id(value) if is_fixed or is_ours or self.world.is_twin(value) else None
+        if is_fixed or is_ours or self.world.is_twin(value):
+            return id(value)
+        if self.met is None or (kind is types.CellType and self.world.code.is_twin_cell(value)):
+            return None
+        self.met[id(value)] = value
+        is_array = kind is np.ndarray and not value.dtype.hasobject
+        return f"{id(value)} {value.shape} {value.dtype}" if is_array else None
 
     def reducer_override(self, value: object) -> Any:
         if type(value) is types.FunctionType:

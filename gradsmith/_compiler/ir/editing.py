@@ -84,7 +84,7 @@ def renamed(node: _Node, names: dict[Value, Value]) -> _Node:
     node = substituted(node, names)
     if node.is_static or names.keys().isdisjoint(sizes_in(node.outputs)):
         return node
-    return node.replace(outputs=_reshaped(node.outputs, names))
+    return node.replace(outputs=_reshaped(node.outputs, names))  # type: ignore[return-value]
 
 
 def _reshaped(values: Iterable[Value], names: dict[Value, Value]) -> tuple[Value, ...]:

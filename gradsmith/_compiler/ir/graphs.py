@@ -49,13 +49,15 @@ class Value:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True, eq=False, slots=True)
 class Size(Value):
     """A Python number that is known only at run time: an index, or the length of an axis.
 
     One that is in a shape is defined in the same graph: before that value, or by an EXTENT of it.
     """
 
-    __slots__ = ()
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # It is never outside these.
+    example: int = 0  # For a NUMBER, what it was taken to be when it was traced.
 
     @property
     def is_static(self) -> bool:
@@ -322,7 +324,7 @@ def sizes_in(values: Iterable[Value]) -> list[Size]:
 def like(value: Value, sizes: Mapping[Value, Value]) -> Value:
     """A new value of the same kind, whose shape has what `sizes` gives for its Sizes."""
     shape = tuple([sizes.get(extent, extent) for extent in value.shape])
-    return type(value)(shape, value.dtype, None, value.name)
+    return dataclasses.replace(value, shape=shape, constant=None)
 
 
 def key_of(argument: object) -> Hashable:

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._array import ndarray, wrap
+from gradsmith._compiler.trace import bounds, sizes
+from gradsmith._compiler.trace.sizes import Symbol
+from gradsmith._compiler.trace.traced import Traced
+from gradsmith.numpy._array import lift, ndarray, wrap
 from runtime.graph.recording import mode
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift".split()
@@ -25,8 +29,8 @@ class Number(ndarray):
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor, self._scalar = tensor, True
-        if tensor.dtype != bool and mode.interceptor is not None:
-            mode.interceptor.has_numbers = True
+        if tensor.dtype != bool and hasattr(mode.interceptor, "weak"):
+            mode.interceptor.weak.add(getattr(tensor._box, "value", tensor))
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -38,6 +42,36 @@ class Number(ndarray):
         return type(self.dtype.type(0).item())
 
 
+def number(size: object) -> Any:
+    """A symbol as a Number, which can be compared without being fixed. Anything else as it is."""
+    size = sizes.resolved(size)
+    return Number(ops.full((), size, dtype=size.value.dtype)) if type(size) is Symbol else size
+
+
+def _bounds(value: Any) -> bounds.Bounds:
+    if type(value) in (bool, int, float):
+        return value, value
+    box = value._tensor._box if isinstance(value, ndarray) else None
+    is_index = type(box) is Traced and box.dtype.kind == "i" and not box.shape
+    return sizes.bounds_of(box.as_size()) if is_index else bounds.ANY  # type: ignore[union-attr]
+
+
+def weakly(value: Any, other: object, name: str) -> object:
+    """A Python number takes the dtype of an array, as far as that is of its own kind."""
+    dtype = getattr(other, "dtype", None)
+    if type(value) is not Number or not isinstance(dtype, np.dtype) or isinstance(other, Tensor):
+        return value
+    dtype = np.result_type(dtype, value._plain_type()()) if dtype.kind in "iufc" else value.dtype
+    if dtype == value.dtype or (dtype.kind in "iu" and name.endswith((*_COMPARISONS, "truediv"))):
+        return value
+    if dtype.kind in "iu":
+        limits, (low, high) = np.iinfo(dtype), _bounds(value)
+        if low < limits.min or high > limits.max:
+            fits = (value >= limits.min) & (value <= min(limits.max, 2**62))
+            mode.interceptor.check(fits._tensor, "OverflowError", f"an integer is not a {dtype}")
+    return wrap(ops._cast(value._tensor, dtype), True)
+
+
 def _operand(value: object, counts: bool) -> object:
     if type(value) is Number:
         array = wrap(value._tensor, True)
@@ -45,20 +79,37 @@ def _operand(value: object, counts: bool) -> object:
     return int(value) if counts and type(value) is bool else value
 
 
+def _check(name: str, function: Callable[..., Any], given: list[Any], result: ndarray) -> None:
+    """Stop the graph where Python would raise, or would give what an int64 cannot hold."""
+    check = mode.interceptor.check
+    if name in ("truediv", "floordiv", "mod") and not bounds.decided(_bounds(given[1]), "!="):
+        check(lift(given[1] != 0)._tensor, "ZeroDivisionError", "division by zero")
+    if result.dtype.kind != "i" or max(map(abs, _bounds(result))) < 2**62:
+        return
+    if name not in _HARMLESS or type(given[-1]) is not int or abs(given[-1]) > 2**32:
+        # Doubles tell where an int64 overflows or stands for a fraction.
+        if name in ("lshift", "rshift"):
+            check(lift(given[1] >= 0)._tensor, "ValueError", "negative shift count")
+            rough = given[0] * 2.0 ** given[1] * (name == "lshift")
+        else:
+            rough = 0.0 if name in _LOGIC else function(*(value * 1.0 for value in given))
+        fits = (abs(rough) < 2.0**62) & (rough == np.floor(rough))
+        check(lift(fits)._tensor, "OverflowError", "an integer is not an int64")
+
+
 def _method(name: str, counts: bool, reflected: bool = False) -> Callable[..., object]:
     function = getattr(operator, f"__{name}__")
 
     def method(*operands: object) -> object:
+        operands = tuple(map(number, operands))[:: -1 if reflected else 1]
         is_python = all(type(value) in (Number, bool, int, float, complex) for value in operands)
-        given: list[Any] = [_operand(value, counts and is_python) for value in operands]
-        result = function(*given[:: -1 if reflected else 1])
-        if is_python and result.dtype.kind == "i" and mode.interceptor.checks_integers:
-            if name not in _HARMLESS or reflected or type(given[-1]) is not int:
-                # Doubles tell where an int64 overflows, is divided by zero or stands for a fraction.
-                doubles = [value * 1.0 for value in given]
-                rough = function(*doubles[:: -1 if reflected else 1])
-                fits = (abs(rough) < 2.0**62) & (rough == np.floor(rough))
-                mode.interceptor.check(fits._tensor, "OverflowError", "an integer is not an int64")
+        given: list[Any] = [
+            _operand(weakly(value, None if is_python else other, name), counts and is_python)
+            for value, other in zip(operands, operands[::-1], strict=True)
+        ]
+        result = function(*given)
+        if is_python and mode.interceptor.checks_integers:
+            _check(name, function, given, result)
         return Number(result._tensor) if is_python else result
 
     return method

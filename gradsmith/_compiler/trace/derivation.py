@@ -47,7 +47,7 @@ def derived(
 
     quiet: dict[str, Any] = {"savers": None, "strong_zero": False, "levels": (), "observers": ()}
     with tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
-        inputs = list(map(tracer.variable, examples, wanted))
+        inputs = tracer.inputs(graph.inputs, examples, wanted)
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             names.note(value, tensor)
         whole = ir.Graph(graph.inputs, graph.nodes, (*graph.outputs, *drawn_values(graph)))

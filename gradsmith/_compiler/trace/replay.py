@@ -30,6 +30,7 @@ def replay(
     """The outputs. `drawn` has what the random calls gave on an earlier run, to use again."""
     known: dict[ir.Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
     tracer = mode.interceptor if isinstance(mode.interceptor, Tracer) else None
+    known.update({v: _as_size(known[v], v, tracer) for v in graph.inputs if type(v) is ir.Size})
 
     def read(value: ir.Value) -> Any:
         if value not in known:
@@ -50,9 +51,18 @@ def replay(
     return [read(value) for value in graph.outputs]
 
 
+def _as_size(given: Any, like: ir.Size, tracer: Tracer | None) -> object:
+    if not isinstance(given, Tensor):
+        return given
+    return given.item() if tracer is None else tracer.lifted(given)._box.as_size(like)
+
+
 def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> Sequence[object]:
     if isinstance(node, ir.Nested):
-        return _eagerly(node, arguments) if tracer is None else tracer.apply(node, arguments)
+        if tracer is None:
+            return _eagerly(node, arguments)
+        given = [item if isinstance(item, Tensor) else tracer.holder(item) for item in arguments]
+        return tracer.apply(node, given)
     operator = node.operator
     if operator is primitives.DETACH:
         tensor = arguments[0] if tracer is None else tracer.lifted(arguments[0])
@@ -65,8 +75,14 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
         return []
     if operator is primitives.REQUIRE:
         if tracer is not None:
-            tracer.sizes.compared(*arguments)
+            tracer.sizes.require(
+                arguments[0], arguments[1], arguments[2], mode.current_pass is None
+            )
         return []
+    if operator is primitives.NUMBER:
+        return [_as_size(arguments[0], node.outputs[0], tracer)]  # type: ignore[arg-type]
+    if operator is primitives.COMPUTE and tracer is not None:
+        return [tracer.sizes.computed(*arguments)]
     if operator in (primitives.EXTENT, primitives.COMPUTE):
         return [operator.forward(*arguments)]
     return operator.unpacked(operator.dispatch(*arguments))
@@ -94,11 +110,12 @@ def _unrolled(node: ir.Loop, arguments: Sequence[Tensor]) -> list[Tensor]:
         given = [*carries, *(sequence[step] for sequence in sequences), *arguments[node.varying :]]
         rows[step] = replay(node.body, given)
         carries = rows[step][: node.carries]
+    given_sizes = dict(zip(node.body.inputs, arguments, strict=True))
     stacks = [
         (
             ops.stack([rows[step][at] for step in range(len(rows))])
             if rows
-            else ops.zeros((0, *value.shape), dtype=value.dtype)
+            else ops.zeros((0, *[given_sizes.get(n, n) for n in value.shape]), dtype=value.dtype)
         )
         for at, value in list(enumerate(node.body.outputs))[node.carries :]
     ]

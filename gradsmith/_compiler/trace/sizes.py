@@ -1,7 +1,8 @@
-"""Sizes that depend on values, as traced code sees them, and the shapes that calls give.
+"""Numbers that depend on values, as traced code sees them: lengths of axes, and indices.
 
-The table's facts say how a result's shape follows from such sizes. Each symbol also has a `grown`
-value, as if the data had been larger. It tells sizes that must be equal from those that happen to be.
+Equal sums are one symbol, and what follows from a symbol's bounds is neither computed nor checked.
+Each symbol also has a `grown` value, as if the data had been larger. It tells sizes that must be
+equal from those that happen to be.
 """
 
 from __future__ import annotations
@@ -16,8 +17,9 @@ from numpy.typing import DTypeLike
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import origins, primitives
 from gradsmith._compiler.ir.primitives import ARITHMETIC, COMPARISONS
-from runtime.dispatch.boxes import Box
-from runtime.facts import Facts, Unknown, may_count
+from gradsmith._compiler.trace import bounds
+from gradsmith._compiler.trace.bounds import Bounds, Terms
+from gradsmith._compiler.trace.scopes import Scope
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.tensor import Symbolic
@@ -28,11 +30,16 @@ _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 class Recorder(Protocol):
     """What sizes need of a tracer."""
 
-    @property
-    def in_region(self) -> bool: ...
+    scope: Scope
+
+    def guess(self) -> None: ...
 
     def emit(
-        self, operator: Operator, arguments: Sequence[object], outputs: tuple[ir.Value, ...]
+        self,
+        operator: Operator,
+        arguments: Sequence[object],
+        outputs: tuple[ir.Value, ...],
+        scope: Scope | None = None,
     ) -> None: ...
 
 
@@ -52,8 +59,8 @@ def _comparison(relation: str) -> Callable[[Symbol, Any], Any]:
         if not _is_number(other):
             return NotImplemented
         other = other.item() if isinstance(other, np.generic) else other
-        if relation in ("==", "!=") and self.sizes.may_pass_as_different(self, other):
-            return relation == "!="
+        if relation in ("==", "!="):
+            return self.sizes.are_equal(self, other) == (relation == "==")
         return self.sizes.compared(self, relation, other)
 
     return method
@@ -66,11 +73,16 @@ def _is_number(value: object) -> bool:
 class Symbol(Symbolic):
     """A number whose uses are traced. Whatever Python learns of it, the graph checks."""
 
-    def __init__(self, sizes: Sizes, example: Any, grown: float, is_count: bool) -> None:
-        self.sizes, self.example, self.grown, self.is_count = sizes, example, grown, is_count
-        self.kind = type(example)
-        self.value = ir.Size((), np.dtype(self.kind))
-        self.same_as: Symbol | int | None = None  # What a check has shown it to equal.
+    def __init__(
+        self, sizes: Sizes, example: Any, known: Bounds, is_real: bool, scope: Scope
+    ) -> None:
+        self.sizes, self.example, self.is_real, self.scope = sizes, example, is_real, scope
+        self.kind, self.is_defined = type(example), True
+        self.value = ir.Size((), np.dtype(self.kind), bounds=known, example=example)
+        self.terms: Terms = {self.value: 1}
+        self.grown = 29 + 13 * len(sizes.symbols) + abs(example)
+        self.same_as: tuple[Length, Scope] | None = None  # What a check there shows it to equal.
+        sizes.symbols[self.value] = self
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
@@ -99,12 +111,14 @@ class Symbol(Symbolic):
         return self.sizes.compared(self, "!=", 0)
 
     def __index__(self) -> int:
-        self.sizes.compared(self, "==", self.example)
-        return operator.index(self.example)
+        return operator.index(self._fixed())
 
     def __float__(self) -> float:
-        self.sizes.compared(self, "==", self.example)
-        return float(self.example)
+        return float(self._fixed())
+
+    def _fixed(self) -> Any:
+        self.sizes.compared(self, "==", example := example_of(self))
+        return example
 
     def __int__(self) -> int:
         return int(float(self))
@@ -130,24 +144,56 @@ class Symbol(Symbolic):
 Length = Symbol | int | float
 
 
+def resolved(size: Any) -> Any:
+    """The simplest thing that a size is known to equal here."""
+    while isinstance(size, Symbol) and size.same_as is not None and not size.same_as[1].closed:
+        size = size.same_as[0]
+    return size
+
+
 def example_of(size: object) -> Any:
+    size = resolved(size)
     return size.example if isinstance(size, Symbol) else size
 
 
-def _grown(size: Length) -> float:
-    size = _resolved(size)
-    return size.grown if isinstance(size, Symbol) else size
+def bounds_of(size: Length) -> Bounds:
+    return size.value.bounds if isinstance(size, Symbol) else (size, size)
 
 
-def _resolved(size: Length) -> Length:
-    while isinstance(size, Symbol) and size.same_as is not None:
-        size = size.same_as
-    return size
+def is_real(*sizes: Length) -> bool:
+    """Whether their examples are what the traced call computes, and not made up."""
+    return all([getattr(resolved(size), "is_real", True) for size in sizes])
 
 
 def recorded(argument: object) -> Any:
     """An argument or a shape as the graph holds it."""
-    return ir.mapped(argument, lambda symbol: symbol.value, Symbol)
+    return ir.mapped(argument, value_of, Symbol)
+
+
+def value_of(symbol: Symbol) -> ir.Size:
+    if symbol.scope.closed and symbol.scope.depth:
+        raise origins.Untraceable("a size is used outside the branch or the loop that has it")
+    return symbol.value
+
+
+def _terms(size: Length) -> Terms:
+    return size.terms if isinstance(size, Symbol) else {None: int(size)} if size else {}
+
+
+def _are_integers(*sizes: Length) -> bool:
+    return all([getattr(size, "kind", type(size)) in (int, bool) for size in sizes])
+
+
+def _difference(left: Length, right: Length) -> Bounds:
+    rough = bounds.combined(bounds_of(left), "-", bounds_of(right))
+    if not _are_integers(left, right):
+        return rough
+    return bounds.within(rough, bounds.of_terms(bounds.summed(_terms(left), _terms(right), -1)))
+
+
+def _age(size: Length) -> tuple[int, int]:
+    """Of two equal sizes, the one that is defined further out stands for both."""
+    return (size.scope.depth, len(size.terms)) if isinstance(size, Symbol) else (-1, 0)
 
 
 class Sizes:
@@ -155,136 +201,136 @@ class Sizes:
 
     def __init__(self, tracer: Recorder) -> None:
         self.tracer = tracer
+        self.symbols: dict[ir.Value, Symbol] = {}
         self.known: dict[Hashable, Symbol] = {}
-        self.count = 0
         self.met_pack = False  # Whether a formula of the user's may see a symbol.
+        self.fitting: bool | None = None  # While shapes are matched: whether they must agree.
 
-    def computed(self, left: Length, sign: str, right: Length) -> Length:
-        self._outside_loops()
-        for one, other in ((left, right), (right, left)):
-            if type(other) is int and (sign, other) in (("*", 1), ("+", 0)):
-                return one
-        if (
-            type(right) is int
-            and (sign, right) in (("-", 0), ("//", 1))
-            and getattr(left, "kind", 0) is int
-        ):
-            return left
-        key = sign, ir.key_of(recorded((left, right)))
-        if key not in self.known:
-            function = ARITHMETIC[sign]
-            example = function(example_of(left), example_of(right))
-            counts = all(v.is_count if isinstance(v, Symbol) else v >= 0 for v in (left, right))
-            grown = function(_grown(left), _grown(right))
-            symbol = self.known[key] = Symbol(self, example, grown, counts and sign != "-")
-            self.tracer.emit(primitives.COMPUTE, recorded((left, sign, right)), (symbol.value,))
-        return self.known[key]
+    def shape_of(self, value: ir.Value) -> tuple[Any, ...]:
+        return tuple([self.symbols.get(length, length) for length in value.shape])
 
-    def may_pass_as_different(self, left: Length, right: Length) -> bool:
-        """A backward pass compares shapes only to find a short cut, so a miss needs no check."""
-        if mode.current_pass is None or self.met_pack:
-            return False
-        if example_of(left) != example_of(right):
-            return True
-        # Two counts may have to agree, as in `x[a] = y[b]`, so their equality is checked.
-        return not isinstance(_resolved(right), Symbol) and _grown(left) != _grown(right)
+    def find(self, key: Hashable) -> Symbol | None:
+        found = self.known.get(key)
+        return None if found is None or found.scope.closed else found
 
-    def compared(self, left: Length, relation: str, right: Length) -> bool:
-        left, right = _resolved(left), _resolved(right)
-        holds = bool(COMPARISONS[relation](example_of(left), example_of(right)))
-        if left is right or not (isinstance(left, Symbol) or isinstance(right, Symbol)):
-            return holds
-        if isinstance(left, Symbol) and left.is_count and not isinstance(right, Symbol):
-            if right < 0 or (right == 0 and relation in ("<", ">=")):
-                return holds
-        self._outside_loops()
-        assumed = relation if holds else _OPPOSITE[relation]
-        self.tracer.emit(primitives.REQUIRE, recorded((left, assumed, right)), ())
-        if assumed == "==":
-            if isinstance(left, Symbol):
-                left.same_as = right if isinstance(right, Symbol) else left.example
-            elif isinstance(right, Symbol):
-                right.same_as = right.example
-        return holds
-
-    def shapes(
-        self, operator: Operator, arguments: Sequence[Any], results: Sequence[ir.Array]
-    ) -> tuple[list[list[Any]], bool] | None:
-        """The results' shapes and whether they need a check, or None if they are as they look.
-
-        An axis that needs a new symbol holds a tuple, with its length when sizes are grown.
-        """
-        boxes = ir.values_in(arguments, Box)
-        symbols = ir.values_in([*(box.shape for box in boxes), *arguments], Symbol)
-        if symbols and "pointwise" not in operator.kind:  # A region's own loops have tapes.
-            self._outside_loops()
-        elif not symbols and not (may_count(operator) and any(box.varies for box in boxes)):
-            return None
-        self.met_pack |= operator.is_users
-        try:
-            facts = Facts(operator, arguments, self._equal)
-        except (IndexError, ValueError):
-            facts = Facts(operator, arguments, opaque=True)
-        # A reshape may drop whichever axes have size 1, and a pack need not have been verified.
-        shapes: list[list[Any]] = []
-        needs_check = operator.is_users or facts.regrouped is not None
-        for at, result in enumerate(results):
-            stated = facts.shapes[at] if at < len(facts.shapes) else None
-            if at in facts.caches:
-                shapes.append([(self._new_length(length),) for length in result.shape])
-            elif stated is not None and _describes(stated, result.shape):
-                shapes.append(list(map(self._length, stated, result.shape)))
-            else:  # A guess: an axis as long as a symbol is now will always be.
-                by_length = {symbol.example: symbol for symbol in symbols if symbol.kind is int}
-                shapes.append([by_length.get(length, length) for length in result.shape])
-                needs_check = True
+    def computed(self, left: Length, sign: str, right: Length) -> Any:
+        """What cannot fail is computed as far out as it can be, and so once."""
+        pair = left, right = resolved(left), resolved(right)
+        symbols = [size for size in pair if isinstance(size, Symbol)]
         if not symbols:
-            if all(type(length) is int for shape in shapes for length in shape):
-                return None
-            self._outside_loops()
-        return shapes, needs_check
+            return ARITHMETIC[sign](left, right)
+        terms, is_whole = None, _are_integers(*pair)
+        known = bounds.combined(bounds_of(left), sign, bounds_of(right))
+        if sign in ("min", "max"):
+            low, high = _difference(left, right)
+            if low >= 0 or high <= 0:
+                return left if (high <= 0) == (sign == "min") else right
+        elif not is_whole:
+            known = bounds.ANY
+        elif (terms := bounds.linear(_terms(left), sign, _terms(right))) is not None:
+            known = bounds.within(known, bounds.of_terms(terms))
+            if terms.keys() <= {None}:
+                return terms.get(None, 0)
+            if len(terms) == 1 and 1 in terms.values():
+                return self.symbols[next(filter(None, terms))]
+        key = frozenset(terms.items()) if terms else (sign, ir.key_of(recorded(pair)))
+        if (symbol := self.find(key)) is None:
+            is_total = sign not in ("/", "//", "%", "**") or (
+                sign != "**" and bounds.decided(bounds_of(right), "!=")
+            )
+            scope = max((symbol.scope for symbol in symbols), key=lambda scope: scope.depth)
+            scope = scope if is_total else self.tracer.scope
+            example = example_of(left), example_of(right)
+            if not (is_total or example[1] or sign == "**" or (scope.runs and is_real(*pair))):
+                example = example[0], 1
+            made = ARITHMETIC[sign](*example), known, is_real(*pair), scope
+            symbol = self.known[key] = Symbol(self, *made)
+            symbol.terms = terms or symbol.terms
+            if sign not in ("min", "max"):
+                symbol.grown = ARITHMETIC[sign](*(getattr(size, "grown", size) for size in pair))
+            given = recorded((left, sign, right))
+            self.tracer.emit(primitives.COMPUTE, given, (symbol.value,), scope)
+        return symbol
 
-    def _equal(self, left: Length, right: Length) -> bool:
-        return example_of(left) == example_of(right) and self.compared(left, "==", right)
+    def number(
+        self, value: ir.Value, example: int, known: Bounds, is_real: bool, scope: Scope
+    ) -> Symbol:
+        """An integer of the graph that is defined in `scope`."""
+        if (symbol := self.find(value)) is None:
+            example = int(min(max(example, known[0]), known[1]))
+            symbol = self.known[value] = Symbol(self, example, known, is_real, scope)
+            self.tracer.emit(primitives.NUMBER, (value,), (symbol.value,), scope)
+        return symbol
 
-    def _length(self, size: Length | Unknown, length: int) -> Length | tuple[int]:
-        """What one mask picks has one symbol, however often it is used."""
-        if not isinstance(size, Unknown):
-            return size
-        if size.masks and not any(mask.varies for mask in size.masks):
-            return length
-        if len(size.masks) != 1:
-            return (self._new_length(length),)
-        key = "count", size.masks[0].value
-        if key not in self.known:
-            self.known[key] = Symbol(self, -1, self._new_length(length), True)
-        return self.known[key]
+    def unknown(self, is_real: bool, most: float = bounds.LENGTHS[1]) -> Symbol:
+        """A length that the first result with such an axis will define."""
+        symbol = Symbol(self, int(min(2, most)), (0, most), is_real, self.tracer.scope)
+        symbol.is_defined = False
+        return symbol
 
     def defined(self, value: ir.Value, shape: Sequence[object], lengths: Sequence[int]) -> None:
         """Make the nodes for the new symbols in a result's shape."""
         for axis, length in enumerate(shape):
-            if isinstance(length, Symbol) and length.example < 0:
-                length.example = lengths[axis]
+            if isinstance(length, Symbol) and not length.is_defined:
+                length.example, length.is_defined = lengths[axis], True
                 self.tracer.emit(primitives.EXTENT, (value, axis), (length.value,))
 
-    def unknown(self) -> Symbol:
-        """A count that the first result with an axis of this length will define."""
-        return Symbol(self, -1, self._new_length(0), True)
+    def are_equal(self, left: Length, right: Length) -> bool:
+        left, right = resolved(left), resolved(right)
+        if left is right:
+            return True
+        if self.fitting is not None:
+            is_special = any(type(size) is int and size <= 1 for size in (left, right))
+            if is_special and not is_real(left, right):
+                return bool(bounds.decided(_difference(left, right), "=="))
+            return self.agree(left, right) or (
+                is_real(left, right) and self.compared(left, "==", right)
+            )
+        if mode.current_pass is not None and not self.met_pack:
+            # A backward pass compares shapes only to find a short cut, so a miss needs no check.
+            # Two counts may have to agree, as in `x[a] = y[b]`, so their equality is checked.
+            are_counts = isinstance(left, Symbol) and isinstance(right, Symbol)
+            if not (are_counts and is_real(left, right) and not self.tracer.scope.depth):
+                if getattr(left, "grown", left) != getattr(right, "grown", right):
+                    return False
+            if example_of(left) != example_of(right):
+                return False
+        return self.compared(left, "==", right)
 
-    def named(self, shape: list[Any]) -> list[Any]:
-        """A shape with a symbol, not yet defined, for each axis that needs one."""
-        return [Symbol(self, -1, n[0], True) if type(n) is tuple else n for n in shape]
+    def agree(self, left: Length, right: Length) -> bool:
+        """Whether two lengths that an operator lines up are equal. If so, the graph checks it."""
+        left, right = resolved(left), resolved(right)
+        if (known := bounds.decided(_difference(left, right), "==")) is not None:
+            return known
+        holds = example_of(left) == example_of(right)
+        if not is_real(left, right):  # It could be broadcast on this step, but hardly on all.
+            holds = self.fitting or (
+                holds and 1 not in (v for v in (left, right) if type(v) is int)
+            )
+        if holds:
+            self.require(left, "==", right)
+        return bool(holds)
 
-    def _outside_loops(self) -> None:
-        if self.tracer.in_region:
-            raise origins.Untraceable("a loop's body has a size that depends on values")
+    def compared(self, left: Length, relation: str, right: Length) -> bool:
+        left, right = resolved(left), resolved(right)
+        if (known := bounds.decided(_difference(left, right), relation)) is not None:
+            return known
+        holds = bool(COMPARISONS[relation](example_of(left), example_of(right)))
+        assumed = relation if holds else _OPPOSITE[relation]
+        are_lined_up = assumed == "==" and isinstance(left, Symbol) and isinstance(right, Symbol)
+        if not (are_lined_up or is_real(left, right)):
+            self.tracer.guess()
+        self.require(left, assumed, right)
+        return holds
 
-    def _new_length(self, example: int) -> int:
-        self.count += 1
-        return example + 16 + 13 * self.count
-
-
-def _describes(stated: Sequence[Any], shape: tuple[int, ...]) -> bool:
-    examples = zip(map(example_of, stated), shape, strict=False)
-    fits = (type(size) is Unknown or (type(size) is int and size == n) for size, n in examples)
-    return len(stated) == len(shape) and all(fits)
+    def require(self, left: Length, relation: str, right: Length, is_new: bool = True) -> None:
+        """Make the graph stop unless this holds. If it is not new, that is known already."""
+        left, right = resolved(left), resolved(right)
+        if left is right or bounds.decided(_difference(left, right), relation):
+            return
+        if is_new:
+            self.tracer.emit(primitives.REQUIRE, recorded((left, relation, right)), ())
+        simple, other = sorted((right, left), key=_age)
+        if relation == "==" and isinstance(other, Symbol):
+            simple = simple if isinstance(simple, Symbol) else other.kind(simple)
+            other.same_as = simple, self.tracer.scope

@@ -5,32 +5,36 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Array, origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.trace import sizes
+from gradsmith._compiler.trace import shapes, sizes
 from gradsmith._compiler.trace.layouts import Layouts
+from gradsmith._compiler.trace.scopes import Scope
+from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank
 from gradsmith._tensors import is_wrapped
 from gradsmith.func._reverse import Variable
-from runtime.dispatch import general, layouts, views, writes
+from runtime.dispatch import general, layouts, views
 from runtime.dispatch.boxes import Box, Interpreter
 from runtime.dispatch.regions import Region, Step
+from runtime.facts import Unknown
 from runtime.graph.nodes import AccumulateGrad, Node, Port, rebind
 from runtime.graph.recording import mode, switched
 from runtime.memory import strides, write_log
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
+from runtime.operators.registry import ops
 from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, set_payload
 
-Shape = tuple[int | sizes.Symbol, ...]
 Runner = Callable[[ir.Graph, Sequence[Array]], Sequence[Array]]  # A closed graph's outputs.
-_SLICE, _EXPAND = ir.Pattern("_slice"), ir.Pattern("expand")
+_SLICE, _EXPAND, _ARANGE = map(ir.Pattern, ("_slice", "expand", "arange"))
+_LONGEST_RANGE = 2**22  # A longer one gets no example, since it may only count a loop's steps.
 
 
 class Source(Node):
@@ -39,95 +43,16 @@ class Source(Node):
     __slots__ = ()
 
 
-class Scope:
-    """The nodes of one graph: the function's own, or a region."""
-
-    def __init__(self, runs: bool) -> None:
-        self.runs = runs  # Whether the traced call gets here. If not, the examples are made up.
-        self.nodes: list[ir.Node] = []
-        self.repeated: dict[Hashable, list[Traced]] = {}
-        self.outer: dict[ir.Value, Tensor] = {}  # What a body reads from around it.
-        self.closed, self.start = False, write_log.tick()
-
-
-class Pick(NamedTuple):
-    """`whole[indices]` by traced integers. Eagerly it is a view, and in the graph a copy."""
-
-    whole: Tensor
-    indices: list[Tensor | None]
-    base: Tensor
-    payload: object  # What the base held when the copy was up to date.
-
-
-class Traced(Box):
-    """A value of the graph, with what it holds on the call that is being traced."""
-
-    interpreter: Tracer
-
-    def __init__(
-        self,
-        tracer: Tracer,
-        value: ir.Value,
-        example: Array,
-        varies: bool,
-        shape: Shape | None = None,
-    ) -> None:
-        self.interpreter, self.scope = tracer, tracer.scope
-        self.value, self.example = value, np.asarray(strides.settled(example))
-        self.shape = value.shape if shape is None else shape
-        self.dtype = value.dtype
-        self.varies = varies  # Whether it can be different on another call.
-        self.pick: Pick | None = None
-        self.live = False  # Whether some tensor has held it together with a history.
-
-    def concrete(self, purpose: str) -> Array:
-        if self.interpreter.root.closed:
-            raise RuntimeError(LEAKED)
-        if self.varies or purpose == "numpy()":  # That would be an alias, open to writes.
-            raise Untraceable(f"{purpose} needs a value that can change between calls")
-        return self.example.copy()
-
-    def detached(self) -> Traced:
-        tracer = self.interpreter
-        if self.dtype.kind == "b":  # A mask stays one value, so that what it picks has one size.
-            return copy.copy(self)
-        value = ir.Value(self.value.shape, self.dtype)
-        tracer.reads(make(self))
-        tracer.emit(primitives.DETACH, (self.value,), (value,))
-        return Traced(tracer, value, self.example, self.varies, self.shape)
-
-    def strided(self) -> Array:
-        return self.example
-
-    def restrided(self, strides: tuple[int, ...]) -> Traced:
-        box = copy.copy(self)
-        box.example = layouts.restrided(self.example, strides)
-        return box
-
-    def aliases(self, source: Any) -> bool:
-        source = source.example if isinstance(source, Traced) else source
-        return not np.ndim(source) or views.shares_memory(self.example, source)
-
-    def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
-        if mode.current_pass.accumulate:
-            raise Untraceable("backward() writes to .grad")
-        return grad
-
-
-LEAKED = (
-    "this tensor was kept from inside a compiled function, where it only stood for a value. "
-    "Return it from that function."
-)
-
-
 class Tracer(Interpreter):
     """One trace. A plain tensor that enters it is a constant.
 
-    `run` computes the examples for a node with regions. Without it they are zeros.
+    `run` computes the examples for a node with regions. Those for a loop are made up instead, and
+    so are all that follow from them, unless the tracer is cautious.
     """
 
     checks_integers = False  # Whether the graph checks that Python's integers do not overflow.
-    has_numbers = False  # Whether any Python number is a value of the graph.
+    is_cautious = False
+    has_guessed = False  # Whether Python has gone by an example that was made up.
 
     def __init__(self, run: Runner | None = None) -> None:
         self.run = run
@@ -145,6 +70,7 @@ class Tracer(Interpreter):
         self._rehearsal = functools.cache(copy.deepcopy)
         self.guarded: set[int] = set()  # The buffers of the ndarrays whose contents are guarded.
         self.originals: dict[Hashable, Array] = {}
+        self.weak: set[ir.Value] = set()  # These stand for Python's numbers.
         self._constants: dict[Hashable, ir.Value] = {}
 
     @property
@@ -168,7 +94,7 @@ class Tracer(Interpreter):
 
     @scope
     def inner(self, runs: bool = True, again: Scope | None = None) -> Iterator[Scope]:
-        outer, body = self.scope, again or Scope(runs and self.scope.runs)
+        outer, body = self.scope, again or Scope(runs and self.scope.runs, self.scope.depth + 1)
         with ensured(self._leave, body, outer):
             self.scope, body.closed = body, False
             yield body
@@ -180,13 +106,45 @@ class Tracer(Interpreter):
         """An input of the current scope."""
         value = ir.Value(example.shape if shape is None else sizes.recorded(shape), example.dtype)
         box = Traced(self, value, example, True, shape)
-        box.live = differentiable
+        box.live, box.is_real = differentiable, not self.in_region
         return make(box, source_of(box) if differentiable else None)
 
+    def inputs(
+        self, values: Sequence[ir.Value], examples: Sequence[Array], wanted: Sequence[bool]
+    ) -> list[Tensor]:
+        """Variables like these values. Each Size in their shapes is a new symbol."""
+        made = {size: self.sizes.unknown(not self.in_region) for size in ir.sizes_in(values)}
+        tensors = []
+        for value, example, flag in zip(values, examples, wanted, strict=True):
+            shape = tuple([made.get(length, length) for length in value.shape])
+            tensors.append(self.variable(example, flag, shape))
+            self.sizes.defined(tensors[-1]._box.value, shape, example.shape)
+        return tensors
+
+    def holder(self, size: sizes.Symbol | int) -> Tensor:
+        """A tensor whose value is a Size, to be an argument of a node with regions."""
+        if not isinstance(size, sizes.Symbol):
+            known = self.lifted(ops.full((), size, dtype=np.dtype(int)))._box.value
+            size = self.sizes.number(known, size, (size, size), True, self.scope)
+        box = Traced(self, sizes.value_of(size), np.asarray(size.example), True)
+        box.scope, box.symbol, box.is_real = size.scope, size, size.is_real
+        return make(box)
+
+    def guess(self) -> None:
+        """Python is about to learn something of an example that was made up."""
+        if self.is_cautious:
+            raise Untraceable("Python needs a size that changes from step to step")
+        self.has_guessed = True
+
     def emit(
-        self, operator: Operator, arguments: Sequence[object], outputs: tuple[ir.Value, ...]
+        self,
+        operator: Operator,
+        arguments: Sequence[object],
+        outputs: tuple[ir.Value, ...],
+        scope: Scope | None = None,
     ) -> None:
-        self.scope.nodes.append(ir.Call(operator, tuple(arguments), outputs, self.locate()))
+        node = ir.Call(operator, tuple(arguments), outputs, self.locate())
+        (scope or self.scope).nodes.append(node)
 
     def locate(self) -> ir.Origin | None:
         if self.origins is not None:
@@ -212,8 +170,8 @@ class Tracer(Interpreter):
             )  # A region took it.
         elif box.interpreter is not self or box.scope.closed:
             raise Untraceable("a tensor is used outside the traced call or loop that made it")
-        elif box.pick and box.pick.base._payload is not box.pick.payload:
-            raise Untraceable("a row picked by a traced integer is read after a write to its array")
+        elif box.is_lost:
+            raise Untraceable(LOST)
         if tensor._edge is not None:
             tensor._box.live = True
         if self.in_region:
@@ -243,9 +201,6 @@ class Tracer(Interpreter):
             if earlier is None or any(box.dtype.kind != "b" for box in earlier):
                 earlier = self.scope.repeated[key] = self._applied(operator, given)
             results = earlier
-        if "view" in operator.kind:
-            for box in results:
-                box.pick = arguments[0]._box.pick
         outputs = general.recorded(operator, arguments, results)
         self.note_history(outputs)
         if "view" in operator.kind:
@@ -254,12 +209,6 @@ class Tracer(Interpreter):
             is_fixed = {*operator.layout} <= {"rows", "columns"}
             self.layouts.derived(outputs, () if is_fixed else general.tensors_in(arguments))
         return outputs
-
-    def picked(self, row: Tensor, whole: Tensor, indices: list[Tensor | None]) -> None:
-        """Make `row`, which is `whole[indices]`, act as a view."""
-        base = whole if whole._view is None else whole._view.base
-        indices = [i if i is None else make(self.lifted(i)._box) for i in indices]
-        row._box.pick = Pick(whole, indices, base, base._payload)
 
     def note_history(self, outputs: Sequence[Tensor]) -> None:
         node = general.node_of(outputs)
@@ -275,54 +224,80 @@ class Tracer(Interpreter):
         generators = ir.values_in(given, np.random.Generator) if operator.is_random else []
         if generators:  # The trace draws what the graph is about to, and leaves them as they are.
             examples = ir.mapped(examples, self._rehearsal, np.random.Generator)
-        is_built_in = bool(primitives.label(operator))
-        results = self._evaluated(operator, examples, is_built_in)
+        boxes = ir.values_in(given, (Traced, sizes.Symbol))
+        is_real = all([box.is_real for box in boxes])
+        results, failed = self._evaluated(operator, given, examples, is_real)
         if not operator.tensor_positions and "dtype" in operator.names:
             given[operator.names.index("dtype")] = results[0].dtype  # No default is read later.
-        boxes = ir.values_in(given, (Traced, sizes.Symbol))
-        varies = bool(generators) or any([getattr(box, "varies", True) for box in boxes])
-        found = None
-        if self.sizes.count or "pointwise" not in operator.kind:
-            found = self.sizes.shapes(operator, given, results)
-        arguments = ir.mapped(given, _value_of, (Traced, sizes.Symbol))
-        if found is None:
-            outputs = [Traced(self, ir.Value(r.shape, r.dtype), r, varies) for r in results]
-            self.emit(operator, arguments, tuple([box.value for box in outputs]))
-            # Nothing says that the shape of a pack's result does not depend on values.
-            check = not is_built_in and not operator.kind and not self.in_region
-        else:
-            shapes, check = [self.sizes.named(shape) for shape in found[0]], found[1]
-            outputs = [
-                Traced(self, ir.Value(sizes.recorded(tuple(s)), r.dtype), r, varies, tuple(s))
-                for s, r in zip(shapes, results, strict=True)
-            ]
-            self.emit(operator, arguments, tuple(box.value for box in outputs))
-            for box, shape in zip(outputs, shapes, strict=True):
-                self.sizes.defined(box.value, shape, box.example.shape)
-        for box in outputs if check else ():
-            self.emit(primitives.REQUIRE_SHAPE, (box.value, box.value.shape), ())
+        varies = failed or bool(generators) or any([getattr(b, "varies", True) for b in boxes])
+        is_real, found = is_real and not failed, None
+        if self.sizes.symbols or "pointwise" not in operator.kind:
+            found = shapes.stated(self.sizes, operator, given, results, is_real)
+        # Nothing says that the shape of a pack's result does not depend on values.
+        is_opaque = not (operator.kind or self.in_region or primitives.label(operator))
+        said, check = found or ([result.shape for result in results], is_opaque)
+        values = [ir.Value(sizes.recorded(s), r.dtype) for s, r in zip(said, results, strict=True)]
+        self.emit(operator, ir.mapped(given, _value_of, (Traced, sizes.Symbol)), tuple(values))
+        outputs = []
+        for value, shape, result in zip(values, said, results, strict=True):
+            is_made_up = failed
+            if found:
+                self.sizes.defined(value, shape, result.shape)
+                if not is_real and result.shape != tuple(map(sizes.example_of, shape)):
+                    result, is_made_up = blank(shape, result.dtype), True
+            outputs.append(box := Traced(self, value, result, varies, shape))
+            box.is_real, box.is_view = is_real, is_made_up
+            if not shape and value.dtype == np.int64:
+                box.made_by = operator, given
+            if check:
+                self.emit(primitives.REQUIRE_SHAPE, (value, value.shape), ())
         return outputs
 
     def _evaluated(
-        self, operator: Operator, examples: list[object], is_built_in: bool
-    ) -> list[Array]:
-        """If the function goes on after an error here, it has branched on a value."""
-        earlier = self.refusal
+        self, operator: Operator, given: list[Any], examples: list[Any], is_real: bool
+    ) -> tuple[list[Array], bool]:
+        """Examples of the results, and whether they had to be made up."""
+        earlier = (
+            self.refusal
+        )  # If the function goes on after an error, it has branched on a value.
         self.refusal = f"it handles an error of {operator.name}", None
         try:
-            if is_built_in:
-                results = general.evaluate(operator, examples)
+            if _ARANGE.is_for(operator) and _is_long_range(*examples):
+                found = [blank((len(range(*examples[:3])),), examples[3])], True
+            elif primitives.label(operator):
+                found = general.evaluate(operator, examples), False
             else:
                 with switched(interceptor=None):
-                    results = general.evaluate(operator, examples)
-        except primitives.VALUE_ERRORS:
+                    found = general.evaluate(operator, examples), False
+        except (*primitives.VALUE_ERRORS, MemoryError):
             # A branch may be there to keep these very values from the operator.
-            stated = None if self.scope.runs else ir.outputs_for(operator, examples)
-            if stated is None or None in stated:
+            made = None if is_real and self.scope.runs else self._made_up(operator, given, examples)
+            if made is None:
+                self.has_guessed |= not is_real
                 raise
-            results = [_blank(value.shape, value) for value in stated if value]
+            found = made, True
         self.refusal = earlier
-        return results
+        return found
+
+    def _made_up(
+        self, operator: Operator, given: list[Any], examples: list[Any]
+    ) -> list[Array] | None:
+        if _SLICE.is_for(operator) and given[0].example.size:  # The first row lies as any other.
+            pairs = zip(given[1], examples[1], strict=True)
+            key = tuple([0 if isinstance(item, sizes.Symbol) else known for item, known in pairs])
+            return general.evaluate(operator, [examples[0], key])
+        facts = shapes.facts_of(self.sizes, operator, given, False)
+        if facts.dtypes is None or (operator.returns is list and not facts.is_static):
+            return None
+        said = [(0,) if at in facts.caches else shape for at, shape in enumerate(facts.shapes)]
+        return (
+            None
+            if None in said
+            else [
+                blank(tuple([2 if type(n) is Unknown else n for n in shape or ()]), np.dtype(dtype))
+                for shape, dtype in zip(said, facts.dtypes, strict=True)
+            ]
+        )
 
     def may_write(self, base: Tensor) -> None:
         if self.in_region and (base._box is None or base._box.scope is not self.scope):
@@ -331,21 +306,20 @@ class Tracer(Interpreter):
     def check(self, holds: Tensor, error: str, message: str) -> None:
         """Make the graph stop where one boolean is false."""
         box = self.lifted(holds)._box
-        if self.scope.runs and not box.example:
+        if self.scope.runs and box.is_real and not box.example:
             raise Untraceable(f"it raises {error}: {message}") from ValueError(message)
         self.emit(primitives.CHECK, (box.value, error, message), ())
 
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         if mode.interceptor is not self:
             raise RuntimeError(LEAKED)
-        box = base._box
         self.may_write(base)
         if not mode.enabled and base._edge is not None:
             raise Untraceable("a tensor that requires grad is written to outside its graph")
-        if box is None:
+        if base._box is None:
             if id(root_of(base._array)) in self.guarded:
                 raise Untraceable("it writes to a captured ndarray through a tensor")
-            self.written[id(base)] = weakref.ref(base), base._array, base._edge
+            self.note_plain(base)
         for step in region.steps:
             if _EXPAND.is_for(step.operator):
                 raise Untraceable("a write goes through expand()")
@@ -354,13 +328,24 @@ class Tracer(Interpreter):
             raise Untraceable("it writes to an array several of whose elements are one in memory")
         self.layouts.written(base)
         steps = tuple(step for step in region.steps if not _takes_all(step))
-        written = layouts.lay(region._replace(steps=steps).replaced(base, value), lying.strides)
+        region = region._replace(steps=steps)
+        if region.indices is not None and value.ndim:
+            value = self._fitted(region, base, value)
+        written = layouts.lay(region.replaced(base, value), lying.strides)
         self.layouts.viewed(None, [written], base)
-        if box is not None and box.pick:
-            self.lifted(base)  # It must be up to date.
-            writes.overwrite(box.pick.whole, written, box.pick.indices)
-            self.picked(written, box.pick.whole, box.pick.indices)
         return written
+
+    def note_plain(self, base: Tensor) -> None:
+        """A tensor from before the trace is about to get a box."""
+        self.written[id(base)] = weakref.ref(base), base._array, base._edge
+
+    def _fitted(self, region: Region, base: Tensor, value: Tensor) -> Tensor:
+        """A value of unknown length must have that of the place, for its gradient to have it."""
+        lengths = ir.values_in(value._payload.shape, sizes.Symbol)
+        if lengths and (self.in_region or not sizes.is_real(*lengths)):
+            place = ops.index(region.view_of(base), region.indices)._payload.shape
+            return ops.expand(value, place) if len(place) >= value.ndim else value
+        return value
 
     def differentiating(self, tensors: Sequence[Tensor]) -> None:
         self.targets.update(self.lifted(tensor)._edge for tensor in tensors)
@@ -373,29 +358,42 @@ class Tracer(Interpreter):
     def apply(self, node: ir.Nested, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The outputs of a node like this one on these arguments. They have no history."""
         boxes = [self.operand(self.lifted(tensor)) for tensor in arguments]
-        steps = None
-        if isinstance(node, ir.Loop) and node.control is not None:
-            is_new = isinstance(node, ir.While)
-            steps = self.sizes.unknown() if is_new else boxes[node.control].shape[0]
-        outputs = ir.outputs_of(node, sizes.recorded(steps))
-        given = tuple(box.value for box in boxes)
-        node = node.replace(arguments=given, outputs=outputs, origin=self.locate())
-        self.scope.nodes.append(node)
-        shapes = [ir.mapped(value.shape, lambda _: steps) for value in outputs]
-        if self.run is None or not self.scope.runs:
-            arrays: Sequence[Array] = [*map(_blank, shapes, outputs)]
-        else:
-            examples = {box.value: box.example for box in boxes}
-            graph = ir.Graph(tuple(v for v in examples if v.constant is None), (node,), outputs)
-            with switched(interceptor=None):
-                arrays = self.run(graph, [examples[value] for value in graph.inputs])
-        results = [
-            Traced(self, value, array, True, shape)
-            for value, array, shape in zip(outputs, arrays, shapes, strict=True)
-        ]
-        for box in results:
-            self.sizes.defined(box.value, box.shape, box.example.shape)
-        return [make(box) for box in results]
+        node = node.replace(arguments=tuple(box.value for box in boxes), origin=self.locate())
+        has_loop = any(isinstance(part, ir.Loop) for part in ir.walk([node]))
+        is_real = self.run is not None and self.scope.runs and all(box.is_real for box in boxes)
+        is_real = is_real and (self.is_cautious or not has_loop)
+        outputs = ir.outputs_of(node)
+        born = [size for size in ir.sizes_in(outputs) if size not in self.sizes.symbols]
+        names: dict[ir.Value, ir.Value] = {n: self.sizes.unknown(is_real).value for n in born}
+        outputs = tuple([ir.like(value, names) for value in outputs])
+        self.scope.nodes.append(node := node.replace(outputs=outputs))
+        said = [self.sizes.shape_of(value) for value in outputs]
+        if is_real:
+            arrays = self._ran(node, boxes, names.values())
+        else:  # A carry's first value is likelier than zeros to suit what is done with its last.
+            arrays = [np.array(box.example, order="C") for box in boxes[: node.carries]]
+            arrays += [*map(blank, said, [value.dtype for value in outputs])][node.carries :]
+        results = []
+        for value, array, shape in zip(outputs, arrays, said, strict=True):
+            self.sizes.defined(value, shape, np.shape(array))
+            results.append(make(box := Traced(self, value, array, True, shape)))
+            box.is_real = is_real
+        return results
+
+    def _ran(self, node: ir.Node, boxes: Sequence[Traced], born: Iterable[ir.Value]) -> list[Array]:
+        known: dict[ir.Value, Any] = {box.value: box.example for box in boxes}
+        for size in {*node.sizes, *ir.values_in(node.arguments, ir.Size)}.difference(born):
+            known[size] = self.sizes.symbols[size].example
+        inputs = tuple(value for value in known if value.constant is None)
+        extents = {
+            size: ir.Call(primitives.EXTENT, (value, value.shape.index(size)), (size,))
+            for value in node.outputs
+            for size in ir.sizes_in([value])
+            if size not in known
+        }
+        graph = ir.Graph(inputs, (node, *extents.values()), node.outputs)
+        with switched(interceptor=None):
+            return [*self.run(graph, [known[value] for value in inputs])]  # type: ignore[misc]
 
     def check_history(self, tensors: Sequence[Tensor], start: int) -> None:
         """Refuse a history that the graph's own formulas would not reproduce."""
@@ -430,8 +428,9 @@ def _takes_all(step: Step) -> bool:
     return is_slice and all(item is ... or item == slice(None) for item in step.options[0])
 
 
-def _blank(shape: Sequence[object], like: ir.Value) -> Array:
-    return np.zeros([max(sizes.example_of(length), 0) for length in shape], like.dtype)
+def _is_long_range(start: Any, stop: Any, step: Any, dtype: object) -> bool:
+    are_whole = dtype == np.int64 and {*map(type, (start, stop, step))} == {int}
+    return bool(are_whole and step and (stop - start) // step > _LONGEST_RANGE)
 
 
 def source_of(like: Array | Box) -> Source:
@@ -441,8 +440,8 @@ def source_of(like: Array | Box) -> Source:
 
 
 def _value_of(item: Traced | sizes.Symbol) -> ir.Value:
-    return item.value
+    return item.value if isinstance(item, Traced) else sizes.value_of(item)
 
 
 def _example_of(item: Traced | sizes.Symbol) -> object:
-    return item.example
+    return item.example if isinstance(item, Traced) else sizes.example_of(item)

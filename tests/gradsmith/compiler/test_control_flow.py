@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
-from gradsmith._compiler.control import stager
 
 
 def square_root(a):
@@ -116,39 +115,6 @@ def test_a_long_loop_stays_a_loop(backend):
     assert len(short.splitlines()) == len(long.splitlines())
 
 
-def appends_on_each_step(x):
-    rows = []
-    for i in range(20):
-        rows.append(np.sin(x * i))
-    return np.sum(rows)
-
-
-def fills_on_each_step(x):
-    y = np.zeros(20)
-    for i in range(1, 20):
-        y[i] = np.sin(y[i - 1] + x[0])
-    return y.sum()
-
-
-def slices_by_its_count(x):
-    count = 0
-    for _ in range(20):
-        x, count = np.sin(x) * 1.5, count + 1
-    return np.sum(x[: count - 19])
-
-
-@pytest.mark.parametrize(
-    "function", [appends_on_each_step, fills_on_each_step, slices_by_its_count]
-)
-def test_a_long_loop_that_cannot_be_kept_is_unrolled(function, monkeypatch):
-    monkeypatch.setattr(stager, "_MOST_EXPORTED", 10)
-    source, module = gs.export(function, np.ones(2)), {}
-    exec(source, module)
-    point = np.array([0.3, -0.2])
-    assert_allclose(module["value_and_grad"](point)[1][0], gs.func.grad(function)(point))
-    assert "for step" not in source
-
-
 def guarded(x):
     assert x[0] < 10
     if x[1] < 0:
@@ -207,7 +173,7 @@ def test_a_module_branches_in_its_helper():
 def appends(x):
     seen = []
     if x[0] > 0:
-        seen.append(1)
+        seen.append("text")
     return x * len(seen)
 
 
@@ -277,7 +243,7 @@ def overflows(x):
 
 
 def promotes(x):
-    return x.astype(np.float32) * (0.1 if x[0] > 0 else 0.3)
+    return np.where(x > 0, x.astype(np.float32), 0.1 if x[0] > 0 else 0.3)
 
 
 def changes_shape(x):

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
-from gradsmith._compiler.control import stager
+from gradsmith._compiler.control import advice
 
 SEEDS = range(*map(int, os.environ.get("GRADSMITH_TEST_SEEDS", "14").split()))
 
@@ -111,7 +111,7 @@ def outcome(function, point, library):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_agrees_with_eager(seed, tmp_path, monkeypatch):
     if seed % 2:  # Every `for` is then too long to unroll.
-        monkeypatch.setattr(stager.Measuring, "is_too_long", lambda _, items, __: len(items) > 1)
+        monkeypatch.setattr(advice, "_SMALL", 0)
     library = "gradsmith" if seed % 3 == 2 else "numpy"
     (tmp_path / "program.py").write_text(source := Writer(seed).module(library))
     function = runpy.run_path(str(tmp_path / "program.py"))["function"]

@@ -1,0 +1,214 @@
+"""Lists to which a loop or a branch appends. One Run stands in such a list for many items."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gradsmith._compiler.control import merging
+from gradsmith._compiler.control.merging import Absent
+from gradsmith._compiler.control.sharing import owner_of
+from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.trace import sizes
+from gradsmith._compiler.trace.carried import number
+from gradsmith.frontend.shadows import seen
+from gradsmith.numpy._values import tensor_of
+from runtime.graph.recording import mode
+from runtime.methods.indexing import as_size
+from runtime.operators.registry import ops
+from runtime.tensor import Tensor
+
+NEST = "nest"  # The form of items that are tuples or lists, and are kept as arrays.
+
+
+def refuse(*arguments: object, **keywords: object) -> NoReturn:
+    raise Untraceable("a list that a loop or a branch appends to is used as no array can be")
+
+
+class TooShort(BaseException):
+    """A step reads an item from further back than its loop carries."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+class Run:
+    """The items are the `rows` for which `mask` holds. Inside their own loop they have no rows."""
+
+    def __init__(
+        self, form: str, rows: Tensor | None, mask: Tensor | None = None, count: Any = None
+    ) -> None:
+        self.form, self.rows, self.mask = form, rows, mask
+        self.count = count if rows is None or mask is not None else rows._payload.shape[0]
+
+    def picked(self) -> Tensor:
+        if self.rows is None:
+            refuse()
+        return self.rows if self.mask is None else ops.index(self.rows, [self.mask])
+
+    def item(self, index: object) -> object:
+        if self.form == NEST:
+            refuse()
+        row = ops._slice(rows := self.picked(), (index, ...))
+        mode.interceptor.sharing.freeze(owner_of(rows))  # The items may be held elsewhere too.
+        return merging.shown(self.form, row if self.form in ("array", "tensor") else ops.clone(row))
+
+    __array__ = __bool__ = __eq__ = __float__ = __index__ = __iter__ = __len__ = __repr__ = refuse
+    __hash__ = None  # type: ignore[assignment]
+
+
+def has_run(value: object) -> bool:
+    if type(value) is not list or id(value) not in getattr(mode.interceptor, "lists", ()):
+        return False
+    return Run in map(type, value)
+
+
+def note(items: list[Any]) -> list[Any]:
+    mode.interceptor.lists[id(items)] = items
+    return items
+
+
+def length(items: Sequence[object]) -> Any:
+    runs = [item for item in items if type(item) is Run]
+    counts = (run.picked()._payload.shape[0] if run.count is None else run.count for run in runs)
+    return sum(counts, len(items) - len(runs))
+
+
+def as_row(item: Any) -> tuple[str, Tensor]:
+    """The form of an item, and its tensor."""
+    way = merging.held(item := number(item), mode.interceptor.scope.depth)
+    if type(item) in (list, tuple) and item:
+        run = joined(item)
+        return NEST if run.form != "tensor" else refuse(), run.picked()
+    if not way.form:
+        refuse()
+    return way.form, item if isinstance(item, Tensor) else tensor_of(seen(item))
+
+
+def joined(items: Sequence[Any]) -> Run:
+    """One run of them all."""
+    if len(items) == 1 and type(items[0]) is Run:
+        return items[0]
+    runs = [
+        item if type(item) is Run else Run((row := as_row(item))[0], ops._slice(row[1], (None,)))
+        for item in items
+    ]
+    form, parts = alike(runs)
+    masks = [mask_of(run) for run in runs] if any(run.mask is not None for run in runs) else None
+    return Run(form, ops.cat(parts) if parts[1:] else parts[0], masks and ops.cat(masks))
+
+
+def alike(runs: Sequence[Run]) -> tuple[str, list[Tensor]]:
+    """The form that serves for all, and the rows of each in one dtype."""
+    parts = [refuse() if run.rows is None else run.rows for run in runs]
+    form, dtype = common([(run.form, part.dtype) for run, part in zip(runs, parts, strict=True)])
+    if len({part.ndim for part in parts}) > 1:
+        refuse()
+    return form, [part if part.dtype == dtype else ops._cast(part, dtype) for part in parts]
+
+
+def common(kinds: Sequence[tuple[str, Any]]) -> tuple[str, np.dtype[Any]]:
+    forms = {form for form, _ in kinds}
+    strong = {dtype for form, dtype in kinds if form != "number"}
+    dtype = np.result_type(*(dtype for _, dtype in kinds))
+    if strong - {dtype} or ("tensor" in forms and len(forms) > 1):
+        refuse()
+    return NEST if NEST in forms else min(forms, key=merging.FORMS.index), dtype
+
+
+def mask_of(run: Run) -> Tensor:
+    rows = refuse() if run.rows is None else run.rows
+    return ops.full(rows.shape[:1], True) if run.mask is None else run.mask
+
+
+class Either:
+    """What the arms of a branch append to one list, each padded to the same number of rows."""
+
+    def __init__(self, runs: Sequence[Run | None]) -> None:
+        stacks = [
+            (run.form, run.rows._payload)
+            for run in runs
+            if run is not None and run.rows is not None
+        ]
+        counts = [
+            0 if run is None or run.rows is None else run.rows._payload.shape[0] for run in runs
+        ]
+        if not all(type(count) is int for count in counts):
+            refuse()
+        self.form, self.dtype = common([(form, rows.dtype) for form, rows in stacks])
+        self.count, self.shape = max(counts), stacks[0][1].shape[1:]
+        has_mask = any(run is not None and run.mask is not None for run in runs)
+        self.has_mask = has_mask or min(counts) < self.count
+
+    def padded(self, run: Run | None) -> list[Tensor]:
+        parts = (
+            []
+            if run is None or run.rows is None
+            else [(ops._cast(run.rows, self.dtype), mask_of(run))]
+        )
+        if lacking := self.count - sum(len(rows) for rows, _ in parts):
+            blanks = ops.zeros((lacking, *self.shape), dtype=self.dtype)
+            mode.interceptor.blanks.add(blanks._box.value)
+            parts.append((blanks, ops.full((lacking,), False)))
+        return [ops.cat(part) if part[1:] else part[0] for part in zip(*parts, strict=True)][
+            : 1 + self.has_mask
+        ]
+
+    def merged(self, results: Iterator[Tensor]) -> Run:
+        return Run(self.form, next(results), next(results) if self.has_mask else None)
+
+
+def flattened(stack: Tensor) -> Tensor:
+    """The rows of each step, one after another."""
+    shape = stack._payload.shape
+    return ops.reshape(stack, (math.prod(shape[:2]), *shape[2:]))
+
+
+def last(items: Sequence[Any], back: int) -> object:
+    """`items[-back]`, if there is certain to be one that can be told without the others."""
+    for item in reversed(items):
+        if type(item) is not Run:
+            if (back := back - 1) == 0:
+                return item
+        elif item.rows is None:
+            raise TooShort(item)
+        elif item.mask is not None or item.form == NEST:
+            break
+        elif sizes.bounds_of(item.count)[0] >= back:
+            return item.item(-back)
+        elif type(item.count) is int:
+            back -= item.count
+        else:
+            break
+    return Absent.UNBOUND
+
+
+def item(items: list[Any], key: Any) -> object:
+    if type(key) is slice:
+        run, ends = joined(items), (key.start, key.stop, key.step)
+        return note([Run(run.form, ops._slice(run.picked(), (slice(*map(as_size, ends)),)))])
+    index = as_size(key)
+    index = index if isinstance(index, sizes.Symbol) else operator.index(index)
+    if type(index) is int and index >= 0 and Run not in map(type, items[: index + 1]):
+        return items[index]
+    is_counted = all(run.count is not None for run in items if type(run) is Run)
+    back = index if type(index) is int and index < 0 or not is_counted else index - length(items)
+    found = last(items, -back) if type(back) is int and back < 0 else Absent.UNBOUND
+    return joined(items).item(index) if found is Absent.UNBOUND else found
+
+
+def spelt_out(items: Sequence[Any]) -> list[object]:
+    """A plain list, which costs the graph a node for each item."""
+    made = []
+    for part in items:
+        made += map(part.item, range(length([part]))) if type(part) is Run else [part]
+    return made
+
+
+def as_array(items: Sequence[Any]) -> Any:
+    run = joined(items)
+    return merging.shown("tensor" if run.form == "tensor" else "array", ops.clone(run.picked()))

@@ -65,8 +65,8 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
         return tracer.apply(node, given)
     operator = node.operator
     if operator is primitives.DETACH:
-        tensor = arguments[0] if tracer is None else tracer.lifted(arguments[0])
-        return [detach(tensor)]
+        is_plain = tracer is not None and arguments[0]._box is None
+        return [detach(tracer.lifted(arguments[0]) if tracer and is_plain else arguments[0])]
     if operator is primitives.REQUIRE_SHAPE:
         return []  # The call that it follows makes it anew.
     if operator is primitives.CHECK:

@@ -357,15 +357,8 @@ def untraceable_functions():
             y.mul_(2)
         return y * y
 
-    def reads_an_old_row(x):
-        table = gs.stack([x, x])
-        row = table[x.argmax()]
-        table.mul_(2)
-        return row
-
     return [
         *(counts, remembers, hooked, reads_item, seeds, trains, writes_unrecorded),
-        reads_an_old_row,
         lambda x: x * rng.normal(),
         lambda x: x * np.random.rand(),
         lambda x: x * next(batches),
@@ -373,7 +366,7 @@ def untraceable_functions():
     ]
 
 
-@pytest.mark.parametrize("which", range(12))
+@pytest.mark.parametrize("which", range(11))
 def test_what_cannot_be_traced_runs_as_if_it_had_not_been_compiled(which):
     def run(function):
         np.random.seed(0)

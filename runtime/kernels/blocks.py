@@ -14,6 +14,9 @@ LARGE = 1 << 16  # Elements.
 BLOCK_BYTES = 1 << 17
 _SHARE = 1 << 19  # Elements, for each thread at the least.
 _SHARED_BLOCK_BYTES = 1 << 19  # Threads wait for each other between NumPy's calls, so make fewer.
+_SHORT_ROW = 16  # NumPy's cost for each row is most of the work on rows up to this length.
+_LONG_ROW = 128
+_SMALLER = 3  # How many times, for an operand to be worth laying out afresh.
 
 
 class Layout:
@@ -25,7 +28,7 @@ class Layout:
     def __init__(self, like: np.ndarray, values: Sequence[Any]) -> None:
         self.order = layouts.axis_order(like)
         self.ordered = tuple([like.shape[axis] for axis in self.order])
-        self.values = [self._arranged(value, like.shape) for value in values]
+        self.values = [self._arranged(value, like.shape) for value in _following(like, values)]
         arrays = [value for value in self.values if isinstance(value, np.ndarray)]
         is_flat = all([array.flags.c_contiguous or not any(array.strides) for array in arrays])
         self.shape = (like.size,) if is_flat else tuple([n for n in self.ordered if n > 1])
@@ -52,6 +55,36 @@ def _leading(values: Sequence[Any], shape: tuple[int, ...]) -> Any:
     return next((v for v in whole if all(v.strides)), whole[0] if whole else None)
 
 
+def _for_outer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Memory for a result that is larger than any operand, such as the gaps between points.
+
+    Where its rows would be short, the longest axis lies last. Later results follow this one.
+    """
+    longest = shape.index(max(shape)) if len(shape) > 1 else 0
+    if len(shape) < 2 or not 1 < shape[-1] <= _SHORT_ROW or shape[longest] < _LONG_ROW:
+        return buffers.empty(shape, dtype)  # type: ignore[no-any-return]
+    moved = buffers.empty((*shape[:longest], *shape[longest + 1 :], shape[longest]), dtype)
+    return np.moveaxis(moved, -1, longest)
+
+
+def _following(model: np.ndarray, values: Sequence[Any]) -> Sequence[Any]:
+    """The values, with each small one that strides along the model's rows laid out as that is."""
+    if model.flags.c_contiguous:
+        return values
+    inner = layouts.axis_order(model)[-1]
+
+    def laid(value: np.ndarray) -> np.ndarray:
+        whole = np.broadcast_to(value, model.shape)
+        own = whole[tuple([slice(None if step else 1) for step in whole.strides])]
+        if abs(whole.strides[inner]) <= value.itemsize or _SMALLER * own.size > model.size:
+            return value
+        copy = layouts.empty_like(model, own.dtype, own.shape)
+        copy[...] = own
+        return np.broadcast_to(copy, model.shape)
+
+    return [laid(v) if isinstance(v, np.ndarray) and v.size > 1 else v for v in values]
+
+
 def _shape(values: Sequence[Any]) -> tuple[int, ...]:
     shapes = {value.shape for value in values if isinstance(value, np.ndarray)}
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
@@ -73,9 +106,10 @@ def apply_ufunc(ufunc: np.ufunc, *values: np.ndarray | int, spare: np.ndarray | 
     if spare is not None and (spare.shape, spare.dtype) == (shape, dtype):
         result = spare
     elif (like := _leading(values, shape)) is None:
-        result = buffers.empty(shape, dtype)
+        result = _for_outer(shape, dtype)
     else:
         result = layouts.empty_like(like, dtype)
+    values = (*_following(result, values),)
     workers = threads.count(result.size // _SHARE)
     if workers == 1:
         return ufunc(*values, out=result)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.kernels import axes
+from runtime.kernels import axes, layouts
 
 _SMALL = 1 << 11  # Below this size the cost of a call dominates.
 _SHORT_ROW = 128  # NumPy's fixed cost for each row dominates up to here, and einsum has less.
@@ -52,7 +52,13 @@ def total(
         return total(x.astype(np.float32), dim, keepdim).astype(x.dtype)
     if x.size < _SMALL:
         return np.add.reduce(x, axis=over, keepdims=keepdim)  # type: ignore[call-overload]
-    sums = _large_total(x, axes.reduced(x.ndim, dim))
+    over, order = axes.reduced(x.ndim, dim), layouts.axis_order(x)
+    if x.flags.c_contiguous or not (lying := x.transpose(order)).flags.c_contiguous:
+        sums = _large_total(x, over)
+    else:
+        places = tuple(sorted(map(order.index, over)))
+        sums = _large_total(lying, places).reshape(axes.kept_shape(lying.shape, places))
+        sums = sums.transpose(np.argsort(order))
     return sums.reshape((axes.kept_shape if keepdim else axes.dropped_shape)(x.shape, dim))
 
 
@@ -61,7 +67,7 @@ def _large_total(x: np.ndarray, over: tuple[int, ...]) -> Any:
     length = axes.count(x.shape, over)
     if x.flags.c_contiguous and over[-1] - over[0] == len(over) - 1:
         return _middle_total(x.reshape(math.prod(x.shape[: over[0]]), length, -1))
-    if length <= _RUN or (x.flags.f_contiguous and length == x.size):
+    if length <= _RUN:
         return np.add.reduce(x, over)
     return np.add.reduce(x, over, np.promote_types(x.dtype, np.float64)).astype(x.dtype)
 

@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
+import gradsmith as gs
 from runtime.kernels import blocks, buffers, threads
 
 SHAPE = (300, 1000)
@@ -85,3 +86,19 @@ def test_slices_and_broadcasts_are_cut_into_rows(order):
 
     expected = function(*values)
     np.testing.assert_equal(blocks.apply(function, values, reuse=True), list(expected))
+
+
+def test_gaps_between_points_lie_with_the_points_last_and_pass_for_rows():
+    rng = np.random.default_rng(0)
+    points, centres, weights = (rng.normal(size=s) for s in ((9000, 8), (3, 8), (9000, 3)))
+    gaps = points[:, None] - centres
+    assert blocks.apply_ufunc(np.subtract, points[:, None], centres).strides[0] == 8
+    x, c = gs.tensor(points, requires_grad=True), gs.tensor(centres, requires_grad=True)
+    found = x[:, None] - c
+    distances = (found**2).sum(-1)
+    np.testing.assert_allclose(distances.detach(), (gaps**2).sum(-1))
+    assert found.is_contiguous() and distances.is_contiguous()
+    distances.backward(gs.tensor(weights))
+    np.testing.assert_allclose(x.grad, 2 * np.einsum("ij,ijk->ik", weights, gaps), 1e-9, 1e-12)
+    np.testing.assert_allclose(c.grad, -2 * np.einsum("ij,ijk->jk", weights, gaps))
+    np.testing.assert_array_equal(found.detach().view(-1), gaps.ravel())

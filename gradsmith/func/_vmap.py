@@ -227,7 +227,7 @@ class _Call:
             zip(*found, strict=True), self.places, self.paths, strict=True
         ):
             if place is None:
-                if order is not None and not all(ops.equal(parts[0], part) for part in parts[1:]):
+                if order is not None and not all(map(parts[0].equal, parts[1:])):
                     raise BadValue(f"vmap: out_dims is None for result{path}, which is batched")
                 tensors.append(parts[0])
                 continue

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from typing import Any
 
 import numpy as np
 
 from runtime.autograd import parts
+from runtime.dispatch import views
 from runtime.dispatch.gradients import ZERO, Gradients, fitted, zeros
 from runtime.graph.nodes import Node, Share
 from runtime.graph.recording import mode
@@ -75,13 +75,15 @@ class Eager:
 
     def _added_behind_views(self, edge: Node, patch: Patch) -> bool:
         """Each turn of a loop over `x.T[i]` has a view of its own, and they share the sum of `x`."""
-        if type(self) is not Eager or mode.monitors or math.prod(edge.shape) < parts.LARGE:
+        if type(self) is not Eager or mode.monitors or not parts.is_large(edge.shape, patch.values):
             return False
         base, region = parts.behind_views(edge, self.waiting)
         total = self._own_sum(base)
-        view = region.view_of_array(total._array) if self.tensors else region.view_of_array(total)
+        view = region.view_of(total) if self.tensors else region.view_of_array(total)
+        if self.tensors and views.base_of(view) is not total:
+            return False
         if view is not None:
-            patch.add_to(region.view_of(total) if self.tensors else view)
+            patch.add_to(view)
         return view is not None
 
     def wait_for(self, node: Node) -> list[Any]:

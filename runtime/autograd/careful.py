@@ -10,11 +10,13 @@ from runtime.autograd.visits import Visitor
 from runtime.autograd.zeros.marks import is_marked, live_in, marked, unmarked
 from runtime.autograd.zeros.masks import Mask, all_of, any_of, settled, tainted
 from runtime.autograd.zeros.motion import Motion
-from runtime.dispatch.gradients import ZERO, Gradients, each_gradient
+from runtime.dispatch import general
+from runtime.dispatch.gradients import ZERO, Gradients, each_gradient, has_nan
 from runtime.dispatch.writes import CopySlices
 from runtime.errors import OpaqueObject
 from runtime.graph.nodes import Node, Share
 from runtime.graph.recording import mode, switched
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
 
@@ -73,6 +75,7 @@ class Careful(Visitor):
         super().__init__(accumulator, first.targets, first.accumulate, first.create_graph)
         self.tensors, self.motion, self.keeps_marks = first.tensors, motion, keeps_marks
         self.captured, self.callbacks, self.done = first.captured, first.callbacks, first.done
+        self.has_nested = first.has_nested
 
     def visit(self, node: Node, wanted: tuple[Any, ...]) -> Sequence[Any]:
         extras = node.extras
@@ -101,7 +104,7 @@ class Careful(Visitor):
 
     def _run(self, node: Node, grad: Any, wanted: Any, owned: bool) -> Sequence[Any]:
         if not node.repeatable:
-            return super()._run(node, grad, wanted, False)
+            return self._mended(node, grad, wanted, super()._run(node, grad, wanted, False))
         grad = each_gradient(grad, _as_flow, True)
         try:
             results = self._on_tensors(node, grad, wanted, self.motion.saved_by(node))
@@ -112,6 +115,38 @@ class Careful(Visitor):
             # Whatever foreign code does with the gradient, the Jacobian is diagonal.
             return each_gradient(list(results), lambda r: _limited(r, live_in(grad)), True)
         return results
+
+    def _mended(self, node: Node, grad: Any, wanted: Any, results: Sequence[Any]) -> Sequence[Any]:
+        """What a user's backward gave, less the NaN that it made of exact zeros.
+
+        It takes a second call to follow those, so the first must have shown no effect.
+        """
+        grad = each_gradient(grad, _as_flow, True)
+        lives = [
+            live_in(flow)
+            for flow in general.tensors_in([*grad] if type(grad) is Gradients else [grad])
+        ]
+        if mode.interceptor is not None or all(live is True for live in lives):
+            return results
+        values = each_gradient(list(results), unmarked, True)
+        if not has_nan(general.tensors_in(values)):
+            return results
+        if all(live is False for live in lives):
+            return each_gradient(values, lambda value: marked(value, False, rough=True), True)
+        if self.has_nested or not getattr(node, "is_pure", False):
+            return results
+        try:
+            again = self._on_tensors(node, grad, wanted, self.motion.saved_by(node))
+        except RuntimeError:
+            return results
+        return [
+            (
+                marked(ops.where(ops.isnan(old), unmarked(new), old), live_in(new))
+                if is_marked(new)
+                else first
+            )
+            for first, old, new in zip(results, values, again, strict=True)
+        ]
 
 
 def _as_flow(grad: Any) -> Tensor:

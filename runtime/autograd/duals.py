@@ -16,6 +16,7 @@ from runtime.dispatch.boxes import (
 )
 from runtime.dispatch.gradients import has_nan
 from runtime.dispatch.saved import buffers_of
+from runtime.operators.registry import ops
 from runtime.tensor import ARRAYS, Tensor, make
 
 
@@ -27,6 +28,7 @@ class Dual(Box):
     interpreter: Any
     jumps = False  # A step function is behind it, so it may move even where its tangent is zero.
     owns_mask = False  # Nothing else has seen `live`, so a write may change it in place.
+    borrows_mask = False  # `live` is a view of its base's, and holds until that is written.
 
     def __init__(self, level: Interpreter, primal: Any, tangent: Tensor, live: Mask) -> None:
         self.interpreter, self.primal, self.tangent = level, primal, tangent
@@ -42,18 +44,24 @@ class Dual(Box):
     def has_nan(self) -> bool:
         return has_nan(make(self.primal))
 
+    def lasting_mask(self) -> Mask:
+        """`live`, for one who may keep it."""
+        if self.borrows_mask:
+            self.live = ops.clone(self.live)
+        self.owns_mask = self.borrows_mask = False
+        return self.live
+
     def moving(self) -> Mask:
-        self.owns_mask = False
-        own = self.interpreter.open and (self.jumps or self.live)
+        own = self.interpreter.open and (self.jumps or self.lasting_mask())
         return own if isinstance(self.primal, ARRAYS) else any_of([own, self.primal.moving()])
 
     def strided(self) -> Any:
         return self.primal if isinstance(self.primal, ARRAYS) else self.primal.strided()
 
     def restrided(self, strides: tuple[int, ...]) -> Dual:
+        self.lasting_mask()
         box = copy.copy(self)
         box.primal = layouts.restrided(self.primal, strides)
-        self.owns_mask = box.owns_mask = False
         return box
 
     def concrete(self, purpose: str) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextvars import copy_context
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from runtime.autograd.zeros.marks import as_seed, is_marked
 from runtime.autograd.zeros.motion import Motion
 from runtime.dispatch import general
 from runtime.dispatch.gradients import fitted, has_nan
-from runtime.dispatch.saved import open_levels
+from runtime.dispatch.saved import buffers_of, open_levels
 from runtime.graph.nodes import AccumulateGrad, Node, Recorded
 from runtime.graph.recording import mode, switched
 from runtime.kernels.blocks import LARGE
@@ -68,6 +68,8 @@ def run(
                 node.saved = None
         return found
     interceptor = mode.interceptor
+    if accumulate and mode.current_pass is not None:
+        mode.current_pass.has_nested = True
     boxed = general.boxes_recorded and any(node.extras and node.extras.boxed for node in counts)
     has_boxes = (
         boxed
@@ -79,7 +81,8 @@ def run(
     visitor = Visitor(
         (Sorted if mode.sorted else Eager)(tensors), targets, accumulate, create_graph
     )
-    visitor.keeps_sums = create_graph and not (has_boxes or mode.sorted or mode.monitors)
+    if tensors and not (boxed or interceptor or mode.sorted or mode.monitors):
+        visitor.keeps_sums = all([buffers_of(seed._payload) for seed in seeds])
     if is_part:
         careful = any(map(is_marked, seeds))
     elif interceptor is not None:
@@ -235,6 +238,8 @@ def _sweep(
                 extras = node.extras
                 if visitor.piled > PILED or (extras is not None and extras.hooks and node.edges):
                     trail.move_on(visitor, ready)
+                if ready and node.blockwise and math.prod(node.shape) >= LARGE:
+                    _hurry_views(ready, sums)
                 grads = visitor.visit(node, wanted)
                 if not any(wanted):
                     continue
@@ -270,6 +275,14 @@ def _sweep(
     except Exception as error:
         _name_node(error, node)
         raise
+
+
+def _hurry_views(ready: list[tuple[Any, Node, Any]], sums: dict[Node, Any]) -> None:
+    """The gradient of a view is freed by adding it to a sum that exists, so it need not wait."""
+    for at, (_, node, grad) in enumerate(ready):
+        if node.view is not None and node.edges[0] in sums:
+            ready[at] = _FIRST, node, grad
+    heapify(ready)
 
 
 def _name_node(error: Exception, node: Node) -> None:

@@ -109,8 +109,11 @@ class Level(ShortPaths):
         duals = [
             self.dual(out, tangent, False) for out, tangent in zip(outputs, results, strict=True)
         ]
-        for box in filter(None, map(self._box, duals)) if jumps else ():
-            box.jumps = True
+        for box in filter(None, map(self._box, duals)) if jumps or "view" in operator.kind else ():
+            box.jumps = jumps
+            box.borrows_mask = "view" in operator.kind and not isinstance(box.live, bool)
+            if outputs[0]._view is None:
+                box.lasting_mask()
         return duals
 
     def _pushed(
@@ -125,13 +128,17 @@ class Level(ShortPaths):
         plain: Sequence[Any] = ()
         if mode.interceptor is None or not mode.interceptor.careful:
             plain = tangent_rules.tangents(operator, primals, outputs, tangents)
-            masks = [True] * len(plain) if self.hasty else _evident_masks(operator, plain, boxes)
+            if "view" in operator.kind and not operator.dtype:
+                masks = _viewed(operator, boxes[0], arguments[1:], len(plain))
+            else:
+                masks = (
+                    [True] * len(plain) if self.hasty else _evident_masks(operator, plain, boxes)
+                )
             if masks is not None:
                 return list(zip(plain, masks, strict=True)), jumps
         if operator.backward is not None and operator.backward.forward_mode != "linear":
             primals = general.each_tensor(arguments, self._coefficient)
             outputs = [marked(output, flows=False) for output in outputs]
-        owned = "view" in operator.kind and boxes[0].owns_mask
         tangents = general.each_tensor(arguments, lambda tensor: self._marked(tensor, True))
         with switched(careful=mode.interceptor is None):
             found = tangent_rules.tangents(operator, primals, outputs, tangents)
@@ -140,8 +147,6 @@ class Level(ShortPaths):
         if not plain or ("view" not in operator.kind and has_nan(plain)):
             values = each_gradient(list(found), _copy, True)
         masks = [isinstance(tangent, Tensor) and live_in(tangent) for tangent in found]
-        if owned:  # A loop of reads and writes then costs only the parts.
-            masks, boxes[0].owns_mask = general.each_tensor(masks, ops.clone), True
         return list(zip(values, masks, strict=True)), jumps
 
     def _one_sided(
@@ -171,8 +176,7 @@ class Level(ShortPaths):
         box = self._box(tensor)
         if box is None or (box.live is True and not always):
             return None if box is None else box.tangent
-        box.owns_mask = False
-        return marked(box.tangent, box.live)
+        return marked(box.tangent, box.lasting_mask())
 
     def _coefficient(self, tensor: Tensor) -> Tensor:
         """A primal. A zero of it is exact where it stands still, for every derivative under way."""
@@ -246,6 +250,12 @@ def _follows_zeros(tangents: Sequence[Any]) -> bool:
     return all([buffers_of(t._payload) for t in tangents if isinstance(t, Tensor)])
 
 
+def _viewed(operator: Operator, source: Dual, options: Sequence[Any], count: int) -> list[Mask]:
+    if isinstance(source.live, bool):
+        return [source.live] * count
+    return [*operator.unpacked(operator.call([spread(source.live, source.shape), *options]))]
+
+
 def _evident_masks(operator: Operator, plain: Sequence[Any], given: list[Dual]) -> Any:
     """The masks of plainly computed tangents, or None if it takes the rules to find them."""
     lives = [box.live for box in given]
@@ -258,13 +268,11 @@ def _evident_masks(operator: Operator, plain: Sequence[Any], given: list[Dual]) 
         return [True] * len(plain)
     if "pointwise" not in operator.kind or len(plain) > 1 or any([live is True for live in lives]):
         return None
-    live = any_of(lives)
+    live = any_of([box.lasting_mask() for box in given])
     if is_batched(plain[0]) or (isinstance(live, Tensor) and is_batched(live)):
         return None
     if not np.array_equal(arrays[0] != 0, spread(live, arrays[0].shape)._array):
         return None
-    for box in given:
-        box.owns_mask = False
     return [live]
 
 

@@ -32,6 +32,7 @@ from runtime.tensor import ARRAYS, Tensor, make, new_object, wrap
 
 _OPTIONS = frozenset({bool, str, type(None)})
 _REAL = ((), ("same",), ("real",), ("float",))  # The rules for dtypes that keep a real one.
+_COPIED = 1 << 12  # Elements. A larger view borrows its mask.
 # Each result is one of the inputs or a constant, so a slope of zero is exact.
 _SELECTIONS = frozenset("where relu clamp maximum minimum hardtanh threshold".split())
 
@@ -57,7 +58,7 @@ def _rule_for(operator: Operator) -> Diagonal | str | None:
         return None if operator.dtype else "view"
     if operator.factors == backward.inputs and stated != "linear":
         return "product"
-    return None if stated == "transpose" else stated
+    return stated if stated in ("linear", "formula") else None
 
 
 _RULES = _Rules()
@@ -259,7 +260,7 @@ class ShortPaths(Interpreter):
                 return None
         primal = operator.forward(box.primal, *options)
         if not isinstance(live, bool):
-            if live._box is not None:
+            if live._box is not None or primal.size > _COPIED:
                 return None
             mask = live._array if live._array.shape == box.shape else spread(live, box.shape)._array
             part = operator.forward(mask, *options)
@@ -354,10 +355,8 @@ def _mask(tangent: Any, boxes: list[Dual], exact: list[Any] | None) -> Mask | No
     count = np.count_nonzero(tangent)
     if count == tangent.size:
         return True
-    live = boxes[0].live if len(boxes) == 1 else any_of([box.live for box in boxes])
+    live = any_of([box.lasting_mask() for box in boxes])
     if live is not True and count == _count(live, tangent.size):
-        for box in boxes:
-            box.owns_mask = False
         return live
     if exact is None or not all(map(_has_only_exact_zeros, boxes)):
         return None

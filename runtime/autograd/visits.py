@@ -42,13 +42,12 @@ class Visitor:
     ) -> None:
         self.accumulator, self.tensors = accumulator, accumulator.tensors
         self.targets, self.accumulate, self.create_graph = targets, accumulate, create_graph
-        self.keeps_sums = (
-            False  # Whether all its gradients are plain tensors, which can be written.
-        )
+        self.keeps_sums = False  # Whether its gradients are tensors that can be written in place.
         self.captured: dict[Node, Tensor] = {}
         self.callbacks: dict[int, Any] = {}
         self.is_spoiled: Callable[[Any], bool] | None = None  # The test for NaN, if one is wanted.
         self.done: dict[tuple[Node, str], Any] = {}  # The steps taken, with their results.
+        self.has_nested = False  # Whether a user's code has run a `backward()` inside it.
         self.piled = 0  # Bytes of the gradients that were made to outlive their node.
         for target in targets or ():
             accumulator.wait_for(target)  # Keeps it off the short path.
@@ -120,7 +119,7 @@ class Visitor:
     def _body(self, node: Node, wanted: Edges, grad: Any, owned: bool = False) -> Sequence[Any]:
         values = saved.payloads(node)
         if self.tensors:
-            found = self._in_place(node, wanted, grad) if self.keeps_sums else None
+            found = self._in_place(node, wanted, grad, values) if self.keeps_sums else None
             return found or self._on_tensors(node, grad, wanted, saved.tensors(node, values))
         if type(node) is CopySlices:
             grad = grad if owned else buffers.copy(grad)
@@ -136,18 +135,18 @@ class Visitor:
             )
         return node.on_arrays(grad, wanted, values, node.options)
 
-    def _in_place(self, node: Node, wanted: Edges, grad: Any) -> Sequence[Any] | None:
-        """The results of a small view or write on tensors, at the cost of that part alone."""
+    def _in_place(self, node: Node, wanted: Edges, grad: Any, values: Any) -> Sequence[Any] | None:
+        """The results of a small view, index or write on tensors, at the cost of that part alone."""
         own = self.accumulator.own
         is_own = own.pop(id(grad), None) is grad
         if node.extras is not None and node.extras.hooks:
             return None
         if type(node) is not CopySlices:
-            patch = parts.as_patch(node, grad) if node.rule.view else None
+            patch = parts.as_patch(node, grad, values) if parts.is_part(node) else None
             return None if patch is None else [patch]
-        if grad.numel() < parts.LARGE or node.saved:
+        if not parts.is_large(node.shape, grad) or (grad._box and grad._box.is_cheap_to_pad()):
             return None
-        found = parts.through_write(node, grad if is_own else ops.clone(grad), wanted)
+        found = parts.through_write(node, grad if is_own else ops.clone(grad), wanted, values)
         if found is not None and wanted[0]:
             own[id(found[0])] = found[0]
         return found

@@ -76,6 +76,10 @@ class Box:
         """Whether it stands for many values at once, at any level."""
         return False
 
+    def is_cheap_to_pad(self) -> bool:
+        """Whether zeros around it cost less than adding it into a part of a larger sum would."""
+        return False
+
     def moving(self) -> Any:
         """The mask of the elements that a tangent moves. `runtime.autograd.zeros.masks` has its type."""
         return self.has_tangent()

@@ -34,16 +34,6 @@ def derived_rule(
     return _remembered(_derive, operator, arguments, batched, size)
 
 
-def is_reshape(operator: Operator) -> bool:
-    """Whether it keeps all the elements in their order."""
-    return operator.axes == "reshape" or operator.name in (
-        "squeeze",
-        "unsqueeze",
-        "flatten",
-        "ravel",
-    )
-
-
 def result_shape(operator: Operator, arguments: Sequence[Any]) -> Shape | None:
     """The shape of one member's result, or None if the arguments do not fit."""
     return _remembered(_result_shape, operator, arguments)
@@ -95,14 +85,17 @@ def _derive(
             return lambda stacks: [ops.reshape(stacks[0], shape)]
         if facts.match is None or not facts.is_static:
             return None
-        # A new axis repeats each shared operand, which an axis that is there already may not need.
-        folding = None if all(batched) else _folding(facts, batched, size, repeats=False)
-        return folding or _widening(facts, batched, size) or _folding(facts, batched, size, True)
+        # A new axis copies nothing, but may repeat a shared operand where an old axis need not.
+        for repeats in (False, True):
+            for way in (_widening, _folding):
+                if rule := way(facts, batched, size, repeats):
+                    return rule
+        return None
     except ValueError:  # The arguments do not fit, and a loop will say so in the operator's words.
         return None
 
 
-def _widening(facts: Facts, batched: tuple[bool, ...], size: int) -> Rule | None:
+def _widening(facts: Facts, batched: tuple[bool, ...], size: int, repeats: bool) -> Rule | None:
     """The batch becomes a new first axis."""
     found = widened(facts, max(size, 2))  # An axis of size 1 has no label.
     if found is None:
@@ -112,6 +105,8 @@ def _widening(facts: Facts, batched: tuple[bool, ...], size: int) -> Rule | None
     for at, (_, tensor) in enumerate(wide.tensors):
         is_wide = len(tensor.shape) > len(facts.tensors[at][1].shape)
         if (wide.inputs[at][0] != label) if is_wide else batched[at]:
+            return None
+        if is_wide and not (batched[at] or repeats):
             return None
         shapes.append((size, *tensor.shape[1:]) if is_wide else None)
     places = _places(wide, label)

@@ -22,6 +22,7 @@ import numpy as np
 
 from runtime.autograd.batching import plans
 from runtime.autograd.batching.members import Batched, Members
+from runtime.autograd.parts import is_reshape
 from runtime.dispatch import general
 from runtime.dispatch.saved import buffers_of
 from runtime.dtypes import REAL
@@ -76,6 +77,9 @@ class Sum(Batched):
 
     def has_tangent(self) -> bool:
         return False
+
+    def is_cheap_to_pad(self) -> bool:
+        return math.prod(self.shape) > 1 and not _stacks_in(self.terms)
 
     def detached(self) -> Sum:
         return self
@@ -304,7 +308,7 @@ def _moved(
         if any([term and term.factor is not None for term in terms]):
             factors = run([term and _or_one(term.factor, dtype) for term in terms], dtype)
         results = results or [Sum(batch, {}, shape, dtype) for shape in shapes]
-        keeps_order = plans.is_reshape(operator) and keys[0][1] == flows[0].shape
+        keeps_order = is_reshape(operator) and keys[0][1] == flows[0].shape
         for at, box in enumerate(results):
             number = keys[0][0] if keeps_order else batch.number((keys, call, at))
             box.terms[number, box.shape] = Term(owners[at], factors[at])

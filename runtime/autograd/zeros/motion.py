@@ -7,24 +7,28 @@ nodes behind a value show that: sent forward through them, a tangent is an exact
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
+from runtime.autograd.parts import step_of
 from runtime.autograd.zeros.marks import is_marked, live_in, marked
-from runtime.autograd.zeros.masks import Mask, all_of, any_of, settled
+from runtime.autograd.zeros.masks import Mask, all_of, any_of, settled, spread
 from runtime.autograd.zeros.transposition import Run, transposed
 from runtime.dispatch import general, saved
 from runtime.dispatch.boxes import detach, has_tangent
 from runtime.dispatch.gradients import Expected
+from runtime.dispatch.writes import CopySlices
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
-# Looking behind a node that is not pointwise costs the size of its inputs, as each turn of a loop
-# over `x[i]` would. Past this many the rest count as moving, which keeps the cost linear. So do
-# all that are met on the way, since a formula may call its own operator without end.
-_MOST_TRANSPOSED = 256
+# Looking behind a node that is neither pointwise nor a view costs the size of its inputs, which may
+# be far more than the node did, as in a loop over `x[indices]`. Past this many such nodes the rest
+# count as moving, which keeps the cost linear.
+_MOST_COSTLY = 256
+_CHEAP = 1 << 15  # Elements that cost no more than the look itself.
 
 
 class Motion:
@@ -39,7 +43,7 @@ class Motion:
         self.within, self.starts, self.since, self.run = within, starts, since, run
         self.moving: dict[Node, Mask] = {}
         self.opened: dict[Node, tuple[Any, ...]] = {}  # Opening may run a checkpoint again.
-        self.transposed = 0
+        self.costly = 0
 
     def forget(self) -> None:
         self.moving.clear()
@@ -101,14 +105,20 @@ class Motion:
             and node.repeatable
             and bool(node.inputs)
             and not node.opaque_inputs
-            and (node.pointwise or (self.transposed < _MOST_TRANSPOSED and not mode.transposing))
+            # A formula may call its own operator without end.
+            and (node.pointwise or not mode.transposing)
+            and (self.costly < _MOST_COSTLY or not _is_costly(node))
         )
 
     def _through(self, node: Node) -> Mask:
         masks = [self._follows(edge) and self.moving[edge] for edge in node.edges]
         if not node.saved and node.pointwise and any(mask is True for mask in masks):
             return True
-        self.transposed += not node.pointwise
+        if (step := step_of(node)) is not None:
+            if isinstance(masks[0], bool):
+                return masks[0]
+            return settled(step.apply(spread(masks[0], node.edges[0].shape)))
+        self.costly += _is_costly(node)
         try:
             self.opened[node] = saved.tensors(node, saved.payloads(node))
             values = self._marked(node, self.opened[node], lambda e: self.moving.get(e, True))
@@ -137,3 +147,14 @@ class Motion:
                     return None
                 lives.append(all_of([mask, live_in(term)]))
         return unit(node, any_of(lives))
+
+
+def _is_costly(node: Node) -> bool:
+    if node.pointwise or step_of(node) is not None:
+        return False
+    sizes = [edge.shape for edge in (node, *node.edges) if edge is not None]
+    if not all(type(size) is int for shape in sizes for size in shape):
+        return True
+    # A write has the shape of its whole array.
+    own = 0 if type(node) is CopySlices else math.prod(node.shape)
+    return max(map(math.prod, sizes)) > _CHEAP + 4 * own

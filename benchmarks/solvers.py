@@ -1,21 +1,23 @@
-"""What a gradient through one of SciPy's solvers costs, as a multiple of the plain call."""
+"""What a gradient through one of SciPy's solvers costs, as a multiple of the plain call.
 
+python benchmarks/solvers.py [ode] [poisson]
+"""
+
+import resource
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 from scipy import integrate, sparse
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu, spsolve
 
+import gradsmith as gs
 from gradsmith import func
 
-SIDE = 500
-LINE = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (SIDE, SIDE))
-LAPLACIAN = sparse.kronsum(LINE, LINE, "csc")
 FREQUENCIES = np.linspace(0, 3, 1000)
-
-
-def poisson(absorption):
-    return spsolve(LAPLACIAN + sparse.diags(absorption), np.ones(SIDE**2)).sum()
+HOURS = np.linspace(0, 10, 21)
 
 
 def predators(rates):
@@ -25,6 +27,14 @@ def predators(rates):
     return integrate.solve_ivp(slope, (0, 10), [1.0, 1.0], args=tuple(rates), rtol=1e-6).y[0, -1]
 
 
+def observed_predators(rates):
+    def slope(t, y, a, b, c, d):
+        return [a * y[0] - b * y[0] * y[1], d * y[0] * y[1] - c * y[1]]
+
+    found = integrate.solve_ivp(slope, (0, 10), [1, 1], t_eval=HOURS, args=tuple(rates), rtol=1e-6)
+    return np.sum((found.y - 2) ** 2)
+
+
 def driven_pendulum(amplitudes):
     def slope(t, y):
         return [y[1], amplitudes @ np.cos(FREQUENCIES * t) - np.sin(y[0])]
@@ -32,20 +42,71 @@ def driven_pendulum(amplitudes):
     return integrate.solve_ivp(slope, (0, 10), [1.0, 0.0], rtol=1e-6).y[0, -1]
 
 
+def ring(rates):
+    def slope(t, y):
+        return rates * (np.roll(y, 1) - y) + y * (1 - y)
+
+    return np.sum(integrate.solve_ivp(slope, (0, 10), FREQUENCIES / 30, rtol=1e-6).y[:, -1] ** 2)
+
+
 def seconds(function, x, rounds):
     times = []
     for _ in range(rounds):
-        start = time.process_time()
+        start = time.perf_counter()
         function(x)
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times)
 
 
-if __name__ == "__main__":
-    for name, function, x, rounds in [
-        ("solve_ivp, 4 parameters", predators, np.array([1.5, 1, 3, 1]), 3),
-        ("solve_ivp, 1,000 parameters", driven_pendulum, np.full(1000, 1e-3), 3),
-        ("spsolve, 250,000 unknowns", poisson, np.full(SIDE**2, 1e-3), 2),
+def odes():
+    print(f"{'solve_ivp':<44}{'plain':>9}{'eager':>8}{'NumPy':>8}{'C':>8}")
+    for name, function, x in [
+        ("4 parameters", predators, np.array([1.5, 1, 3, 1])),
+        ("4 parameters, 21 observations", observed_predators, np.array([1.5, 1, 3, 1])),
+        ("1,000 parameters, 2 states", driven_pendulum, np.full(1000, 1e-3)),
+        ("1,000 parameters, 1,000 states", ring, 1 + FREQUENCIES),
     ]:
-        plain, gradient = (seconds(f, x, rounds) for f in (function, func.grad(function)))
-        print(f"{name:<30}{plain:8.3f} s plain, and {gradient / plain:5.2f} times that")
+        forms = function, gs.compile(function), gs.compile(function, backend="c")
+        plain = seconds(function, x, 8)
+        ratios = "".join(f"{seconds(func.grad(form), x, 8) / plain:8.2f}" for form in forms)
+        print(f"{name:<44}{1000 * plain:6.1f} ms{ratios}")
+
+
+def laplacian(side):
+    line = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (side, side))
+    return sparse.kronsum(line, line, "csc")
+
+
+def poisson_run(side, what):
+    """In a process of its own, since SuperLU's memory shows only in the resident size."""
+    matrix, x = laplacian(side), np.full(side**2, 1e-3)
+
+    def total(absorption, matrix):
+        return spsolve(matrix + sparse.diags(absorption), np.ones(len(absorption))).sum()
+
+    if what == "factors":
+        return splu(matrix + sparse.diags(x)).nnz
+    function = func.grad(total) if what == "gradient" else total
+    function(x[:9], laplacian(3))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    taken = seconds(lambda x: function(x, matrix), x, 1)
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return taken, grown * (1 if sys.platform == "darwin" else 1024)
+
+
+def poisson():
+    for side in (250, 500):
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            plain, ours, entries = pool.map(
+                poisson_run, [side] * 3, ["plain", "gradient", "factors"]
+            )
+        print(
+            f"spsolve, {side**2:>7,} unknowns: {plain[0]:.2f} s and {plain[1] / 1e6:.0f} MB plain. "
+            f"The gradient takes {ours[0] / plain[0]:.2f} times that time and {ours[1] / 1e6:.0f} "
+            f"MB, or {ours[1] / entries:.0f} bytes for each entry of the factors"
+        )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["ode", "poisson"]:
+        {"ode": odes, "poisson": poisson}[part]()

@@ -11,9 +11,10 @@ import numpy as np
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
 from gradsmith.func._implicit import Array, Map, depth, limited, moves, newton_steps, values
-from gradsmith.func._linearisation import Linearisation, NoDerivative, inverse_at_root
+from gradsmith.func._linearisation import inverse_at_root
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import switched
+from runtime.kernels.implicit import NoDerivative
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
@@ -29,9 +30,7 @@ def implicit(
     """
     unknowns = _Unknowns("implicit", residual, x, args, order)
     slack = tol * (1 + np.abs(unknowns.start).max(initial=0))
-    return unknowns.answer(
-        unknowns.call, unknowns.start, lambda f, point: inverse_at_root(f, point, slack)
-    )
+    return unknowns.answer(unknowns.call, unknowns.start, slack)
 
 
 def fixed_point(
@@ -62,9 +61,7 @@ def fixed_point(
     precision = max(float(np.finfo(part.dtype.dtype).eps) for part in unknowns.parts)
     tol = precision**0.75 if tol is None else tol
     found = _solution(on_arrays, unknowns.start, solver, tol, max_iter)
-    return unknowns.answer(
-        lambda x: unknowns.call(x) - x, found, lambda f, point: Linearisation(f, point).inverse()
-    )
+    return unknowns.answer(lambda x: unknowns.call(x) - x, found, math.inf)
 
 
 class _Unknowns:
@@ -101,7 +98,7 @@ class _Unknowns:
                 )
         return ops._cast(_joined(images), x.dtype)
 
-    def answer(self, residual: Map, found: Array, invert: Callable[[Map, Array], Map]) -> Any:
+    def answer(self, residual: Map, found: Array, slack: float) -> Any:
         x = wrap(found)
         first = residual(x)
         if moves(first):
@@ -110,7 +107,7 @@ class _Unknowns:
                 f"derivatives were prepared up to order {order}. Pass order={order + 1} or more"
             )
             try:
-                x = newton_steps(residual, x, first, invert(residual, found), order)
+                x = newton_steps(residual, x, first, inverse_at_root(residual, found, slack), order)
             except NoDerivative as failure:
                 order, reason = 0, f"there is no derivative, since {failure}"
             x = limited(x, first, order, f"{self.name}: {reason}.")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,18 +11,11 @@ from gradsmith.func._implicit import Array, Map, probing, solving, values
 from runtime.autograd import engine, planning
 from runtime.graph.nodes import Node, producer
 from runtime.graph.recording import switched
+from runtime.kernels import implicit
 from runtime.memory import write_log
 from runtime.operators.registry import ops
 from runtime.scopes import ensured
 from runtime.tensor import Tensor, make, wrap
-
-_SINGULAR = "the Jacobian at the answer is singular or nearly so"
-_DENSE = 300  # Unknowns. Beyond this an iteration is tried before the Jacobian is formed.
-_LARGEST = 5000
-
-
-class NoDerivative(RuntimeError):
-    """The answer has no derivative, or none that can be found."""
 
 
 class Linearisation:
@@ -85,78 +76,19 @@ class Linearisation:
             self._transposed = Linearisation(pulled, np.ones_like(values(self.image)))
         return self._transposed.product(vector, True)
 
-    def inverse(self) -> Map:
-        """J^-1. A small singular system raises NoDerivative here, and a large one when it is used."""
-        size, precision = self.point.numel(), float(np.finfo(self.point._array.dtype).eps)
-        diagonal = self.product(np.ones(size), True).astype(float)
-        trial = np.random.default_rng(0).uniform(1, 2, size)
-        if np.allclose(self.product(trial, True), diagonal * trial, 100 * precision, 0):
-            if not np.all(np.isfinite(diagonal) & (diagonal != 0)):
-                raise NoDerivative(_SINGULAR)
-            divisor = wrap(diagonal.astype(self.point._array.dtype))
-            return lambda x: x / divisor
-        if size > _DENSE:
-            return solving(self._iteration(precision))
-        matrix = wrap(self._inverted(precision).astype(self.point._array.dtype))
-        return lambda x: ops.matmul(matrix, x)
 
-    def _inverted(self, precision: float) -> Array:
-        matrix = np.array([self.product(row, True) for row in np.eye(self.point.numel())], float)
-        with np.errstate(all="ignore"):  # The units of equations and unknowns must not matter.
-            rows = np.abs(matrix).max(1, keepdims=True)
-            columns = np.abs(matrix / rows).max(0, keepdims=True)
-            matrix = matrix / rows / columns
-        if not np.isfinite(matrix).all() or not np.linalg.cond(matrix, 1) < 0.01 / precision:
-            raise NoDerivative(_SINGULAR)
-        return np.asarray(np.linalg.inv(matrix) / columns.T / rows.T)
+def linearised(function: Map) -> implicit.Linearised:
+    def at(point: Array) -> tuple[Array, implicit.Product]:
+        call = Linearisation(function, point)
+        return values(call.image), call.product
 
-    def _iteration(self, precision: float) -> Callable[[Array, bool], Array]:
-        from scipy.sparse.linalg import LinearOperator, gmres
-
-        size, rtol = self.point.numel(), precision**0.7
-        formed: list[Array] = []
-
-        def solve(right: Array, transpose: bool) -> Array:
-            if not formed:
-                matrix = LinearOperator(
-                    (size, size), lambda v: self.product(v, transpose), dtype=float
-                )
-                unit = right.astype(float) / (scale := np.abs(right).max())
-                rounds = 1 if size <= _LARGEST else 10
-                found, _ = gmres(matrix, unit, rtol=rtol, restart=200, maxiter=rounds)
-                miss = np.linalg.norm(matrix @ found - unit) / np.linalg.norm(unit)
-                if miss <= (10 * rtol if size <= _LARGEST else math.sqrt(rtol)):
-                    return np.asarray(found * scale)
-                if size > _LARGEST:
-                    raise NoDerivative(f"{_SINGULAR} (GMRES left a residual of {miss:.3g})")
-                formed.append(self._inverted(precision))
-            return np.asarray((formed[0].T if transpose else formed[0]) @ right)
-
-        return solve
+    return at
 
 
 def inverse_at_root(residual: Map, x: Array, slack: float) -> Map:
     """J^-1, provided that a simple root lies within `slack` of `x`. Else it raises NoDerivative."""
-    here = Linearisation(residual, x)
-    inverse = here.inverse()
-    step = values(inverse(wrap(values(here.image))))
-    distance = np.abs(step).max(initial=0)
-    if not distance <= slack:
-        raise NoDerivative(
-            f"the solver did not converge: its answer is about {distance:.3g} from a solution"
-        )
-    if np.any(x - step != x):
-        # Near a multiple root, one Newton step changes the Jacobian by half or more.
-        there = Linearisation(residual, x - step)
-        trial = np.random.default_rng(0).uniform(1, 2, x.size)
-        turned = there.product(trial, True)
-        size = np.abs(before := here.product(trial, True)) + np.abs(before).mean() / 100
-        if not np.all(np.abs(turned - before) <= size / 4):
-            raise NoDerivative(f"{_SINGULAR}, or the solver did not converge")
-        # At a jump, the step brings no root nearer. Only a step as small as noise may fail to.
-        again = np.abs(values(inverse(wrap(values(there.image))))).max()
-        if again > distance / 2 and distance > 1e-2 * np.abs(x).max() + 1e-6:
-            raise NoDerivative(
-                "the solver did not converge to a point where the function is smooth"
-            )
-    return inverse
+    found = implicit.inverse_at_root(linearised(residual), x, slack)
+    if not isinstance(found, np.ndarray):
+        return solving(found)
+    factor = wrap(found.astype(x.dtype))
+    return lambda right: right / factor if factor.dim() == 1 else ops.matmul(factor, right)

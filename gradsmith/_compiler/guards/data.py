@@ -24,12 +24,15 @@ from gradsmith._compiler.guards.guards import MISSING, Place, is_constant, same_
 from gradsmith._compiler.guards.namespaces import Namespace
 from gradsmith._compiler.guards.twins import Captured, Change, Twins
 from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.trace.tracing import source_of
 from gradsmith.frontend.shadows import seen
 from gradsmith.func._boundary import for_numpy, is_scalar
+from runtime.dispatch.boxes import has_tangent, is_batched
+from runtime.dispatch.saved import buffers_of
 from runtime.generator import Generator
 from runtime.memory import strides
 from runtime.memory.ownership import root_of
-from runtime.tensor import Tensor
+from runtime.tensor import Tensor, make
 
 _MUTABLE = (list, dict, set, collections.deque)
 _COPIED = (*_MUTABLE, tuple, frozenset, object, types.SimpleNamespace)
@@ -39,16 +42,25 @@ _REGISTRIES = ("_parameters", "_buffers", "_modules")
 def tensor(world: Twins, value: Tensor, place: Place) -> Any:
     """An input of the graph, so that its values are read on each call."""
     guards, code = world.guards, place.code
-    if value._box is not None:  # It is dual or sharded.
+    if value._box is None:
+        array = value._array
+        guards.fail_if(
+            f"type({code}) is not {guards.known(type(value))} "
+            f"or (array := {code}._array).shape != {array.shape} "
+            f"or array.dtype != {guards.known(array.dtype)} "
+            f"or {code}._edge {'is' if value._edge else 'is not'} None"
+        )
+        twin = world.stand_in(value)
+    elif has_tangent(value) and not is_batched(value) and (held := buffers_of(value._payload)):
+        # Only a solver's callback is traced while forward mode is on.
+        guards.fail_if(
+            f"(box := {code}._box).shape != {value.shape} "
+            f"or box.dtype != {guards.known(held[0].dtype)} "
+            f"or not box.has_tangent() or box.is_batched()"
+        )
+        twin = world.stand_in(make(held[0], source_of(held[0])))
+    else:  # It is batched or sharded.
         return world.sealed(value, place.name)
-    array = value._array
-    guards.fail_if(
-        f"type({code}) is not {guards.known(type(value))} "
-        f"or (array := {code}._array).shape != {array.shape} "
-        f"or array.dtype != {guards.known(array.dtype)} "
-        f"or {code}._edge {'is' if value._edge else 'is not'} None"
-    )
-    twin = world.stand_in(value)
     world.tensors.append(Captured(place, value, twin))
     twin.__class__ = world.kind(type(value))
     twin = world.arguments.get(id(value), twin)  # Each call checks that they are still one.
@@ -86,7 +98,9 @@ def array(world: Twins, value: Any, place: Place) -> Any:
     """A read-only copy. Plain NumPy work on it cannot be seen, so every element is guarded."""
     guards, code = world.guards, place.code
     guards.fail_if(f"type({code}) is not {guards.known(type(value))}")
-    if (value.dtype.hasobject and value.dtype != object) or seen(value) is not value:
+    if (shadow := seen(value)) is not value:
+        return world.twin(shadow, guards.read(f"{guards.known(seen)}({code})", place.name))
+    if value.dtype.hasobject and value.dtype != object:
         return world.sealed(value, place.name)
     if value.dtype == object:
         guards.fail_if(f"{code}.shape != {value.shape}")

@@ -41,7 +41,7 @@ def outputs_for(operator: Operator, arguments: Sequence[object]) -> list[Value |
         return [Value((), np.dtype(object))]
     if operator is primitives.NUMBER or operator is primitives.EXTENT:
         return [Size((), np.dtype(int))]
-    if operator.function is None:
+    if operator.function is None and operator.axes is None:
         first = arguments[0] if operator in _LIKE_FIRST else None
         return [Value(first.shape, first.dtype)] if isinstance(first, Value) else None
     facts = Facts(operator, arguments)

@@ -13,15 +13,20 @@ import numpy as np
 from gradsmith.frontend import foreign, lifetime, nests, rewritten
 from gradsmith.frontend.origins import name_of
 from gradsmith.frontend.registry import Arguments, Keywords, implements
-from gradsmith.func._implicit import depth, limited, moves, undefined
+from gradsmith.func._implicit import depth, limited, moves, undefined, values
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
 from runtime.dispatch.boxes import detach
+from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 _REACH = 3  # How many objects deep a callback is searched for what it closes over.
+MARKS = ("terminal", "direction")  # An event's options.
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
+_GIVEN_ARGS = frozenset("f func fun jac hess hessp fprime fprime2 Dfun events".split())
+# Most solvers take anything but a tuple for one argument. These take any sequence.
+_SPREADING = frozenset("solve_ivp least_squares newton fixed_point dblquad tplquad".split())
 Derive = Callable[["Call"], Any]
 
 
@@ -40,11 +45,15 @@ def solver(*originals: Callable[..., Any]) -> Callable[[Derive], Derive]:
 def _start(
     derive: Derive, original: Any, signature: inspect.Signature, /, *given: Any, **named: Any
 ) -> Any:
-    if is_tracing():  # Asking for the values ends a trace, and the call is then made eagerly.
-        nests.current_values(list(nests.arrays_in((*given, named), _REACH)), name_of(original))
-        if not nests.carries((*given, named), _REACH):
-            return NotImplemented
     return derive(Call(original, signature.bind(*given, **named)))
+
+
+def _bound(function: Any, args: Arguments, keywords: Keywords) -> Callable[..., Any]:
+    def bound(*first: Any) -> Any:
+        return rewritten(function)(*first, *args, **keywords)
+
+    vars(bound).update({k: getattr(function, k) for k in MARKS if hasattr(function, k)})
+    return bound
 
 
 def unprepared(order: int) -> str:
@@ -60,6 +69,19 @@ def pinned(value: Any, moving: Any) -> Any:
     if not moves(tensor):
         return value
     return lift(value) + wrap(tensor - detach(tensor), True).reshape(np.shape(value))
+
+
+def assumed_value(x: Any) -> Any:
+    """A scalar's value. A trace checks it on each call, and one where it differs is made eagerly."""
+    tensor = unwrap(x)
+    if not (is_tracing() and tensor._box is not None and tensor._box.varies):
+        return values(tensor)[()]
+    from gradsmith._compiler.solvers.callbacks import example_of
+
+    value = example_of(tensor)[()]
+    why = "a limit or a point of an integral is not of the kind that it was when it was traced"
+    mode.interceptor.check(tensor == value.item(), "ValueError", why)
+    return value
 
 
 def flat(value: Any, dtype: Any = np.float64) -> Tensor:
@@ -87,25 +109,74 @@ class Call:
         self.given: dict[str, Any] = {
             name: parameter.default for name, parameter in bound.signature.parameters.items()
         } | bound.arguments
-        for name, parameter in bound.signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                self.given |= bound.arguments.get(name, {})
+        parameters = bound.signature.parameters.values()
+        self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
+        self.given |= self.given.pop(self._rest) if self._rest in bound.arguments else {}
+        args = () if self["args"] is None else self["args"]
+        is_spread = isinstance(args, tuple) or original.__name__ in _SPREADING
+        self.args: Arguments = tuple(args) if is_spread else (args,)
+        self.keywords: Keywords = (self._rest != "kwargs" and self["kwargs"]) or {}
         # The differentiated values that the answer may depend on. Callbacks may show more.
         self.sources = self._moving(list(bound.arguments.values()), _REACH)
 
     @staticmethod
-    def _moving(values: list[Any], objects: int) -> list[ndarray]:
-        return [array for array in nests.arrays_in(values, objects) if moves(array._tensor)]
+    def _moving(given: list[Any], objects: int) -> list[ndarray]:
+        return [array for array in nests.arrays_in(given, objects) if moves(array._tensor)]
 
     def __getitem__(self, name: str) -> Any:
         return self.given.get(name)
 
     def run(self, **changes: Any) -> Any:
-        """SciPy's own result."""
+        """SciPy's own result. With `args=None` it is given functions that need none."""
+        if is_tracing():
+            return self.staged(self.original, **changes)
+        given, named = self.plain(self._arguments(changes))
+        return self.original(*given.values(), **named)
+
+    def staged(
+        self, function: Callable[..., Any], /, *first: Any, shapes: Any = None, **changes: Any
+    ) -> Any:
+        """In a trace, the result of SciPy's function, or of one that takes more arguments first."""
+        from gradsmith._compiler.solvers import results
+
+        given, named = self._arguments(changes | {"args": None})
+        given = {f"argument {at}": value for at, value in enumerate(first)} | given
+        found, inputs = results.result(function, given, named, shapes)
+        self.sources += [wrap(tensor) for tensor in inputs if moves(tensor)]
+        return found
+
+    def _arguments(self, changes: Keywords) -> tuple[Keywords, Keywords]:
+        """Those that go by position, and the others."""
         bound = self.bound.signature.bind(*self.bound.args, **self.bound.kwargs)
-        bound.arguments.update(changes)
-        given, named = self.plain((bound.args, bound.kwargs))
-        return self.original(*given, **named)
+        is_bound = changes.get("args", ()) is None
+        if is_bound:
+            bound.arguments = {
+                name: self._with_args(name, value)
+                for name, value in bound.arguments.items()
+                if name not in ("args", "kwargs") or name == self._rest
+            }
+        for name, value in changes.items():
+            if name in bound.signature.parameters and (name != "args" or not is_bound):
+                bound.arguments[name] = value
+            elif name != "args":
+                bound.arguments[self._rest] = {**bound.arguments.get(self._rest, {}), name: value}
+        return dict(zip(bound.signature.parameters, bound.args, strict=False)), bound.kwargs
+
+    def _with_args(self, name: str, value: Any) -> Any:
+        if name == self._rest:
+            return {key: self._with_args(key, item) for key, item in value.items()}
+        if name == "events" and isinstance(value, list | tuple):
+            return [self._with_args(name, item) for item in value]
+        if name == "constraints" and isinstance(value, list | tuple):
+            return [self._with_args(name, item) for item in value]
+        if name == "constraints" and isinstance(value, dict):
+            return {
+                key: _bound(item, value.get("args", ()), {}) if callable(item) else item
+                for key, item in value.items()
+                if key != "args"
+            }
+        is_given_args = name in _GIVEN_ARGS and callable(value)
+        return _bound(value, self.args, self.keywords) if is_given_args else value
 
     def plain(self, value: Any) -> Any:
         """A nest of values and callbacks, in the form that SciPy takes."""
@@ -118,7 +189,7 @@ class Call:
             return leaf
         inner = rewritten(leaf)
 
-        @functools.wraps(leaf, (*functools.WRAPPER_ASSIGNMENTS, "terminal", "direction"))
+        @functools.wraps(leaf, (*functools.WRAPPER_ASSIGNMENTS, *MARKS))
         def on_values(*given: Any, **named: Any) -> Any:
             # SciPy's own memory must not take a differentiated value.
             first = [x.copy() if type(x) is np.ndarray else x for x in given[:2]]
@@ -128,17 +199,9 @@ class Call:
 
         return on_values
 
-    def callback(self, function: Any, keywords: Keywords | None = None) -> Callable[..., Any]:
+    def callback(self, function: Any) -> Callable[..., Any]:
         """A function of the call, with `args` bound, for differentiable values."""
-        args: Arguments = () if self["args"] is None else self["args"]
-        args = args if isinstance(args, tuple) or self._spreads_args() else (args,)
-        inner = rewritten(function)
-        return lambda *first: inner(*first, *args, **(keywords or {}))
-
-    def _spreads_args(self) -> bool:
-        """Most solvers take anything but a tuple for one argument. These take any sequence."""
-        name = self.original.__name__
-        return name in ("solve_ivp", "least_squares", "newton", "fixed_point", "dblquad", "tplquad")
+        return _bound(function, self.args, self.keywords)
 
     def refuse(self, what: str) -> NotDifferentiable:
         return foreign.refusal(self.original, (), f"{what} is not supported.")
@@ -160,7 +223,7 @@ class Call:
     def deliver(self, result: dict[str, Any], x: Any, /, *by_products: str, **fields: Any) -> Any:
         """Stores differentiable fields in a result, and marks those that have no derivative."""
         for name in by_products:
-            if isinstance(result.get(name), np.ndarray | float):
+            if issubclass(type(result.get(name)), np.ndarray | ndarray | float):
                 fields[name] = self.by_product(result[name], name, x)
         result.update(fields)
         lifetime.note_item(result, lifetime.ALL)
@@ -168,4 +231,12 @@ class Call:
 
     def by_product(self, value: Any, name: str, x: Any) -> Any:
         reason = f"{self.name}: `{name}` has no derivative. Compute it from the answer."
+        if is_tracing():
+            from gradsmith._compiler.solvers import nodes
+
+            return wrap(nodes.undefined(unwrap(value), unwrap(x), reason), True)
         return wrap(undefined(unwrap(value), unwrap(x), reason), True)
+
+    def require(self, holds: Any, why: str) -> None:
+        """In a trace: a call on which this does not hold is made eagerly."""
+        mode.interceptor.check(unwrap(holds), "RuntimeError", f"{self.name}: {why}")

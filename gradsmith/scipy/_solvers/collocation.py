@@ -16,12 +16,13 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from gradsmith.func._implicit import Array, Map, moves, newton_steps, solving, values
-from gradsmith.func._linearisation import Linearisation, NoDerivative
+from gradsmith.func._linearisation import Linearisation
 from gradsmith.numpy._array import lift, unwrap
 from gradsmith.numpy._array import wrap as for_numpy
 from gradsmith.scipy._solvers.probes import WIDTH, Probes
 from gradsmith.scipy._solvers.switches import Switches
 from runtime.dispatch.boxes import detach
+from runtime.kernels.implicit import NoDerivative
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
@@ -124,6 +125,12 @@ class Trajectory:
         self.state = self._moved_back(t0, y0)
         self.pieces: list[Tensor] = []
         self.edges = np.array(self._march())
+        # A pulse that SciPy has seen holds the end of one of its steps.
+        first, last = path.times[[0, -1]]
+        margin = 1e-10 * (last - first)
+        inner = np.unique(np.r_[self.edges[1:-1], path.times[1:-1]])[:: 1 if first < last else -1]
+        for t in (first + margin, *inner, last - margin):
+            self.switches.visit(t)
         self.coefficients = ops.matmul(wrap(_TO_POWERS), ops.stack(self.pieces))
 
     def __call__(self, times: Any) -> Tensor:
@@ -150,7 +157,9 @@ class Trajectory:
         third = self.field(middle, y0 + h / 2 * second)
         return y0 + h / 6 * (first + 2 * second + 2 * third + self.field(now, y0 + h * third))
 
-    def _sample(self, t: float, watched: Map) -> Tensor:
+    def _sample(self, point: Array, watched: Map) -> Tensor:
+        t = float(point[0])
+
         def field(y: Tensor) -> Tensor:
             return self.field(for_numpy(watched(unwrap(t)), True), watched(y))
 
@@ -212,8 +221,6 @@ class Trajectory:
             found = self._stages(times[1:], h, known[1:], slopes, inverse)
             self.pieces.append(ops.cat([self.state[None], found]) + wrap(mend))
             self.state, self.probe, self.peaks = found[-1], probe[-1], peaks
-            for at in [end] if self.last else [times[1], end]:
-                self.switches.visit(at)
             self.last, self.reached = stages[-1], known[-1] + mend[-1]
         return float(error / self.tolerance)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,18 +14,21 @@ from scipy import optimize
 from gradsmith import func
 from gradsmith.frontend import lifetime, nests, rewritten
 from gradsmith.frontend.origins import users_frame
-from gradsmith.func._implicit import Array, Map, newton_steps, values
-from gradsmith.func._linearisation import Linearisation, NoDerivative, inverse_at_root
+from gradsmith.func._implicit import Map, newton_steps, values
+from gradsmith.func._linearisation import inverse_at_root, linearised
 from gradsmith.numpy._array import lift, unwrap
+from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, flat, pinned, shaped, solver
+from runtime.kernels import implicit
+from runtime.kernels.implicit import NoDerivative
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
 Function = Callable[[Any], Any]
+Constraint = Callable[[Tensor], tuple[Tensor, Tensor]]  # It is zero, or else not negative.
 # How far an answer may be from the true one, if its solver is content and if it is not. Solvers
 # often give up at the answer itself, when rounding keeps them from improving on it.
 _CONTENT, _DISCONTENT = 1e-2, 1e-5
-_TOUCHING = 1e-6  # How near a constraint an answer lies if that binds.
 _LOSSES: dict[str, Function] = {
     "linear": lambda z: z,
     "soft_l1": lambda z: 2 * (np.sqrt(1 + z) - 1),
@@ -33,28 +38,30 @@ _LOSSES: dict[str, Function] = {
 }
 
 
-def root_of(call: Call, function: Function, found: Any, converged: bool = True) -> Any:
+def root_of(call: Call, function: Function, found: Any, converged: Any = True) -> Any:
     """The zero of `function` that SciPy has found, with its derivatives."""
-    shape, dtype = np.shape(found), np.result_type(found, 1.0)
+    shape, dtype = np.shape(found), np.result_type(lift(found).dtype, 1.0)
     residual = _on_vectors(function, shape, dtype)
-    return lift(
-        shaped(_zero(call, residual, values(flat(found, dtype)), converged), shape, dtype), dtype
-    )
+    return lift(shaped(_zero(call, residual, flat(found, dtype), converged), shape, dtype), dtype)
 
 
 def _on_vectors(function: Function, shape: tuple[int, ...], dtype: Any = np.float64) -> Map:
     return lambda x: flat(function(shaped(x, shape, dtype)), dtype)
 
 
-def _zero(call: Call, residual: Map, found: Array, converged: bool) -> Tensor:
-    size = np.abs(found).max(initial=0)
-    x = wrap(found)
+def _zero(call: Call, residual: Map, x: Tensor, converged: Any) -> Tensor:
+    size = ops.amax(ops.abs(x)) if x.numel() else unwrap(0.0)
+    slack = ops.where(unwrap(lift(converged, bool)), _CONTENT * (1 + size), _DISCONTENT * size)
+    if is_tracing():
+        from gradsmith._compiler.solvers import roots
+
+        return roots.root(residual, x, slack)
     first = residual(x)
     try:
         if first.shape != x.shape:
             raise NoDerivative(f"{first.numel()} equations do not determine {x.numel()} unknowns")
-        slack = _CONTENT * (1 + size) if converged else _DISCONTENT * size
-        x = newton_steps(residual, x, first, inverse_at_root(residual, found, slack), call.order)
+        inverse = inverse_at_root(residual, values(x), float(values(slack)))
+        x = newton_steps(residual, x, first, inverse, call.order)
     except NoDerivative as failure:
         why = (
             failure if converged else f"the solver reports that it did not converge, and {failure}"
@@ -64,86 +71,70 @@ def _zero(call: Call, residual: Map, found: Array, converged: bool) -> Tensor:
 
 
 def _minimum(
-    call: Call, objective: Function, found: Any, converged: bool, lower: Any, upper: Any
+    call: Call, objective: Function, found: Any, converged: Any, lower: Any, upper: Any
 ) -> Any:
     """A coordinate that is pressed against a bound moves with it. The rest keep a zero slope.
 
-    The slope is that of the Lagrangian, and the multipliers of the constraints that bind are
-    unknowns too.
+    The slope is that of the Lagrangian, and the constraints' multipliers are unknowns too.
     """
-    shape, point = np.shape(found), np.array(found, float).ravel()
-    size, constraints = point.size, _Constraints(call, shape)
+    shape, point = np.shape(found), flat(found)
+    size, constraints = point.numel(), _constraints(call, shape)
     low, high = (ops.broadcast_to(flat(bound), point.shape) for bound in (lower, upper))
 
-    def gradient(x: Tensor, multipliers: Tensor) -> Tensor:
+    def margins(x: Tensor) -> list[Tensor]:
+        """The constraints, and the mask of those that are equations."""
+        return [*map(ops.cat, zip(*[each(x) for each in constraints], strict=True))]
+
+    is_equality = margins(point)[1] if constraints else wrap(np.zeros(0, bool))
+
+    def slopes(unknowns: Tensor) -> Tensor:
         def lagrangian(x: Any) -> Any:
             total = np.sum(lift(objective(x.copy())))
-            if not multipliers.numel():
+            if not constraints:
                 return total
-            return total - lift(ops.dot(multipliers, constraints.binding(flat(x))))
+            return total - lift(ops.dot(unknowns[size:], margins(flat(x))[0]))
 
-        return flat(func.grad(lagrangian)(shaped(x, shape)))
+        gradient = flat(func.grad(lagrangian)(shaped(unknowns[:size], shape)))
+        return ops.cat([gradient, margins(unknowns[:size])[0]]) if constraints else gradient
 
-    start = np.zeros(0)
-    if constraints.parts:
-        is_free = np.minimum(point - values(low), values(high) - point) > _TOUCHING
-        start = constraints.multipliers(point, values(gradient(wrap(point), wrap(start))), is_free)
-    at_low, at_high = _pressed(lambda x: gradient(x, wrap(start)), point, values(low), values(high))
-    held = wrap(at_low | at_high)
-    bound = ops.where(wrap(at_low), low, ops.where(wrap(at_high), high, 0.0))
-
-    def residual(unknowns: Tensor) -> Tensor:
-        x = unknowns[:size]
-        slopes = ops.where(held, x - bound, gradient(x, unknowns[size:]))
-        return ops.cat([slopes, constraints.binding(x)]) if start.size else slopes
-
-    return shaped(_zero(call, residual, np.r_[point, start], converged)[:size], shape)
+    at_low, at_high, binding, multipliers = _active_set(slopes, point, low, high, is_equality)
+    is_held = ops.cat([at_low | at_high, ~binding])
+    bound = ops.where(at_low, low, ops.where(at_high, high, 0.0))
+    held = ops.cat([bound, ops.zeros_like(multipliers)])
+    unknowns = ops.cat([point, multipliers])
+    found = _zero(call, lambda z: ops.where(is_held, z - held, slopes(z)), unknowns, converged)
+    return shaped(found[:size], shape)
 
 
-class _Constraints:
-    """Those of `minimize`, as functions that are zero, or else not negative."""
+def _active_set(slopes: Map, x: Tensor, low: Tensor, high: Tensor, mask: Tensor) -> list[Tensor]:
+    given = x, low, high, mask
+    if not is_tracing():
+        return [*map(wrap, implicit.active_set(linearised(slopes), *map(values, given)))]
+    from gradsmith._compiler.solvers import roots
 
-    def __init__(self, call: Call, shape: tuple[int, ...]) -> None:
-        given = call["constraints"] or ()
-        self.parts: list[tuple[Map, bool]] = []
-        for each in given if isinstance(given, list | tuple) else [given]:
-            if not isinstance(each, dict):
-                raise call.refuse(f"{type(each).__name__}, in place of a dict,")
-            function, args = rewritten(each["fun"]), each.get("args", ())
-            bound = _on_vectors(lambda x, f=function, args=args: f(x, *args), shape)  # type: ignore[misc]
-            self.parts.append((bound, each["type"].lower() == "eq"))
-        self.chosen = np.zeros(0, int)
-
-    def binding(self, x: Tensor) -> Tensor:
-        return ops.cat([function(x) for function, _ in self.parts])[wrap(self.chosen)]
-
-    def multipliers(self, x: Array, slope: Array, is_free: Array) -> Array:
-        """Chooses the constraints that the answer touches and presses on."""
-        rows, chosen, is_equality = [], [], []
-        for function, is_exact in self.parts:
-            here = Linearisation(function, x)
-            for seed, margin in zip(np.eye(here.image.numel()), values(here.image), strict=True):
-                rows.append(here.product(seed, True))
-                chosen.append(is_exact or margin <= _TOUCHING * np.abs(rows[-1]) @ (1 + np.abs(x)))
-                is_equality.append(is_exact)
-        self.chosen = np.flatnonzero(chosen)
-        found = np.linalg.lstsq(np.array(rows)[self.chosen][:, is_free].T, slope[is_free])[0]
-        presses = np.array(is_equality)[self.chosen] | (found > 0)
-        self.chosen = self.chosen[presses]
-        return np.asarray(found[presses])
+    point = ops.cat([x, ops.zeros(mask.shape, dtype=x.dtype)])
+    likes = [np.zeros(t.shape, bool) for t in (x, x, mask)] + [np.zeros(mask.shape)]
+    return roots.inspected(implicit.active_set, slopes, point, given, likes)
 
 
-def _pressed(gradient: Map, x: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """Some methods stop just short of a bound. It holds those whose Newton step would cross it."""
-    if np.isinf(low).all() and np.isinf(high).all():
-        return np.zeros(x.shape, bool), np.zeros(x.shape, bool)
-    here = Linearisation(gradient, x)
-    slope = values(here.image)
-    gap = np.where(slope > 0, x - low, high - x)
-    held = ((gap <= _CONTENT * (1 + np.abs(x))) & (slope != 0)) | (low == high)
-    for at in np.flatnonzero(held & (gap > 0)):
-        held[at] = here.product(np.arange(x.size) == at, True)[at] * gap[at] <= abs(slope[at])
-    return held & (slope > 0), held & (slope <= 0)
+def _constraints(call: Call, shape: tuple[int, ...]) -> list[Constraint]:
+    given = call["constraints"] or ()
+    several = given if isinstance(given, list | tuple) else [given]
+    return [functools.partial(_margins, each, shape) for each in several]
+
+
+def _margins(given: Any, shape: tuple[int, ...], vector: Tensor) -> tuple[Tensor, Tensor]:
+    x = shaped(vector, shape)
+    if isinstance(given, dict):
+        found = flat(rewritten(given["fun"])(x, *given.get("args", ())))
+        return found, wrap(np.full(found.shape, given["type"].lower() == "eq"))
+    is_linear = isinstance(given, optimize.LinearConstraint)
+    found = flat(rewritten(operator.matmul)(given.A, x) if is_linear else rewritten(given.fun)(x))
+    low, high = (ops.broadcast_to(flat(side), found.shape) for side in (given.lb, given.ub))
+    is_equality = low == high
+    above = ops.where(ops.isfinite(low), found - low, 1.0)
+    below = ops.where(ops.isfinite(high) & ~is_equality, high - found, 1.0)
+    return ops.cat([above, below]), ops.cat([is_equality, ops.zeros_like(is_equality)])
 
 
 def _sides(bounds: Any) -> tuple[Any, Any]:
@@ -167,7 +158,7 @@ def _scalar_root(call: Call) -> Any:
     x, *report = result = call.run(full_output=True)
     if call.sources:
         is_array = len(report) == 2
-        converged = bool(np.all(report[0])) if is_array else report[0].converged
+        converged = np.all(report[0]) if is_array else report[0].converged
         x = root_of(call, call.callback(call["f"] or call["func"]), x, converged)
         result = result._replace(root=x) if is_array else (x, _with_root(report[0], x))
     return result if call["full_output"] else x
@@ -185,7 +176,9 @@ def _root_scalar(call: Call) -> Any:
 @solver(optimize.fsolve)
 def _fsolve(call: Call) -> Any:
     x, info, status, message = call.run(full_output=True)
-    if status != 1 and not call["full_output"]:
+    if is_tracing() and not call["full_output"]:
+        call.require(status == 1, "it did not converge")
+    elif not call["full_output"] and status != 1:
         warnings.warn(message, RuntimeWarning, stacklevel=users_frame()[1])
     if call.sources:
         x = root_of(call, call.callback(call["func"]), x, status == 1)
@@ -246,7 +239,7 @@ def _least_squares(call: Call) -> Any:
     result = call.run()
     if not call.sources:
         return result
-    residuals = call.callback(call["fun"], call["kwargs"])
+    residuals = call.callback(call["fun"])
     cost = _cost(call, residuals)
     x = _minimum(call, cost, result.x, result.success, *_sides(call["bounds"]))
     fields = {"fun": pinned(result.fun, residuals(x.copy())), "cost": pinned(result.cost, cost(x))}

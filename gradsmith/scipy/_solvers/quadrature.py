@@ -1,136 +1,179 @@
-"""An integral as a weighted sum of recorded calls, at nodes that resolve its derivative too.
+"""An integral as a sum of parts, each of which is over [0, 1].
 
-The nodes keep their places between the limits, and so move with them.
+So the nodes keep their places between the limits, and move with them. In a trace the sum is one
+operator. Otherwise it is a weighted sum of recorded calls, at nodes that resolve its derivative too.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import heapq
-import itertools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
+from scipy import special
 
 from gradsmith.func._implicit import Array, Map, moves, values
-from gradsmith.func._linearisation import Linearisation, NoDerivative
+from gradsmith.func._linearisation import Linearisation
+from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._values import is_tracing
+from gradsmith.scipy._solvers.calls import Call, assumed_value, flat, pinned, shaped
 from gradsmith.scipy._solvers.probes import Probes
 from gradsmith.scipy._solvers.switches import Switches
+from runtime.kernels import integrals, switches
+from runtime.kernels.implicit import NoDerivative
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 from runtime.tensor import wrap as constant
 
-_NODES = 22
-_PANELS = 400
-_WORST = 1e-6  # The relative error that is accepted where the tolerance cannot be met.
-_SPLIT = 0.4871  # Functions are often singular at round numbers.
+Function = Callable[[Any], Tensor]
 
 
-@functools.cache
-def _rule(at_start: bool, at_end: bool) -> tuple[Array, Array]:
-    """Nodes on [0, 1], and the map from values there to Legendre coefficients.
-
-    A jump could hide between a panel's edge and its first node, so the edges are nodes. Only the
-    ends of the whole range are left out, since the function may be singular there.
-    """
-    nodes = -np.cos(np.linspace(0, np.pi, _NODES))[int(at_start) : _NODES - at_end]
-    return (nodes + 1) / 2, np.linalg.inv(legendre.legvander(nodes, len(nodes) - 1))
+class Part(NamedTuple):
+    at: Callable[[Any, Any], Tensor]  # It takes u and 1 - u, and gives a real vector.
+    is_infinite: bool = False
 
 
-class _Panel(NamedTuple):
-    start: float
-    end: float
-    total: Tensor
-    error: Array  # These two are for the value and for each probe.
-    size: Array
+def _number(x: Any) -> Any:
+    """A constant stays Python's own, as SciPy would pass it."""
+    return lift(x) if is_tracing() or moves(unwrap(x)) else float(lift(x))
 
 
-class Integral:
-    """Of a function from a scalar to a flat tensor, between two limits."""
+def _infinity(limit: Any) -> int:
+    """The sign of an infinite limit, and 0 for any other."""
+    x = lift(limit)
+    return int(assumed_value(np.sign(x) * np.isinf(x)))
 
-    def __init__(self, function: Callable[[Any], Tensor], a: Any, b: Any, tolerance: float) -> None:
-        self.function, self.tolerance, self.probes = function, tolerance, Probes()
-        self.a, self.b = (x if moves(unwrap(x)) else float(lift(x)) for x in (a, b))
-        ends = [float(values(unwrap(x))) for x in (a, b)]
-        self.infinite = [math.copysign(1, end) if math.isinf(end) else 0 for end in ends]
-        # A smooth function needs one panel. Any other has its nodes drawn towards the ends, which
-        # takes away the commonest singularities.
-        self.eased = any(self.infinite)
-        panels = [self._panel(0, 1)]
-        if not self.eased and not self._excess(panels[0].error, panels[0].size) <= 1:
-            self.eased = True
-            panels = [self._panel(0, 1)]
-        panels = sorted(self._refined(panels[0]), key=lambda panel: panel.start)
-        self.total = ops.sum(ops.stack([panel.total for panel in panels]), 0)
-        self.size = sum(panel.size[0] for panel in panels)
-        switches = Switches(self._at)
-        for panel in panels if len(panels) > 1 else ():  # One panel would not resolve a switch.
-            switches.visit((panel.start + panel.end) / 2)
-        self.order = switches.order
 
-    def _at(self, u: float, watched: Map | None = None) -> Tensor:
-        """The integrand on [0, 1]."""
-        v, weight = 1 - u, 1.0
-        if self.eased:
-            u, v, weight = u * u * (3 - 2 * u), v * v * (3 - 2 * v), 6 * u * v
-        down, up = self.infinite
-        x: Any
+def between(function: Function, start: Any, end: Any) -> Part:
+    a, b, down, up = _number(start), _number(end), _infinity(start), _infinity(end)
+
+    def at(u: Any, v: Any) -> Tensor:
         if down and up:
             x, slope = up * (1 / v - 1 / u), (up - down) / 2 * (1 / v**2 + 1 / u**2)
         elif up:
-            x, slope = self.a + up * u / v, up / v**2
+            x, slope = a + up * u / v, up / v**2
         elif down:
-            x, slope = self.b + down * v / u, -down / u**2
+            x, slope = b + down * v / u, -down / u**2
         else:
-            x, slope = self.a * v + self.b * u, self.b - self.a
-        if watched is not None:
-            x = wrap(watched(unwrap(x)), True)
-        return self.function(x) * unwrap(slope * weight)
+            x, slope = a * v + b * u, b - a
+        return function(x) * unwrap(slope)
 
-    def _panel(self, start: float, end: float) -> _Panel:
-        nodes, to_coefficients = _rule(start == 0, end == 1)
-        images, table = [], []
-        for u in (start + (end - start) * nodes).tolist():
-            call = Linearisation(lambda _, u=u: self._at(u), np.zeros(0))  # type: ignore[misc]
+    return Part(at, bool(down or up))
+
+
+def weighted(function: Function, a: Any, b: Any, weight: str, given: Any) -> list[Part]:
+    """The parts of an integral with one of `quad`'s weights."""
+    if weight in ("cos", "sin"):
+        return _oscillating(function, a, b, np.cos if weight == "cos" else np.sin, _number(given))
+    a, b = _number(a), _number(b)
+    if weight == "cauchy":
+        return _principal(function, a, b, _number(given))
+    powers = [_number(power) for power in given]
+
+    def half(side: int, u: Any, _: Any) -> Tensor:
+        """A power of u takes the singularity at one end away."""
+        power = np.maximum(3 / (1 + stop_gradient(powers[side])), 1)
+        near = (b - a) / 2 * u**power
+        gaps = [near, b - a - near][:: 1 - 2 * side]
+        factor = power * near / u * gaps[0] ** powers[0] * gaps[1] ** powers[1]
+        for gap, names in zip(gaps, (("log", "loga"), ("log", "logb")), strict=True):
+            factor = factor * np.log(gap) if weight[4:] in names else factor
+        return function(b - near if side else a + near) * unwrap(factor)
+
+    return [Part(functools.partial(half, side)) for side in (0, 1)]
+
+
+def _oscillating(function: Function, a: Any, b: Any, wave: Any, rate: Any) -> list[Part]:
+    def times_wave(x: Any) -> Tensor:
+        return function(x) * unwrap(wave(rate * x))
+
+    down, up = _infinity(a), _infinity(b)
+    if not (down or up) or assumed_value(lift(rate) == 0):
+        return [between(times_wave, a, b)]
+    # Under a window that closes over many periods, the rest of the tail cancels to 1e-11.
+    start, sign, width = _number(b if down else a), down or up, 10 / abs(stop_gradient(rate))
+
+    def windowed(x: Any) -> Tensor:
+        return times_wave(x) * unwrap(special.erfc(sign * (x - start) / width - 6) / 2)
+
+    far = start + sign * 12 * width
+    return [between(windowed, *((far, start) if down else (start, far)))]
+
+
+def _principal(function: Function, a: Any, b: Any, pole: Any) -> list[Part]:
+    """Around the pole, points at equal distances are taken together."""
+
+    def divided(x: Any) -> Tensor:
+        return function(x) / unwrap(x - pole)
+
+    if not assumed_value(lift((pole - a) * (b - pole)) > 0):
+        return [between(divided, a, b)]
+    reach = np.sign(b - a) * stop_gradient(np.minimum(abs(pole - a), abs(b - pole))) / 2
+    around = between(lambda s: (function(pole + s) - function(pole - s)) / unwrap(s), 0, reach)
+    return [between(divided, a, pole - reach), around, between(divided, pole + reach, b)]
+
+
+class Integrals:
+    """The integrals of one call, which may lie inside each other."""
+
+    def __init__(self, call: Call, value: Any) -> None:
+        self.call, self.dtype = call, np.result_type(lift(value).dtype, 1.0)
+        self.tolerance = float(np.clip(call.plain(call["epsrel"]), 1e-10, 1e-4))
+        self.order, self.size = call.order, 0.0
+
+    def total(self, parts: Sequence[Part], *known: Tensor) -> Tensor:
+        if is_tracing():
+            from gradsmith._compiler.solvers.integrals import integral
+
+            def integrand(u: Any, v: Any) -> Any:
+                return wrap(functools.reduce(Tensor.__add__, [part.at(u, v) for part in parts]))
+
+            is_infinite = any(part.is_infinite for part in parts)
+            return integral(integrand, self.tolerance, is_infinite, *known)
+        totals, sizes = zip(*map(self._recorded, parts), strict=True)
+        self.size = sum(sizes)
+        return functools.reduce(Tensor.__add__, totals)
+
+    def _recorded(self, part: Part) -> tuple[Tensor, float]:
+        probes = Probes()
+
+        def integrand(u: float, v: float) -> tuple[list[float], Tensor]:
+            call = Linearisation(lambda _: part.at(u, v), np.zeros(0))
             seed = 1 + np.sin(np.arange(call.image.numel())) / 2
-            images.append(call.image)
-            table.append([seed @ values(call.image), *self.probes.rows(call, seed[None])[1][0]])
-            if any(self.infinite) and not table[-1][0] and not np.isfinite(table[-1]).all():
+            row = [seed @ values(call.image), *probes.rows(call, seed[None])[1][0]]
+            if part.is_infinite and not row[0] and not np.isfinite(row).all():
                 # Far out, an overflow has made the value zero. Its slope is as small.
-                images[-1], table[-1] = constant(values(call.image)), [0] * len(table[-1])
-        if not np.isfinite(table).all():
-            raise NoDerivative("the integrand or its derivative is not finite")
-        weights = (end - start) * to_coefficients[0]
-        error = (end - start) * np.abs(to_coefficients[-2:] @ table).sum(0)
-        total = ops.matmul(constant(weights), ops.stack(images))
-        return _Panel(start, end, total, error, np.abs(weights) @ np.abs(table))
+                return [0] * len(row), constant(values(call.image))
+            return row, call.image
 
-    def _excess(self, error: Array, size: Array) -> float:
-        """A probe that is far smaller than the rest may be nothing but rounding."""
-        allowed = self.tolerance * (size + 1e-6 * size.max()) + np.finfo(float).tiny
-        return float((error / allowed).max())
+        def sample(point: Array, watched: Map) -> Tensor:
+            return part.at(*[wrap(watched(unwrap(x)), True) for x in point.tolist()])
 
-    def _refined(self, whole: _Panel) -> list[_Panel]:
-        heap, ticket = [(0.0, 0, whole)], itertools.count(1)
-        best, least = [whole], math.inf
-        # Next to a singular end, rounding may grow faster than the rule improves.
-        with contextlib.suppress(NoDerivative):
-            while len(heap) < _PANELS:
-                panels = [entry[2] for entry in heap]
-                error, size = np.sum([panel[3:] for panel in panels], 0)
-                if (excess := self._excess(error, size)) < least:
-                    best, least = panels, excess
-                worst = heapq.heappop(heap)[2]
-                middle = worst.start + _SPLIT * (worst.end - worst.start)
-                if least <= 1 or worst.end - middle < 1e-12 * worst.end:
-                    break
-                for part in (self._panel(worst.start, middle), self._panel(middle, worst.end)):
-                    heapq.heappush(heap, (-self._excess(part.error, size), next(ticket), part))
-        if not least <= max(1, _WORST / self.tolerance):
-            raise NoDerivative("the integral of the derivative does not converge")
-        return best
+        panels, found = integrals.panels(integrand, self.tolerance, part.is_infinite), Switches(
+            sample
+        )
+        with np.errstate(all="ignore"):
+            for place in integrals.watched_places(panels):
+                found.visit(*place)
+        self.order = min(self.order, found.order)
+        weights = constant(np.concatenate([panel.weights for panel in panels]))
+        total = ops.matmul(weights, ops.stack([image for p in panels for image in p.kept]))
+        return total, sum(panel.size[0] for panel in panels)
+
+    def result(self, parts: Sequence[Part], value: Any, error: Any) -> Any:
+        """SciPy's value, with its derivatives."""
+        call, known = self.call, flat(value, self.dtype)
+        if is_tracing():
+            return shaped(self.total(parts, known, unwrap(abs(error))), np.shape(value), self.dtype)
+        total = known
+        try:
+            total = self.total(parts)
+            gap = np.abs(values(total) - values(known)).max(initial=0)
+            integrals.check_agreement(gap, abs(error), self.size, self.tolerance)
+        except NoDerivative as failure:
+            return call.failed(value, failure, total)
+        why = switches.reason(self.order > 0, integrals.REMEDY) if self.order < call.order else ""
+        own = shaped(total, np.shape(value), self.dtype)
+        return call.limited(pinned(value, own), self.order, why, total)

@@ -1,30 +1,25 @@
-"""Finds the places along an integral where its function switches on a differentiated value.
-
-Such a place moves with the parameters. If the function jumps there, the derivative of the integral
-has a term that no point of the integrand shows. If it only has a kink, the second derivative has.
-"""
+"""Watches the switches of a callback as it runs, for `runtime.kernels.switches`."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gradsmith.func._implicit import Array, Map, moves, values
+from gradsmith.func._switches import Kind, kind_of, outcome_of
 from runtime.dispatch import general, views
 from runtime.dispatch.boxes import Box, Interpreter, detach, has_tangent
 from runtime.dispatch.saved import buffers_of
+from runtime.graph.recording import switched
+from runtime.kernels.switches import Sample, jumps
 from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.scopes import ensured
 from runtime.tensor import Tensor, make
 
-_STEPS = frozenset("sign sgn floor ceil round rint trunc floor_divide".split())
-_WRAPS = frozenset("remainder fmod".split())
-_KINKS = frozenset("abs fabs relu maximum minimum fmax fmin clamp clamp_min clamp_max".split())
-_JUMP = 1e-5  # Of the function's size nearby.
 Outcomes = list[tuple[str, bytes]]
 
 
@@ -78,70 +73,40 @@ class _Watch(Interpreter):
         given = general.each_tensor(arguments, self._bare)
         outputs = operator.unpacked(general.general_call(operator, given))
         if self.open and any(map(moves, general.tensors_in(given))):
-            self._note(operator.name.partition(".")[0].strip("_"), given, outputs[0])
+            if kind := kind_of(operator, given, outputs):
+                with switched(enabled=False):
+                    outcome = values(outcome_of(operator, given, outputs)) + 0
+                noted = self.choices if kind is Kind.JUMP else self.kinks
+                noted.append((operator.name, np.asarray(outcome).tobytes()))
         # The function may have kept an array. A view of that must stay one, or a write would be lost.
         is_boxed = self.open or "view" in operator.kind
         return list(map(self.watched, outputs)) if is_boxed else outputs
 
-    def _note(self, name: str, given: Sequence[Any], output: Tensor) -> None:
-        name = name.removesuffix("_ufunc")
-        if output.dtype.kind not in "fc" or name in _STEPS:
-            self.choices.append((name, (values(output) + 0).tobytes()))
-        elif name in _WRAPS:
-            top, bottom = (values(x) if isinstance(x, Tensor) else x for x in given[:2])
-            self.choices.append((name, (np.rint((top - values(output)) / bottom) + 0).tobytes()))
-        elif name in _KINKS:
-            self.kinks.append((name, np.asarray(values(output) == values(given[0])).tobytes()))
-
-
-class _Sample(NamedTuple):
-    at: float
-    value: Array
-    choices: Outcomes
-    kinks: Outcomes
-
 
 class Switches:
-    """Samples `function(at, watched)`, which passes its arguments through `watched`."""
+    """Samples `function(point, watched)`, which passes its arguments through `watched`."""
 
-    def __init__(self, function: Callable[[float, Map], Tensor]) -> None:
+    def __init__(self, function: Callable[[Array, Map], Tensor]) -> None:
         self.function = function
         self.order = sys.maxsize  # How many derivatives of the integral are right.
-        self._last: _Sample | None = None
+        self._last: Sample | None = None
 
-    def _sample(self, at: float) -> _Sample:
+    def _sample(self, point: Array) -> Sample:
         watch = _Watch()
         with ensured(setattr, watch, "open", False):
-            value = values(self.function(at, watch.watched))
-        return _Sample(at, value, watch.choices, watch.kinks)
+            value = values(self.function(point, watch.watched))
+        return Sample(point, value, (watch.choices, watch.kinks))
 
-    def visit(self, at: float) -> None:
+    def visit(self, *point: float) -> None:
         """Looks at the stretch from the last place to this one."""
         if not self.order:
             return
-        left, self._last = self._last, self._sample(at)
-        if left is not None and left[2:] != self._last[2:]:
+        left, self._last = self._last, self._sample(np.array(point))
+        if left is not None and left.outcome != self._last.outcome:
             self.order = 1
-            while self.order and left.choices != self._last.choices:
-                left = self._past_switch(left, self._last)
-
-    def _past_switch(self, left: _Sample, right: _Sample) -> _Sample:
-        size = np.maximum(np.abs(left.value), np.abs(right.value))
-        for _ in range(40):
-            if np.all(np.abs(right.value - left.value) <= _JUMP * size):
-                return right
-            middle = self._sample((left.at + right.at) / 2)
-            left, right = (middle, right) if middle.choices == left.choices else (left, middle)
-        pairs = zip(left.choices, right.choices, strict=False)
-        if any(one[0] == other[0] and one != other for one, other in pairs):
-            self.order = 0
-        return right
-
-
-def reason(order: int, remedy: str) -> str:
-    what = "has a kink" if order else "jumps"
-    which = "second derivative" if order else "derivative"
-    return (
-        f"the function {what} at a place that moves with a differentiated value, and the {which} "
-        f"would miss that. {remedy}"
-    )
+            # A switch at a fixed place is not noted, but may change which others there are.
+            for (before, _), (after, _) in jumps(self._sample, left, self._last):
+                pairs = zip(before, after, strict=False)
+                if any(one[0] == other[0] and one != other for one, other in pairs):
+                    self.order = 0
+                    return

@@ -14,7 +14,6 @@ from scipy.sparse import linalg
 from gradsmith.frontend import foreign
 from gradsmith.frontend.registry import Arguments, Keywords, adapts, implements
 from gradsmith.func._implicit import Array
-from gradsmith.func._linearisation import NoDerivative
 from gradsmith.numpy._array import lift, unwrap
 from gradsmith.numpy._values import NotDifferentiable
 from gradsmith.scipy._operands import solved
@@ -22,6 +21,7 @@ from gradsmith.scipy._solvers.calls import pinned
 from gradsmith.scipy._solvers.systems import SINGULAR, plain, solution, tensors
 from gradsmith.scipy._sparse.building import is_live
 from gradsmith.scipy._sparse.matrix import Sparse, constant_product, is_sparse, ours
+from runtime.kernels.implicit import NoDerivative
 from runtime.kernels.systems import is_singular
 from runtime.operators.registry import ops
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import integrate, linalg, special
 
-import gradsmith as gs
 from gradsmith import func
 
 close = np.testing.assert_allclose
@@ -214,10 +213,3 @@ def test_a_fixed_switch_is_integrated_and_a_moving_one_is_refused():
 def test_a_solver_that_failed_gives_no_derivative(f):
     with pytest.raises(RuntimeError, match=r"failed|converge"):
         func.grad(f)(1.0)
-
-
-def test_a_compiled_function_calls_its_solver_eagerly():
-    compiled = gs.compile(lambda a: integrate.quad(lambda x: np.exp(a * x), 0, 1)[0])
-    with pytest.warns(UserWarning, match="quad"):
-        close(func.grad(compiled)(1.0), 1)
-    close(func.grad(compiled)(0.0), 0.5)

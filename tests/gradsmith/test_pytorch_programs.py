@@ -345,3 +345,24 @@ def custom_function_and_optimizer(torch, data):
 def test_losses_agree_with_pytorch(run):
     torch = pytest.importorskip("torch")
     np.testing.assert_allclose(list(run(gs, Data(gs))), list(run(torch, Data(torch))), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda library, z: library.nn.functional.softsign(z),
+        lambda library, z: library.nn.functional.rms_norm(z, (2,)),
+        lambda library, z: library.softmax(z, 0, dtype=library.float64),
+        lambda library, z: library.log_softmax(z, 0, dtype=library.float64),
+    ],
+    ids=["softsign", "rms_norm", "softmax", "log_softmax"],
+)
+@pytest.mark.filterwarnings("ignore:Casting complex values")
+def test_layers_take_complex_inputs_as_pytorchs_do(call):
+    found = []
+    for library in (gs, pytest.importorskip("torch")):
+        z = library.tensor([1 + 2j, 0.5 - 1j], dtype=library.complex128, requires_grad=True)
+        y = call(library, z)
+        (y * library.tensor([1 - 1j, 3 + 2j])).real.sum().backward()
+        found.append([*y.tolist(), *z.grad.tolist()])
+    assert found[0] == pytest.approx(found[1])

@@ -5,12 +5,12 @@ Scalars and small arrays are its local variables, which the C compiler keeps in 
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gradsmith._compiler.backends.c import loops, memory, sizes
-from gradsmith._compiler.backends.c.frames import LASTING, Frame, placed
+from gradsmith._compiler.backends.c.frames import LASTING, Define, Frame, placed
 from gradsmith._compiler.backends.c.loops import block, storage
 from gradsmith._compiler.backends.c.steps import (
     TINY,
@@ -22,7 +22,9 @@ from gradsmith._compiler.backends.c.steps import (
     Routine,
     Step,
     Swap,
+    Tasks,
     buffers_read,
+    is_tiny,
     scratch,
     walk,
 )
@@ -34,27 +36,33 @@ _FUEL = 1 << 24  # Operations between two looks for an interrupt.
 _UNKNOWN_WORK = 1 << 14
 
 
-def routine(control: Control, define: Callable[[str, str], str]) -> Routine:
-    """`define` adds a routine's text to the file, and gives its name."""
-    prepared = _prepared(control)
-    assert isinstance(prepared, Control)
-    return _Function(prepared, define).routine()
+def routine(control: Control, define: Define) -> Routine:
+    return _Function(_prepared(control, define, isinstance(control, Tasks)), define).routine()
 
 
-def _prepared(step: Step, is_inlined: bool = False) -> Step:
-    """Loops are inlined only in a short body, since each copy costs the C compiler time."""
-    if isinstance(step, Control):
-        bodies = []
-        for body in step.bodies:
-            lengths = [math.prod(s.maps[0].shape) for s in body if isinstance(s, Loop)]
-            is_short = sum(n if isinstance(n, int) else TINY for n in lengths) <= _INLINED
-            bodies.append(tuple(_prepared(inner, is_short) for inner in body))
-        return dataclasses.replace(step, bodies=tuple(bodies))
-    if isinstance(step, Loop):
-        size = math.prod(step.maps[0].shape)
-        if not isinstance(size, int) or size > TINY:
-            return loops.routine(step, is_inlined)
-    return step
+def _prepared(control: Control, define: Define, is_task: bool) -> Control:
+    """With routines for all but its tiny loops.
+
+    Those are inlined only in a short body, since each copy costs the C compiler time.
+    """
+
+    def changed(step: Step, is_short: bool) -> Step:
+        if isinstance(step, Control):
+            return (
+                routine(step, define)
+                if isinstance(step, Tasks)
+                else _prepared(step, define, is_task)
+            )
+        if isinstance(step, Loop) and not is_tiny(step.maps[0].shape):
+            return loops.routine(step, is_inlined=is_short and not is_task, is_cut=not is_task)
+        return step
+
+    bodies = []
+    for body in control.bodies:
+        lengths = [math.prod(step.maps[0].shape) for step in body if isinstance(step, Loop)]
+        is_short = sum(n if isinstance(n, int) else TINY for n in lengths) <= _INLINED
+        bodies.append(tuple(changed(step, is_short) for step in body))
+    return dataclasses.replace(control, bodies=tuple(bodies))
 
 
 def _work(step: Step) -> int:
@@ -80,13 +88,14 @@ def _takes(steps: Sequence[Step], arena: str) -> bool:
     )
 
 
+def _counters(step: Step) -> list[Buffer]:
+    return [step.counter] if isinstance(step, Repeat | Tasks) else []
+
+
 def _own_places(step: Step) -> list[Buffer]:
-    if not isinstance(step, Control):
-        return placed(step)
-    first = Instruction(
-        "", step.reads[:1], (step.counter.whole(),) if isinstance(step, Repeat) else ()
-    )
-    return placed(first)
+    if isinstance(step, Control):
+        return placed(Instruction("", step.reads[:1], ())) + _counters(step)
+    return placed(step)
 
 
 def _lifetimes(steps: Sequence[Step]) -> Iterator[list[Buffer]]:
@@ -103,78 +112,94 @@ def _lifetimes(steps: Sequence[Step]) -> Iterator[list[Buffer]]:
 
 
 class _Function:
-    def __init__(self, control: Control, define: Callable[[str, str], str]) -> None:
+    def __init__(self, control: Control, define: Define) -> None:
         self.control, steps = control, [*walk([control])]
+        self.is_task = isinstance(control, Tasks)
         buffers = [*dict.fromkeys(buffer for step in steps for buffer in _own_places(step))]
-        self.results = {view.buffer for view in control.writes}
+        self.names = {b: "lasting" if b is LASTING else f"b{at}" for at, b in enumerate(buffers)}
         inner = {view.buffer for step in steps[1:] for view in step.writes}
-        inner.update(step.counter for step in steps if isinstance(step, Repeat))
-        self.outer = [b for b in buffers if b in self.results or b not in inner]
-        self.swapped = {view.buffer for s in steps if isinstance(s, Swap) for view in s.writes}
+        inner.update(counter for step in steps for counter in _counters(step))
+        results = {LASTING, *[view.buffer for view in control.writes]}
+        self.reads = [buffer for buffer in buffers if buffer not in inner and buffer not in results]
+        self.writes = [buffer for buffer in buffers if buffer in results]
+        self.slots = {buffer: at for at, buffer in enumerate([*self.reads, *self.writes])}
+        swapped = {view.buffer for step in steps if isinstance(step, Swap) for view in step.writes}
+        unmoved = {LASTING, *swapped, *(results if self.is_task else ())}
         self.local, room = set[Buffer](), _STACK_BYTES
         for buffer in buffers:
-            if 0 < buffer.nbytes <= max(8, min(_LOCAL_BYTES, room)) and buffer not in self.swapped:
+            if 0 < buffer.nbytes <= max(8, min(_LOCAL_BYTES, room)) and buffer not in unmoved:
                 self.local.add(buffer)
                 room -= buffer.nbytes
-        self.local.discard(LASTING)
-        self.names = {b: "lasting" if b is LASTING else f"b{at}" for at, b in enumerate(buffers)}
         self.variables = {buffer for buffer in self.local if math.prod(buffer.shape) == 1}
         self.frame = Frame(define, self.names.__getitem__, self.variables)
-        own = {b for b in buffers if b not in {*self.local, *self.outer, *self.swapped}}
-        self.work = memory.reusing([[b for b in bs if b in own] for bs in _lifetimes([control])])
+        own = {*buffers} - self.local - swapped - self.slots.keys()
+        # What is swapped has no lifetime of its own, and a task's arrays outlive its steps.
+        touched = [] if self.is_task else _lifetimes([control])
+        self.work = memory.reusing([[b for b in some if b in own] for some in touched])
         for buffer in buffers:
-            if buffer in self.swapped:
+            if buffer in swapped or (self.is_task and buffer in own):
                 self.work.append(buffer)
         self.marks = 0
 
-    def routine(self) -> Routine:
-        reads = [
-            buffer for buffer in self.outer if buffer not in self.results and buffer is not LASTING
-        ]
-        writes = [buffer for buffer in self.outer if buffer not in reads]
-        slots = {buffer: at for at, buffer in enumerate([*reads, *writes])}
-        first = {view.buffer for view in self.control.reads}.union(reads)
+    def _variables(self) -> tuple[list[str], list[str]]:
+        """Their declarations and first values, and what copies the results out of them."""
+        first = {view.buffer for view in self.control.reads}.union(self.reads)
         before, after = [], []
         for buffer, name in self.names.items():
-            if buffer is LASTING:
-                continue
-            kind, given = storage(buffer.dtype), f"p[{slots.get(buffer)}]"
+            kind, count = storage(buffer.dtype), math.prod(buffer.shape)
+            given = f"(({kind} *)p[{self.slots.get(buffer)}])"
             if buffer in self.variables:
-                before.append(f"{kind} {name} = {f'*({kind} *){given}' if buffer in first else 0};")
-                after += [f"*({kind} *){given} = {name};"] * (buffer in self.results)
-                continue
-            if buffer in self.local:
-                before.append(
-                    f"{kind} {name}[{math.prod(buffer.shape)}] __attribute__((aligned(32))) = {{0}};"
-                )
-            elif buffer in self.work.offsets:
-                place = f"(char *)p[{len(slots)}] + {self.work.offsets[buffer]}"
-                before.append(f"{kind} *{name} = (void *)({place});")
-            else:
+                before.append(f"{kind} {name} = {f'*{given}' if buffer in first else 0};")
+                after += [f"*{given} = {name};"] * (buffer in self.writes)
+            elif buffer in self.local or buffer in self.work.offsets:
+                if buffer in self.local:
+                    before.append(f"{kind} {name}[{count}] __attribute__((aligned(32))) = {{0}};")
+                else:
+                    before.append(f"{kind} *{name} = (void *)(work + {self.work.offsets[buffer]});")
+                before += _copy(name, given, buffer) if buffer in first else []
+                after += _copy(given, name, buffer) if buffer in self.writes else []
+            elif buffer is not LASTING:
                 before.append(f"{kind} *const {name} = {given};")
-                continue
-            before += _copy(name, f"(({kind} *){given})", buffer) if buffer in first else []
-            after += _copy(f"(({kind} *){given})", name, buffer) if buffer in self.results else []
-        body = [
-            *before,
-            f"long fuel __attribute__((unused)) = {_FUEL};",
-            *self._lines([self.control]),
-        ]
-        header = "INLINE int ${name}_steps(arrays p, gs_arena *lasting, gs_arena *scratch) {"
-        lines = [*block(header, [*body, *after, "return 0;"]), ""]
-        lasting = f"*(gs_arena *)p[{slots[LASTING]}]" if LASTING in slots else ""
-        entry = [
-            f"gs_arena lasting = {lasting or '{0}'}, scratch = {{0}};",
-            "const int failed = ${name}_steps(p, &lasting, &scratch);",
-            *[f"{lasting} = lasting;"] * bool(lasting),
-            *["gs_release(&(gs_arena){.first = scratch.first});"]
-            * _takes([self.control], "scratch"),
-            "return failed;",
-        ]
-        text = "\n".join([*lines, *block("KERNEL int ${name}(arrays p) {", entry), ""])
-        views = *map(Buffer.whole, writes), scratch(max(1, self.work.size), np.uint8)
-        title = "repeat" if isinstance(self.control, Repeat) else "choose"
-        return Routine(title, text, tuple(map(Buffer.whole, reads)), views)
+        return before, after
+
+    def routine(self) -> Routine:
+        before, after = self._variables()
+        room, work = self.work.size + -self.work.size % memory.ALIGNMENT, f"p[{len(self.slots)}]"
+        if isinstance(self.control, Tasks):
+            title, count = "band", self.control.reads[0].offset
+            steps = [
+                f"{self.names[self.control.counter]} = task;",
+                *self._lines(self.control.bodies[0]),
+            ]
+            lines = [
+                *block(
+                    "INLINE int ${name}_steps(arrays p, char *work, long task) {",
+                    [*before, *steps, "return 0;"],
+                ),
+                "",
+                *block(
+                    "static void ${name}_task(arrays p, long task, long worker) {",
+                    [f"${{name}}_steps(p, (char *){work} + worker * {room}, task);"],
+                ),
+            ]
+            entry = [f"return RUN(${{name}}_task, {count}), 0;"]
+        else:
+            title, count = "repeat" if isinstance(self.control, Repeat) else "choose", 1
+            steps = [f"long fuel = {_FUEL};", *self._lines([self.control])]
+            header = "INLINE int ${name}_steps(arrays p, char *work, gs_arena *lasting, gs_arena *scratch) {"
+            lines = block(header, [*before, *steps, *after, "return 0;"])
+            lasting = f"*(gs_arena *)p[{self.slots[LASTING]}]" if LASTING in self.slots else ""
+            entry = [
+                f"gs_arena lasting = {lasting or '{0}'}, scratch = {{0}};",
+                f"const int failed = ${{name}}_steps(p, {work}, &lasting, &scratch);",
+                *[f"{lasting} = lasting;"] * bool(lasting),
+                *["gs_release(&(gs_arena){.first = scratch.first});"]
+                * _takes([self.control], "scratch"),
+                "return failed;",
+            ]
+        text = "\n".join([*lines, "", *block("KERNEL int ${name}(arrays p) {", entry), ""])
+        writes = *map(Buffer.whole, self.writes), scratch(max(1, count * room), np.uint8)
+        return Routine(title, text, tuple(map(Buffer.whole, self.reads)), writes)
 
     def _lines(self, steps: Sequence[Step]) -> list[str]:
         lines = []
@@ -185,7 +210,8 @@ class _Function:
                 lines += block(
                     f"if ({self.frame.element(step.reads[0])}) {{", self._lines(step.bodies[0])
                 )
-                lines[-1:] = block("} else {", self._lines(step.bodies[1]))
+                if step.bodies[1]:
+                    lines[-1:] = block("} else {", self._lines(step.bodies[1]))
             elif isinstance(step, Swap):
                 one, other = (self.names[view.buffer] for view in step.writes)
                 lines.append(f"{{ void *held = {one}; {one} = {other}, {other} = held; }}")
@@ -202,7 +228,7 @@ class _Function:
                 lines.append(f"if (!gs_take({arena}, 0, 1)) return gs_fail(GS_NO_MEMORY);")
                 lines.append(f"const gs_arena mark{self.marks} = *{arena};")
                 body.append(f"gs_rewind({arena}, mark{self.marks});")
-        if _is_long(step, work := sum(map(_work, steps)) + 1):
+        if _is_long(step, work := sum(map(_work, steps)) + 1) and not self.is_task:
             look = [f"fuel = {_FUEL};", "if (gs_is_interrupted()) return 1;"]
             body += block(f"if (UNLIKELY((fuel -= {min(work, _FUEL)}) <= 0)) {{", look)
         if step.reverse:

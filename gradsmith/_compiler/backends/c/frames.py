@@ -18,6 +18,8 @@ from gradsmith._compiler.backends.c.steps import (
     buffers_read,
 )
 
+Define = Callable[[str, str], str]  # Adds a routine's title and text to the file, and names it.
+
 # The state of the arena that lives as long as the residuals. It is a gs_arena of c/control.h.
 LASTING = Buffer((4,), np.dtype(np.int64))
 
@@ -36,11 +38,11 @@ def placed(step: Step) -> list[Buffer]:
 class Frame:
     def __init__(
         self,
-        define: Callable[[str, str], str],
+        define: Define,
         place: Callable[[Buffer], str],
         variables: Collection[Buffer] = (),
     ) -> None:
-        """`define` names the text of a routine, and `place` gives a pointer to a buffer's elements.
+        """`place` gives a pointer to a buffer's elements.
 
         For those among `variables`, it gives the one element instead.
         """

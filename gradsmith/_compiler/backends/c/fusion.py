@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradsmith._compiler.backends.c import sizes, sweeps
+from gradsmith._compiler.backends.c import bands, sizes, sweeps
 from gradsmith._compiler.backends.c.steps import (
     INTEGERS,
     TINY,
@@ -21,7 +21,6 @@ from gradsmith._compiler.backends.c.steps import (
     Control,
     Foreign,
     Instruction,
-    Loop,
     Map,
     Procedure,
     Step,
@@ -29,6 +28,8 @@ from gradsmith._compiler.backends.c.steps import (
     View,
     buffers_read,
     cells_of,
+    is_tiny,
+    joined,
 )
 from gradsmith._compiler.backends.c.views import may_overlap
 
@@ -71,11 +72,13 @@ def _schedule(steps: Sequence[Step], needed: set[Buffer], tiny: int) -> list[Pha
     """Adds to `needed` what it reads from memory. Maps of `tiny` elements count as scalars."""
     steps = _live(sweeps.gathered(_live(steps, set(needed))), set(needed))
     sources = _sources(steps)
-    phases = []
-    for phase, levels in reversed(_phases(steps, sources, tiny)):
+    phases, found = [], _phases(steps, sources, tiny)
+    for at, (phase, levels) in reversed([*enumerate(found)]):
+        earlier = [step for _, before in found[:at] for level in before for step in level]
+        kept = needed.union(view.buffer for step in earlier for view in step.writes)
         groups = [group for level in levels for group in _grouped(level, sources, tiny)]
         fused = [step for group in reversed(groups) if (step := _fused(group, needed))]
-        phases.append(Phase(bool(phase % 2), tuple(reversed(fused))))
+        phases.append(Phase(bool(phase % 2), tuple(bands.banded(fused[::-1], kept))))
     return [phase for phase in reversed(phases) if phase.steps]
 
 
@@ -144,10 +147,9 @@ def _is_direct(earlier: _Use, later: _Use) -> bool:
 
 
 def _is_scalar(step: Step, tiny: int) -> bool:
-    if isinstance(step, Map):
-        size = math.prod(step.shape)
-        return isinstance(size, int) and size <= tiny
-    return isinstance(step, Instruction | Swap)
+    return (
+        is_tiny(step.shape, tiny) if isinstance(step, Map) else isinstance(step, Instruction | Swap)
+    )
 
 
 def _phases(
@@ -234,7 +236,7 @@ def _fused(group: Sequence[Step], needed: set[Buffer]) -> Step | None:
     """One step for a group, unless nothing needs it."""
     step = group[0]
     if isinstance(step, Map):
-        step = _loop(_maps(group), needed)
+        step = joined(_maps(group), needed)
     if not _is_needed(step, needed):
         return None
     if isinstance(step, Control):
@@ -245,15 +247,3 @@ def _fused(group: Sequence[Step], needed: set[Buffer]) -> Step | None:
         step = dataclasses.replace(step, bodies=tuple(bodies))
     needed.update(buffers_read(step))
     return step
-
-
-def _loop(maps: Sequence[Map], needed: set[Buffer]) -> Loop:
-    stored = dict.fromkeys(view for step in maps for view in step.writes if view.buffer in needed)
-    wanted, kept = dict(stored), []
-    for step in reversed(maps):
-        if any(view in wanted for view in step.writes):
-            kept.append(step)
-            for view in step.writes:
-                wanted.pop(view, None)
-            wanted.update(dict.fromkeys(reversed(step.reads)))
-    return Loop(tuple(reversed(kept)), tuple(reversed(wanted)), tuple(stored))

@@ -109,12 +109,13 @@ def unrolled(loop: Loop, element: Callable[[View], str]) -> list[str]:
     return lines
 
 
-def routine(loop: Loop, is_inlined: bool = False) -> Routine:
-    return _Nest(loop).routine(is_inlined)
+def routine(loop: Loop, is_inlined: bool = False, is_cut: bool = True) -> Routine:
+    """`is_cut` says whether it may be cut into tasks."""
+    return _Nest(loop, is_cut).routine(is_inlined)
 
 
 class _Nest:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, is_cut: bool) -> None:
         self.loop = loop
         self.reductions = [step for step in loop.maps if step.reduction]
         reads = [view for view in loop.reads if not is_literal(view) and view not in loop.writes]
@@ -131,7 +132,7 @@ class _Nest:
         long = [axis for axis, extent in enumerate(self.extents) if usual(extent) >= orders.SHORT]
         # An axis that was outermost is cut even so, for its pieces are near each other in memory.
         self.cut = self.inner if order[-1] == 0 else long[0] if long else 0
-        self.piece, self.tasks = self._pieces()
+        self.piece, self.tasks = self._pieces() if is_cut else (0, 1)
         self.pooled = [step for step in self.reductions if not self._is_direct(step)]
 
     def _number(self, x: Int) -> str:

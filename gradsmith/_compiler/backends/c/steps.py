@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -100,7 +100,8 @@ class View(NamedTuple):
 
     @property
     def fills_buffer(self) -> bool:
-        return self.is_fixed and self.size == math.prod(self.buffer.shape) and self.is_compact
+        is_known = self.is_fixed and all(type(extent) is int for extent in self.buffer.shape)
+        return is_known and self.size == math.prod(self.buffer.shape) and self.is_compact
 
     def squeezed(self) -> View:
         if 1 not in self.shape:
@@ -127,6 +128,11 @@ class View(NamedTuple):
         count, steps = len(indices), zip(indices, self.strides, strict=False)
         offset = self.offset + sum(index * stride for index, stride in steps)
         return View(self.buffer, offset, self.shape[count:], self.strides[count:])
+
+
+def is_tiny(shape: Shape, most: int = TINY) -> bool:
+    size = math.prod(shape)
+    return isinstance(size, int) and size <= most
 
 
 def integer(number: Int) -> View:
@@ -177,6 +183,19 @@ class Loop:
     writes: tuple[View, ...]  # To memory.
 
     has_effect = False
+
+
+def joined(maps: Sequence[Map], needed: Collection[Buffer]) -> Loop:
+    """The loop that leaves in memory what these maps write to those buffers."""
+    stored = dict.fromkeys(view for step in maps for view in step.writes if view.buffer in needed)
+    wanted, kept = dict(stored), []
+    for step in reversed(maps):
+        if any(view in wanted for view in step.writes):
+            kept.append(step)
+            for view in step.writes:
+                wanted.pop(view, None)
+            wanted.update(dict.fromkeys(reversed(step.reads)))
+    return Loop(tuple(reversed(kept)), tuple(reversed(wanted)), tuple(stored))
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,6 +260,13 @@ class Repeat(Control):
     is_counted: bool  # Or else it goes on while the condition holds.
     reverse: bool
     rewinds: bool  # Whether all lasting memory that a step takes is free again at its end.
+
+
+@dataclass(frozen=True, eq=False)
+class Tasks(Control):
+    """Runs of a body that cannot fail, in any order or at once. They write different elements."""
+
+    counter: Buffer
 
 
 @dataclass(frozen=True, eq=False)

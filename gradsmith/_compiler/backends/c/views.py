@@ -20,7 +20,7 @@ _LARGEST_BLANK = 1 << 32  # Elements. Its pages are never touched.
 _MOST_WORK = 1 << 10  # Of NumPy's search for a shared element.
 
 
-def _span(view: View) -> tuple[Int, Int] | None:
+def span(view: View) -> tuple[Int, Int] | None:
     """The first and last positions that it covers, counted from its offset, if it is not empty."""
     low: Int = 0
     high: Int = 0
@@ -36,7 +36,7 @@ def _span(view: View) -> tuple[Int, Int] | None:
 
 def viewed(view: View, function: Callable[[Array], Sequence[Array]]) -> list[View] | None:
     """The views that a function of arrays gives, found on blank memory. None if it copies."""
-    low, high = _span(view) or (None, None)
+    low, high = span(view) or (None, None)
     if not view.is_static or not (isinstance(low, int) and isinstance(high, int)):
         return None
     if not 0 <= high - low < _LARGEST_BLANK:
@@ -105,7 +105,7 @@ def may_overlap(one: View, other: View) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _may_overlap(distance: Int, *layouts: Shape) -> bool:
     one, other = (View(None, 0, *layouts[at : at + 2]).squeezed() for at in (0, 2))  # type: ignore[arg-type]
-    first, second = _span(one), _span(other)
+    first, second = span(one), span(other)
     if first is None or second is None:
         return True
     if sizes.follows(first[1], "<", distance + second[0]):

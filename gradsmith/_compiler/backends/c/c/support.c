@@ -15,11 +15,11 @@ static void *count_call(void *calls) {
 
 /* Returns whether BLAS lends its threads. It must show that it calls a function on each, and waits. */
 int gs_connect(void *workers, void *run, int available) {
-    static atomic_int calls;
-    blas_workers = workers, blas_run = run, cores = available, calls = 0;
+    atomic_int calls[2] = {0, 0};
+    blas_workers = workers, blas_run = run, cores = available;
     const int wanted = workers && run ? MIN(2, blas_workers()) : 0;
-    if (wanted) blas_run(wanted, count_call, &calls, 0);
-    if (!wanted || calls != wanted) blas_run = 0;
+    if (wanted) blas_run(wanted, count_call, calls, sizeof *calls);
+    if (!wanted || calls[0] != 1 || calls[1] != wanted - 1) blas_run = 0;
     return blas_run != 0;
 }
 
@@ -29,20 +29,22 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
 }
 
-struct job {
-    task_function *function;
-    arrays p;
-    long tasks;
-    atomic_long next_task, next_worker;
-};
+/* Each worker has a share of the tasks, the same in every loop, so it finds its rows in its own cache.
+   When that is done, it helps with the shares of the others. */
+struct share { _Alignas(64) atomic_long next; long end; struct job *job; };
+struct job { task_function *function; arrays p; int workers; struct share shares[MOST_WORKERS]; };
 
 static _Thread_local int64_t finished; /* When this thread last ran out of tasks. */
 static _Atomic int64_t alone_until;
 
 static void *work(void *argument) {
-    struct job *job = argument;
-    long worker = job->next_worker++;
-    for (long task; (task = job->next_task++) < job->tasks;) job->function(job->p, task, worker);
+    struct job *job = ((struct share *)argument)->job;
+    const int worker = (struct share *)argument - job->shares;
+    for (int i = 0; i < job->workers; i++) {
+        struct share *share = job->shares + (worker + i) % job->workers;
+        for (long task; share->next < share->end && (task = share->next++) < share->end;)
+            job->function(job->p, task, worker);
+    }
     finished = nanoseconds();
     return 0;
 }
@@ -50,18 +52,23 @@ static void *work(void *argument) {
 /* OpenBLAS's threads spin for a while after each product, and a second pool would have to compete
    with them. So tasks run on those very threads where OpenBLAS lends them. */
 void gs_parallel(task_function *function, arrays p, long tasks) {
-    struct job job = {function, p, tasks, 0, 0};
     const int64_t start = nanoseconds();
     int workers = start < alone_until ? 1 : blas_workers ? blas_workers() : cores;
-    workers = MIN(MIN(workers, tasks), MOST_WORKERS);
+    workers = MAX(1, MIN(MIN(workers, blas_run ? tasks : tasks / 4), MOST_WORKERS));
+    struct job job;
+    job.function = function, job.p = p, job.workers = workers;
+    for (int i = 0; i < workers; i++) {
+        atomic_init(&job.shares[i].next, i * tasks / workers);
+        job.shares[i].end = (i + 1) * tasks / workers, job.shares[i].job = &job;
+    }
     if (workers > 1 && blas_run) {
-        blas_run(workers, work, &job, 0);
+        blas_run(workers, work, job.shares, sizeof(struct share));
     } else {
         pthread_t threads[MOST_WORKERS];
-        int started = 0, wanted = MIN(workers, tasks / 4) - 1;
-        while (started < wanted && !pthread_create(threads + started, 0, work, &job)) started++;
-        work(&job);
-        while (started) pthread_join(threads[--started], 0);
+        int started = 1;
+        while (started < workers && !pthread_create(threads + started, 0, work, job.shares + started)) started++;
+        work(job.shares);
+        while (--started) pthread_join(threads[started], 0);
     }
     /* On a busy machine a worker may wait a whole time slice for a core, and the caller with it.
        Working alone for a while keeps such waits to a small share of the time. */

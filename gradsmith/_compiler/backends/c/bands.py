@@ -1,0 +1,241 @@
+"""Runs a sequence of large loops a row at a time, so that what passes between them stays in the cache.
+
+Each loop lags behind those whose rows it reads. An array that only these loops see is then a ring of
+a few rows. A task takes a stretch of rows, and first fills its own rings from the rows before those.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from gradsmith._compiler.backends.c import sizes
+from gradsmith._compiler.backends.c.elements import COPY
+from gradsmith._compiler.backends.c.sizes import Int
+from gradsmith._compiler.backends.c.steps import (
+    INTEGER,
+    Buffer,
+    Choice,
+    Loop,
+    Map,
+    Repeat,
+    Step,
+    Tasks,
+    View,
+    buffers_read,
+    integer,
+    joined,
+)
+from gradsmith._compiler.backends.c.views import span
+
+_LEAST_SAVED = 1 << 21  # Bytes. Less than this stays in the second cache anyway.
+_SHORTEST_ROW = 256  # Elements.
+_MOST_LOOPS = 64
+_MOST_LAG = 8
+_MOST_TASKS = 16
+
+
+def banded(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
+    """The buffers of `kept` are read after these steps, or written before them."""
+    touches: dict[Buffer, list[int]] = defaultdict(list)
+    for at, step in enumerate(steps):
+        for buffer in (*buffers_read(step), *[view.buffer for view in step.writes]):
+            touches[buffer].append(at)
+    result: list[Step] = []
+    start = 0
+    while start < len(steps):
+        loops: list[Loop] = []
+        for step in steps[start : start + _MOST_LOOPS]:
+            if not isinstance(step, Loop) or not _is_plain(step):
+                break
+            loops.append(step)
+        band = None
+        while len(loops) > 1 and band is None:
+            own = dict.fromkeys(view.buffer for loop in loops for view in loop.writes)
+            within = range(start, start + len(loops))
+            rings = [
+                b for b in own if b not in kept and {touches[b][0], touches[b][-1]} <= {*within}
+            ]
+            large = [b for b in rings if _pitch(b) >= _SHORTEST_ROW]
+            if sum(buffer.nbytes for buffer in large) < _LEAST_SAVED:
+                break
+            if (band := _planned(loops, rings)) is None:
+                loops.pop()
+        result += band.steps() if band else [steps[start]]
+        start += len(loops) if band else 1
+    return result
+
+
+def _is_plain(loop: Loop) -> bool:
+    is_fixed = all(view.is_fixed for view in loop.writes)
+    return bool(loop.maps[0].shape) and is_fixed and not any(view.cells for view in loop.reads)
+
+
+class _Use(NamedTuple):
+    loop: Loop
+    row: int  # That of the buffer, for the loop's first.
+
+
+def _pitch(buffer: Buffer) -> int:
+    return math.prod(buffer.whole().squeezed().shape[1:])
+
+
+def _lies_in_a_row(view: View) -> bool:
+    low, high = span(view) or (0, 0)
+    return sizes.quotient(view.offset + low, _pitch(view.buffer)) == sizes.quotient(
+        view.offset + high, _pitch(view.buffer)
+    )
+
+
+def _totals(loop: Loop) -> list[Map]:
+    """Its reductions to one number."""
+    return [step for step in loop.maps if step.reduction and not any(step.writes[0].strides)]
+
+
+def _planned(loops: Sequence[Loop], rings: Sequence[Buffer]) -> "_Band | None":
+    totals = {step.writes[0].buffer for loop in loops for step in _totals(loop)}
+    written = {view.buffer for loop in loops for view in loop.writes} - totals
+    uses: dict[Buffer, list[_Use]] = defaultdict(list)
+    thin = set()  # The loops that are one row.
+    for loop in loops:
+        views = [view for view in (*loop.reads, *loop.writes) if view.buffer in written]
+        if any(view.buffer in totals for view in loop.reads):
+            return None
+        if not all(v.strides[0] == _pitch(v.buffer) and _lies_in_a_row(v.at(0)) for v in views):
+            if not all(map(_lies_in_a_row, views)) or math.prod(loop.maps[0].shape) > max(
+                map(_pitch, rings)
+            ):
+                return None
+            thin.add(loop)
+        for view in views:
+            uses[view.buffer].append(_Use(loop, view.offset // _pitch(view.buffer)))
+    band = _Band(loops, [buffer for buffer in rings if buffer in written], uses, thin)
+    return band if band.is_possible() else None
+
+
+class _Band:
+    def __init__(
+        self,
+        loops: Sequence[Loop],
+        rings: Sequence[Buffer],
+        uses: dict[Buffer, list[_Use]],
+        thin: Collection[Loop],
+    ) -> None:
+        self.loops, self.rings, self.uses, self.thin = loops, rings, uses, thin
+        self.lags = dict.fromkeys(loops, 0)  # The time at which each does its first row.
+        self.leads = dict.fromkeys(loops, -1)  # How long before a task's stretch it must begin.
+
+    def _time(self, use: _Use) -> int:
+        """When it touches the buffer's first row."""
+        return self.lags[use.loop] - use.row
+
+    def _rows(self, loop: Loop) -> int:
+        return 1 if loop in self.thin else loop.maps[0].shape[0]
+
+    def is_possible(self) -> bool:
+        """A row of a shared array is touched at one time only, and so by one task."""
+        for _ in range(_MOST_LAG):
+            before = dict(self.lags)
+            for buffer, uses in self.uses.items():
+                for at, use in enumerate(uses):
+                    earlier = [other for other in uses[:at] if other.loop is not use.loop]
+                    times = map(self._time, earlier if buffer in self.rings else uses)
+                    self.lags[use.loop] += max(
+                        0, max(times, default=-sizes.WIDEST) - self._time(use)
+                    )
+            if self.lags == before:
+                break
+        else:
+            return False
+        for loop in reversed(self.loops):
+            for buffer in {view.buffer for view in loop.writes}.intersection(self.rings):
+                uses = self.uses[buffer]
+                last = max(at for at, use in enumerate(uses) if use.loop is loop)
+                first = min(self._time(use) for use in uses if use.loop is loop)
+                waits = [
+                    max(0, self.leads[u.loop]) + self._time(u) - first for u in uses[last + 1 :]
+                ]
+                self.leads[loop] = max([self.leads[loop], *waits])
+        early = [self._filling(loop) for loop in self.loops if self.leads[loop] > 0]
+        shared = self.uses.keys() - set(self.rings)
+        is_apart = not any(view.buffer in shared for loop in early for view in loop.reads)
+        return is_apart and max(self.leads.values()) <= _MOST_LAG
+
+    def _filling(self, loop: Loop) -> Loop:
+        return joined(loop.maps, self.rings)
+
+    def steps(self) -> list[Step]:
+        length = max(self.lags[loop] + self._rows(loop) for loop in self.loops)
+        lead = max(0, *self.leads.values())
+        count = max(1, min(_MOST_TASKS, length // (8 * lead or 4)))
+        count = 1 << count.bit_length() - 1
+        task, stretch = Buffer((), INTEGER), -(-length // count)
+        start = sizes.variable(task, 0, count - 1) * stretch
+        self.moved: dict[Buffer, Buffer] = {}
+        for buffer in self.rings:
+            times = [*map(self._time, self.uses[buffer])]
+            self.moved[buffer] = Buffer((max(times) - min(times) + 1, _pitch(buffer)), buffer.dtype)
+        after: list[Step] = []
+        self.parts: dict[Buffer, View] = {}  # Each row's share of a total.
+        for loop in self.loops:
+            for step in _totals(loop):
+                total, rows = step.writes[0], (self._rows(loop),)
+                self.parts[total.buffer] = parts = Buffer(rows, total.dtype).whole()
+                merge = Map(
+                    rows,
+                    COPY,
+                    (parts,),
+                    (View(total.buffer, total.offset, rows, (0,)),),
+                    step.reduction,
+                )
+                after.append(joined([merge], [total.buffer]))
+
+        def filling(time: Int) -> list[Step]:
+            early = [loop for loop in self.loops if self.leads[loop] > 0]
+            return [
+                self._row(k, self._filling(k), time, time - start + self.leads[k]) for k in early
+            ]
+
+        body = (
+            _repeated(start - lead, lead, filling),
+            _repeated(start, stretch, lambda time: [self._row(k, k, time, 0) for k in self.loops]),
+        )
+        writes = [buffer for buffer in self.uses if buffer not in self.rings]
+        writes += [view.buffer for view in self.parts.values()]
+        reads = dict.fromkeys(
+            v.buffer for k in self.loops for v in k.reads if v.buffer not in self.rings
+        )
+        views = (integer(count), *map(Buffer.whole, reads)), tuple(map(Buffer.whole, writes))
+        return [Tasks((body,), *views, False, task), *after]
+
+    def _row(self, key: Loop, loop: Loop, time: Int, margin: Int) -> Step:
+        """The loop's row for this time, if it has one and the margin is not negative."""
+        index, is_thin = time - self.lags[key], key in self.thin
+
+        def moved(view: View) -> View:
+            row = view if is_thin else view.at(0)
+            if view.buffer in self.parts:
+                return self.parts[view.buffer].at(index).broadcast(row.shape)
+            if (ring := self.moved.get(view.buffer)) is None:
+                return view if is_thin else view.at(index)
+            first, within = divmod(view.offset, ring.shape[1])
+            place = sizes.remainder(index + first, ring.shape[0]) * ring.shape[1] + within
+            return row._replace(buffer=ring, offset=place)
+
+        def changed(step: Map) -> Map:
+            reads, writes = (tuple(map(moved, views)) for views in (step.reads, step.writes))
+            return dataclasses.replace(step, shape=writes[0].shape, reads=reads, writes=writes)
+
+        part = Loop(
+            tuple(map(changed, loop.maps)),
+            *[tuple(dict.fromkeys(map(moved, views))) for views in (loop.reads, loop.writes)],
+        )
+        room = sizes.smaller(sizes.smaller(index, self._rows(key) - 1 - index), margin)
+        return Choice(((part,), ()), (integer(sizes.larger(room + 1, 0)),), (), False)
+
+
+def _repeated(start: Int, count: int, body: Callable[[Int], list[Step]]) -> Repeat:
+    counter = Buffer((), INTEGER)
+    steps = body(start + sizes.variable(counter, 0, count - 1)) if count else []
+    return Repeat((tuple(steps),), (integer(count),), (), False, counter, True, False, False)

@@ -171,6 +171,31 @@ def without_dead_assignments(body: Block) -> Block:
     return shorter if len(walk(shorter)) == len(walk(body)) else without_dead_assignments(shorter)
 
 
+def folded(node: Any) -> Any:
+    """Without the branches that constant arguments rule out."""
+    node = rebuilt(node, folded)
+    if isinstance(node, ast.IfExp) and (truth := _truth(node.test)) is not None:
+        return node.body if truth else node.orelse
+    return node
+
+
+def _truth(test: ast.expr) -> bool | None:
+    plain = (ast.Constant, ast.Compare, ast.UnaryOp, ast.BoolOp, ast.Tuple)
+    if not all(isinstance(node, plain) for node in walk(test)):
+        return None
+    match test:
+        case ast.Compare(left, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None)]):
+            return (isinstance(left, ast.Constant) and left.value is None) == isinstance(
+                operator, ast.Is
+            )
+    if any(isinstance(node, ast.Is | ast.IsNot) for node in ast.walk(test)):
+        return None
+    try:
+        return bool(eval(ast.unparse(test), {}))
+    except TypeError:
+        return None
+
+
 def name(identifier: str) -> ast.Name:
     return ast.Name(identifier, ast.Load())
 

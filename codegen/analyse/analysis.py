@@ -28,7 +28,7 @@ def analyse(catalog: Catalog, report: Report) -> tuple[Operator, ...]:
     operators = []
     for entry in catalog.entries:
         stem = _class_stem(entry.schema.name)
-        operators.append(_operator(entry, f"{stem}Backward{numbers[stem]}", catalog, report))
+        operators.append(analyse_entry(entry, f"{stem}Backward{numbers[stem]}", catalog, report))
         numbers[stem] += bool(entry.derivatives)
     _check_recursion(operators, report)
     return tuple(operators)
@@ -86,7 +86,7 @@ def _sure_calls(operator: Operator) -> list[Entry]:
     return [entries[0] for entries in map(entries_of, nodes) if len(entries) == 1]
 
 
-def _operator(entry: Entry, class_name: str, catalog: Catalog, report: Report) -> Operator:
+def analyse_entry(entry: Entry, class_name: str, catalog: Catalog, report: Report) -> Operator:
     forward = declared = None
     with report:
         if entry.forward is not None:

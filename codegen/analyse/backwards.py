@@ -126,7 +126,7 @@ def _suits_blocks(node: ast.AST, catalog: Catalog) -> bool:
         case ast.BinOp(op=ast.MatMult()):
             return False
     return not is_marked(node, "opaque") and all(
-        ("pointwise" in entry.kind or entry.schema.name == "conj")
+        ("pointwise" in entry.kind or entry.schema.name in ("conj", "zeros_like"))
         and not forwards.walks_own_blocks(entry, catalog.home(entry).imports)
         for entry in entries_of(node)
     )

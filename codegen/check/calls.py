@@ -215,6 +215,11 @@ class Calls(Expressions):
         except binding.Misfit:
             return None
         if entry not in self.catalog.own:  # On a Tensor, the ufunc finds the operator itself.
+            if entry.complex and entry.promote == ("none", ()):  # An order must stay real.
+                call.args = [
+                    trees.call("np.array", x) if kind_of(x) in kinds.NUMBERS else x
+                    for x in call.args
+                ]
             return typed(call, kinds.of_result(entry.schema), ufunc=True)
         return self.operator_call(node, entry.schema.name, [entry], arguments, [])
 

@@ -103,7 +103,7 @@ def of_result(schema: Schema) -> Kind:
 
 
 def fit(kind: Kind, argument: Argument) -> int | None:
-    """0 if a value of this kind is what the argument takes, 1 if it may do, None if it cannot."""
+    """0 if a value of this kind is what the argument takes, more if it may do, None if it cannot."""
     if kind in (UNKNOWN, EMPTY) or argument.base in ("Index", "Generator", "Object"):
         return None if kind.holds_tensor else 0
     kind = STATIC if kind is OBJECT else kind
@@ -129,7 +129,9 @@ def fit(kind: Kind, argument: Argument) -> int | None:
         "str": (STR,),
         "ScalarType": (DTYPE,),
     }[argument.base]
-    return None if kind not in accepted else int(argument.is_list)
+    if kind not in accepted:
+        return None
+    return 2 if kind is INT and argument.base == "bool" else int(argument.is_list)
 
 
 def typed(node: Expression, kind: Kind, **notes: Any) -> Expression:

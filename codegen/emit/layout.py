@@ -24,7 +24,7 @@ from codegen.lower.sections import Body
 from codegen.lower.short_paths import ShortPath, short_path
 from codegen.lower.signatures import Signature
 from codegen.parse.entry import Entry
-from codegen.parse.facts import defined_by
+from codegen.parse.facts import where_function
 from codegen.parse.schema import Argument
 
 
@@ -94,7 +94,7 @@ class ModuleLayout:
         private += _fact_functions(operator, names).values()
         self.defined.update(function.name for function in private)
         has_out = "out" in entry.variants and not entry.schema.is_in_place
-        signature = signatures.signature(entry, names, renames, has_out)
+        signature = signatures.signature(entry, names.results, renames, has_out)
         return OperatorLayout(
             names,
             entry.doc or str(entry.schema),
@@ -251,8 +251,7 @@ def _fact_functions(operator: Operator, names: EntryNames) -> dict[str, Function
     """The code among an entry's facts, by the keyword that its record takes it under."""
     facts, bodies = operator.facts, {}
     if facts.where is not None:
-        values = ", ".join(f"{name!r}: {name}" for name in defined_by(facts.where))
-        bodies["where"] = (*trees.lines(facts.where.body), f"return {{{values}}}")
+        bodies["where"] = where_function(facts.where)
     if facts.combination is not None and facts.combination.term is not None:
         bodies["term"] = (f"return {ast.unparse(facts.combination.term)}",)
     parameters = tuple(argument.name for argument in operator.schema.arguments)
@@ -283,7 +282,7 @@ def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool)
     renames = parameter_names(entry, table.catalog)
     return signatures.signature(
         entry,
-        names.of[entry] if names else None,
+        names.of[entry].results if names else None,
         renames,
         has_out and "out" in entry.variants,
     )

@@ -12,7 +12,7 @@ from codegen.analyse.model import Backward, Operator
 from codegen.check.catalog import Catalog
 from codegen.lower import dtypes, lowering, sharing
 from codegen.lower.lowering import ArrayLowering, Scope
-from codegen.lower.naming import local_names
+from codegen.lower.naming import local_names, note_name
 from codegen.lower.sections import (
     Body,
     Section,
@@ -41,8 +41,7 @@ class Bodies:
         self.taken = {*given, *self.renames.values(), *trees.names_in(statements), "grad", "grads"}
         for note in self.backward.notes:
             if not note.isidentifier():
-                wish = f"{note[4:-1]}_count" if note.startswith("len(") else note.replace(".", "_")
-                self.renames[note] = self.new_name(wish)
+                self.renames[note] = self.new_name(note_name(note))
         self.grads = {a.name: self.new_name(f"grad_{a.name}") for a in self.entry.inputs}
         self.saved = [self.renames.get(name, name) for name, _ in self.backward.saves]
         self.notes = [self.renames.get(note, note) for note in self.backward.notes]

@@ -82,7 +82,7 @@ class ArrayLowering:
         if isinstance(node, ast.Call):
             return self.call(node, scope)
         lowered = self.children(node, scope)
-        if isinstance(node, ast.Subscript) and _numpy_may_reorder(node):
+        if isinstance(node, ast.Subscript) and numpy_may_reorder(node):
             indexed = trees.build("rt.wrap(x)[key]._array", x=lowered.value, key=lowered.slice)
             return kinds.typed(indexed, kinds.TENSOR)
         return lowered
@@ -149,7 +149,7 @@ class ArrayLowering:
         given = _normalised_arguments(entry, bound)
         if (expression := _inlinable(body, given, local, is_own)) is not None:
             self.called += [name for name in trees.names_in(expression) if name in self.functions]
-            return folded(trees.substituted(expression, given))
+            return trees.folded(trees.substituted(expression, given))
         if not is_own:
             return None  # A pack may not depend on our kernels.
         return trees.call(self.function(entry, body), *given.values())
@@ -205,7 +205,7 @@ class ArrayLowering:
             case [entry] if entry.patch is not None and entry in self.catalog.own:
                 bound = binding.bind(entry.schema, self.children(node, scope))
                 given = _normalised_arguments(entry, bound)
-                return folded(trees.substituted(entry.patch.expression, given))
+                return trees.folded(trees.substituted(entry.patch.expression, given))
         return None
 
 
@@ -225,7 +225,7 @@ def _with_held(call: Any, objects: Sequence[ast.expr]) -> Any:
     return trees.rebuilt(call, held)
 
 
-def _numpy_may_reorder(node: ast.Subscript) -> bool:
+def numpy_may_reorder(node: ast.Subscript) -> bool:
     """NumPy takes the int of `x[0, :, index]` for an index too, and so moves that axis first."""
     key = node.slice
     if not kind_of(node.value).is_tensor:
@@ -265,7 +265,7 @@ def _inlinable(
     ):
         return None
     constants = {name: value for name, value in given.items() if not trees.names_in(value)}
-    expression = folded(trees.substituted(first.value, constants))
+    expression = trees.folded(trees.substituted(first.value, constants))
     used = trees.names_in(expression)
     free = set(used) - set(given)
     if any(name in local for name in free):
@@ -302,31 +302,6 @@ def _normalised(argument: Argument, value: ast.expr) -> ast.expr:
     ):
         return ast.Tuple(value.elts, ast.Load())
     return value
-
-
-def folded(node: Any) -> Any:
-    """Without the branches that constant arguments rule out."""
-    node = trees.rebuilt(node, folded)
-    if isinstance(node, ast.IfExp) and (truth := _truth(node.test)) is not None:
-        return node.body if truth else node.orelse
-    return node
-
-
-def _truth(test: ast.expr) -> bool | None:
-    plain = (ast.Constant, ast.Compare, ast.UnaryOp, ast.BoolOp, ast.Tuple)
-    if not all(isinstance(node, plain) for node in trees.walk(test)):
-        return None
-    match test:
-        case ast.Compare(left, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None)]):
-            return (isinstance(left, ast.Constant) and left.value is None) == isinstance(
-                operator, ast.Is
-            )
-    if any(isinstance(node, ast.Is | ast.IsNot) for node in ast.walk(test)):
-        return None
-    try:
-        return bool(eval(ast.unparse(test), {}))
-    except TypeError:
-        return None
 
 
 def with_operators(body: Block, catalog: Catalog) -> Block:

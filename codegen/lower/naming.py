@@ -120,6 +120,11 @@ def overload_name(entry: Entry) -> str:
     return f"{schema.name}_{schema.overload.lower()}" if schema.overload else schema.name
 
 
+def note_name(note: str) -> str:
+    """A name for saved metadata, such as `self.shape` or `len(parts)`."""
+    return f"{note[4:-1]}_count" if note.startswith("len(") else note.replace(".", "_")
+
+
 def parameter_names(entry: Entry, catalog: Catalog) -> dict[str, str]:
     """The same for a public function. PyTorch's functions call their `self` argument `input`."""
     renames = local_names(entry, catalog)

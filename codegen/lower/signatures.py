@@ -6,7 +6,6 @@ import ast
 from dataclasses import dataclass
 
 from codegen import trees
-from codegen.lower.naming import EntryNames
 from codegen.parse.entry import Entry
 from codegen.parse.schema import REQUIRED, Argument, Schema
 
@@ -22,6 +21,7 @@ _ANNOTATIONS = {
     "Index": "Any",
     "Object": "Any",
 }
+TYPE_NAMES = ("Any", "NamedTuple", "Sequence", "Tensor")
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,14 @@ class Signature:
 
 
 def signature(
-    entry: Entry, names: EntryNames | None, renames: dict[str, str], has_out: bool
+    entry: Entry, results: str | None, renames: dict[str, str], has_out: bool, is_ours: bool = True
 ) -> Signature:
+    """`results` names its named tuple. Only our own packs take NumPy's spellings and bare sizes."""
     schema = entry.schema
     local = {a.name: renames.get(a.name, a.name) for a in schema.arguments}
-    has_spellings = "dim" in local and "axis" not in local
-    returns = _returned(schema, names)
+    has_spellings = is_ours and "dim" in local and "axis" not in local
+    spread = schema.spread if is_ours else None
+    returns = _returned(schema, results)
     positional: list[str] = []
     keywords: list[str] = []
     passed = []
@@ -61,7 +63,7 @@ def signature(
     if has_out:
         target = "Tensor" if schema.returns_one else "Sequence[Tensor]"
         keywords.append(f"out: {target} | None = None")
-    if schema.spread:
+    if spread:
         positional.append("*more: int")
     elif keywords:
         positional.append("*")
@@ -73,7 +75,7 @@ def signature(
         renamed=tuple((new, old) for old, new in local.items() if old not in (new, "self")),
         values=", ".join(local.values()),
         passed=", ".join(passed),
-        spread=local[schema.spread.name] if schema.spread else None,
+        spread=local[spread.name] if spread else None,
         has_out=has_out,
         has_spellings=has_spellings,
         renames=renames,
@@ -102,10 +104,10 @@ def _annotation(argument: Argument, entry: Entry) -> str:
     return f"{base} | None" if argument.is_optional else base
 
 
-def _returned(schema: Schema, names: EntryNames | None) -> str:
+def _returned(schema: Schema, results: str | None) -> str:
     if schema.returns_list:
         return "tuple[Tensor, ...]"
     types = [_ANNOTATIONS[result.base] for result in schema.results]
-    if names is not None and schema.has_named_returns:
-        return names.results
+    if results is not None and schema.has_named_returns:
+        return results
     return types[0] if len(types) == 1 else f"tuple[{', '.join(types)}]"

@@ -61,6 +61,12 @@ def defined_by(where: Formula | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(trees.assigned_in(targets)))
 
 
+def where_function(where: Formula) -> tuple[str, ...]:
+    """The lines of a function that gives what `where` defines, by name."""
+    values = ", ".join(f"{name!r}: {name}" for name in defined_by(where))
+    return (*trees.lines(where.body), f"return {{{values}}}")
+
+
 def parse_axes(texts: Sequence[Text], schema: Schema, defined: Collection[str]) -> str | None:
     """The forms, joined by semicolons."""
     known = {argument.name: argument.type for argument in schema.arguments}

@@ -17,7 +17,7 @@ from codegen.parse.packages import imported, package_of
 from codegen.parse.reading import Text
 from codegen.parse.syntax import Formula
 
-_ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 # Names that generated code needs for itself at the top of a module.
 OURS = (
     "rt",
@@ -133,7 +133,7 @@ def root_name(node: ast.AST) -> str | None:
 def check_not_shadowed(*packages: str) -> None:
     for package in packages:
         found = importlib.util.find_spec(package)
-        if found and found.origin and Path(found.origin).resolve().parent != _ROOT / package:
+        if found and found.origin and Path(found.origin).resolve().parent != ROOT / package:
             raise InputError(
                 f"{found.origin} shadows gradsmith's own `{package}` package. Rename it, or run "
                 "the command from another folder."
@@ -146,7 +146,7 @@ def beside(folder: Path | None) -> Iterator[None]:
 
     With no folder, the table is the built-in one, and our own packages come first.
     """
-    added = [str(_ROOT)] if folder is None else [str(folder.resolve()), str(Path.cwd())]
+    added = [str(ROOT)] if folder is None else [str(folder.resolve()), str(Path.cwd())]
     if folder is not None and (package := package_of(folder)):
         added.insert(0, str(folder.resolve().parents[len(package) - 1]))
     before = sys.dont_write_bytecode
@@ -184,22 +184,31 @@ def read_imports(
     return imports
 
 
+def imports_in(module: ast.Module) -> Iterator[Import]:
+    for statement in module.body:
+        for alias in statement.names if isinstance(statement, ast.Import | ast.ImportFrom) else ():
+            aliased = alias.asname is not None
+            if isinstance(statement, ast.ImportFrom):
+                yield Import(
+                    alias.asname or alias.name, statement.module or "", alias.name, aliased
+                )
+            else:
+                yield Import(
+                    alias.asname or alias.name.partition(".")[0], alias.name, None, aliased
+                )
+
+
 def _parse(text: Text, folder: Path | None) -> Iterator[Import]:
     hint = "write `import scipy.special as sp` or `from mymodule import solve`"
     for statement in Formula(text).body:
-        if isinstance(statement, ast.Import):
-            for alias in statement.names:
-                name = alias.asname or alias.name.partition(".")[0]
-                yield Import(name, alias.name, aliased=alias.asname is not None)
-        elif isinstance(statement, ast.ImportFrom):
-            module = _absolute(statement, folder, text)
-            for alias in statement.names:
-                if alias.name == "*" or module == "__future__":
-                    raise Mistake(text.whole, f"`{alias.name}` cannot be imported here", hint)
-                aliased = alias.asname is not None
-                yield Import(alias.asname or alias.name, module, alias.name, aliased)
-        else:
+        if isinstance(statement, ast.ImportFrom):
+            statement = ast.ImportFrom(_absolute(statement, folder, text), statement.names, 0)
+        elif not isinstance(statement, ast.Import):
             raise Mistake(text.whole, "this is not an import statement", hint)
+        for item in imports_in(ast.Module([statement], [])):
+            if item.name == "*" or item.module == "__future__":
+                raise Mistake(text.whole, f"`{item.attribute}` cannot be imported here", hint)
+            yield item
 
 
 def _absolute(statement: ast.ImportFrom, folder: Path | None, text: Text) -> str:

@@ -18,18 +18,32 @@ from gradsmith.numpy._values import NotDifferentiable, values_of
 Opaque = Callable[[Any, Arguments, Keywords], Thunk]
 
 
+def _type_of(value: object) -> str:
+    """What a schema would call it."""
+    if type(value) in (bool, int, str):
+        return type(value).__name__
+    is_numeric = isinstance(value, ndarray | np.ndarray | np.generic | float | complex)
+    return "Tensor" if is_numeric or nests.carries([value]) else "Object"
+
+
 def refusal(function: Any, arguments: Arguments, reason: str | None) -> NotDifferentiable:
     name = name_of(function)
     if reason is not None:
         return NotDifferentiable(f"cannot differentiate through {name}: {reason}")
-    inputs = [f"x{at}" for at in range(len(arguments))] or ["x"]
-    formulas = "".join(f"\n      {x}: grad * ...  # The derivative by {x}." for x in inputs)
+    kinds = [*map(_type_of, arguments)] or ["Tensor"]
+    inputs = {f"x{at}": kind for at, kind in enumerate(kinds)}
+    schema = ", ".join(f"{kind} {x}" for x, kind in inputs.items())
+    tensors = [x for x, kind in inputs.items() if kind == "Tensor"]
+    formulas = "".join(f"\n        {x}: grad * ...  # The derivative by {x}." for x in tensors)
+    module, _, short = name.rpartition(".")
     return NotDifferentiable(
         f"cannot differentiate through {name}: it is compiled code, and no table has an entry for "
         f"it. Write one, generate it with `gradsmith ops.yaml --out myops`, and import myops:\n"
-        f"    - name: {name.rpartition('.')[2]}({', '.join(f'Tensor {x}' for x in inputs)}) -> Tensor\n"
-        f"      replaces: {name}\n"
-        f"      forward: {name}({', '.join(inputs)}){formulas}\n"
+        f'    imports: ["import {module or "MODULE"}"]\n'
+        f"    foreign:\n"
+        f"      - name: {short}({schema}) -> Tensor\n"
+        f"        replaces: {name}\n"
+        f"        forward: {name}({', '.join(inputs)}){formulas}\n"
         "  To use the value alone, as a constant, pass gradsmith.numpy.stop_gradient(x)."
     )
 

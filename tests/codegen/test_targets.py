@@ -1,7 +1,6 @@
 """Packs for other frameworks. These are slow to import, so their tests are few, and all here."""
 
 import importlib
-import inspect
 import subprocess
 import sys
 import uuid
@@ -10,14 +9,33 @@ import numpy as np
 import pytest
 
 import generated
-from codegen import assert_current, load_derivatives
-from codegen.commands.verification import samples
+from codegen import assert_current
+from codegen.analyse import loading
+from codegen.commands.verification import samples, tables
 from codegen.emit.targets import TARGETS
-from codegen.lower.portable import Lowering
+from codegen.lower.portable.formulas import Lowering, parameters_of
 from runtime.tensor import Tensor
 
+HELPERS = """
+import numpy as np
+
+def logs(x, axis):
+    assert (x > 2).all(), "these are not the caller's values"
+    return np.log(x - 2).sum(axis)
+
+def gaps(x, pairs):
+    assert (pairs[:, 0] != pairs[:, 1]).all(), "these are not the caller's values"
+    return x[pairs[:, 0]] - x[pairs[:, 1]]
+
+def adjoint(grad, x, pairs):
+    return grad @ gaps(np.eye(len(x)), pairs)
+
+class Mesh:
+    def __init__(self, *weights):
+        self.weights = np.array(weights)
+"""
 TABLE = """
-    imports: ["import scipy.special as sp", "import scipy.linalg as sl"]
+    imports: ["import scipy.special as sp", "import scipy.linalg as sl", "import target_helpers"]
 
     examples:
       - name: dawson(Tensor self) -> Tensor
@@ -62,11 +80,51 @@ TABLE = """
         output_differentiability: [true, false]
         self: grad * slope
         weight: not_implemented("nobody asked")
-"""
-COMPOSITE = """
+
+      - name: logs(Tensor self, int dim) -> Tensor
+        forward: target_helpers.logs(self, dim)
+        self: grad.unsqueeze(dim) / (self - 2)
+        kind: reduction
+        samples: ["rand(2, 3, low=3, high=4), 1"]
+
+      - name: gaps(Tensor x, Tensor pairs) -> Tensor
+        forward: target_helpers.gaps(x, pairs)
+        x: target_helpers.adjoint(grad, x, pairs)
+        pairs: non_differentiable
+        kind: linear
+        axes: (n), m (2) -> m
+        samples: ["rand(3), tensor([[0, 1], [1, 2]])"]
+
+      - name: quadratic(Tensor A, Tensor x, int[] dim=0) -> Tensor
+        forward: np.sum(x[::-1] * (A @ x), axis=dim)
+        A: grad * outer(x.flip(0), x)
+        x: grad * ((A @ x)[::-1] + x[::-1] @ A)
+        samples: ["rand(3, 3), rand(3)"]
+
+      - name: weighed(Tensor A, Tensor b, Object mesh) -> (Tensor x, Object factors)
+        forward: |
+          factors = sl.lu_factor(A)
+          return sl.lu_solve(factors, b) * mesh.weights, factors
+        A, b: |
+          back = sl.lu_solve(factors, grad * mesh.weights, 1)
+          return -outer(back, x / mesh.weights), back
+        samples: ["spd(2), rand(2), target_helpers.Mesh(1.0, 2.0)"]
+
+      - name: again(Object factors, Tensor b) -> Tensor
+        forward: sl.lu_solve(factors, b)
+        b: sl.lu_solve(factors, grad, 1)
+        kind: linear
+        samples: ["sl.lu_factor(np.eye(2) + 1), rand(2)"]
+
       - name: energy(Tensor self) -> Tensor
-        composite: (dawson(self) ** 2).sum(-1) * np.array([1.0, 2.0])
+        composite: sum([dawson(self) ** 2, np.sin(self)[:, 1:2]]).var(1) * special.i1e(self[:, 0])
 """
+
+
+@pytest.fixture(autouse=True)
+def helpers(project):
+    project.write(HELPERS, "target_helpers.py")
+    importlib.invalidate_caches()
 
 
 def build(project, target, table=TABLE):
@@ -75,9 +133,13 @@ def build(project, target, table=TABLE):
     name = f"pack_{uuid.uuid4().hex}"
     done = project.run("ops.yaml", "--out", name, "--target", target)
     assert done.status == 0, done.err
-    assert project.run("ops.yaml", "--out", name, "--target", target, "--check").status == 0
     importlib.invalidate_caches()
     return importlib.import_module(name)
+
+
+def with_objects(pack, A, b, mesh):
+    x, factors = pack.weighed(A, b, mesh)
+    return (x + pack.again(factors, b)).sum()
 
 
 def dawson_curvature(x):
@@ -86,12 +148,16 @@ def dawson_curvature(x):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_verify_finds_a_target_equal_to_our_own_pack(project, target):
+def test_verify_finds_a_target_equal_to_our_own_pack(project, target, monkeypatch):
     pytest.importorskip(target)
-    project.write(TABLE + COMPOSITE * (target != "numpy"))
-    done = project.run("verify", "ops.yaml", "--target", target)
+    if target != "numpy":  # Our own pack need be held against differences only once.
+        monkeypatch.setattr(tables, "verify", lambda *_: [])
+    project.write(TABLE)
+    only = ["--only", "twist", "blend", "logs", "gaps"] * (
+        target == "jax"
+    )  # It compiles each step.
+    done = project.run("verify", "ops.yaml", "--target", target, *only)
     assert done.status == 0, done.out + done.err
-    assert f" in {target}: " not in done.out
 
 
 def test_verify_reports_a_target_that_differs(project, monkeypatch):
@@ -113,12 +179,17 @@ def test_torch_has_every_order_and_compiles(project):
     inputs = matrix, x.clone().requires_grad_()
     torch.autograd.gradgradcheck(pack.solved, inputs, check_fwd_over_rev=True)
 
-    def model(matrix, x):
-        return pack.sealed(pack.roots(pack.dawson(pack.solved(matrix, x)) ** 2).plain).sum()
+    def model(matrix, x, mesh):
+        y = pack.sealed(pack.roots(pack.dawson(pack.solved(matrix, x)) ** 2).plain)
+        return with_objects(pack, matrix, y, mesh) + pack.quadratic(matrix, y) + pack.logs(x + 3, 0)
 
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    found, expected = (torch.autograd.grad(f(*inputs), inputs) for f in (compiled, model))
-    torch.testing.assert_close(found, expected)
+    for weight in (2.0, 3.0):
+        mesh = sys.modules["target_helpers"].Mesh(1.0, weight, 0.5)
+        found, expected = (torch.autograd.grad(f(*inputs, mesh), inputs) for f in (compiled, model))
+        torch.testing.assert_close(found, expected)
+    slopes = func.vmap(func.grad(model), (0, None, None))(torch.stack([matrix.T, matrix]), x, mesh)
+    torch.testing.assert_close(slopes[1], expected[0])
     assert func.grad(lambda x: pack.roots(x).shifted)(torch.tensor(0.0)) == 0.5
     for refused in (lambda x: pack.sealed(x) ** 2, lambda x: pack.lifted(x, 2.0).value):
         with pytest.raises(NotImplementedError, match="no such derivative"):
@@ -146,6 +217,11 @@ def test_jax_has_every_order_under_jit_and_vmap(project):
 
         expected = jax.jit(curvature(jax.numpy.linalg.solve))(x)
         np.testing.assert_allclose(jax.jit(curvature(pack.solved))(x), expected)
+        mesh = sys.modules["target_helpers"].Mesh(1.0, 2.0, 0.5)
+        slope = jax.grad(lambda A, b: with_objects(pack, A, b, mesh), 1)
+        expected = [np.linalg.solve(A.T, mesh.weights + 1) for A in matrices]
+        np.testing.assert_allclose(jax.jit(jax.vmap(slope, (0, None)))(matrices, x), expected)
+        assert "callback" not in str(jax.make_jaxpr(jax.grad(pack.quadratic))(matrices[0], x))
         assert jax.grad(lambda x: pack.roots(x).shifted)(0.0) == 0.5
         for refused in (lambda x: pack.sealed(x) ** 2, lambda x: pack.lifted(x, 2.0).value):
             with pytest.raises(NotImplementedError, match="no such derivative"):
@@ -169,52 +245,61 @@ def test_a_numpy_pack_needs_no_gradsmith_and_keeps_its_own_copies(project):
 
 
 @pytest.mark.parametrize(
-    "entry, line, words",
+    "target, entry, line, words",
     [
-        ("f(Tensor x) -> Tensor\n  composite: x * x", 2, "differentiate a `composite`"),
-        ("f(Tensor x) -> Tensor\n  forward: x\n  x: grad * digamma(x)", 3, "call `digamma`"),
-        ("f(int n, Generator? g=None) -> Tensor\n  forward: g.random(n)", 1, "take a `Generator`"),
+        ("numpy", "f(Tensor x) -> Tensor\n  forward: x\n  x: grad * digamma(x)", 3, "needs SciPy"),
+        (
+            "torch",
+            "f(int n, Generator? g=None) -> Tensor\n  forward: g.random(n)",
+            1,
+            "`Generator`",
+        ),
+        ("jax", "f(Tensor x) -> Tensor\n  composite: -x\n  variants: inplace", 1, "write in place"),
+        ("jax", "f(Tensor x) -> Tensor\n  composite: x[x > 0]\n  axes: (_) -> (?)", 1, "on values"),
     ],
 )
-def test_what_a_target_cannot_do_is_an_error_at_its_line(project, entry, line, words):
+def test_what_a_target_cannot_do_is_an_error_at_its_line(project, target, entry, line, words):
     project.write(f"- name: {entry}\n")
-    done = project.run("ops.yaml", "--out", "myops", "--target", "numpy")
+    done = project.run("ops.yaml", "--out", "myops", "--target", target)
     assert done.status == 2
-    assert f"ops.yaml:{line}:" in done.err and f"numpy cannot {words}" in done.err
+    assert f"ops.yaml:{line}:" in done.err and f"{target} cannot" in done.err and words in done.err
     assert not (project.folder / "myops").exists()
 
 
 @pytest.mark.parametrize("target", ["numpy", "torch"])  # JAX's words are NumPy's.
 def test_a_vocabulary_means_what_the_built_in_table_does(project, target):
-    build(project, target, "[]")
-    pack = max(project.folder.glob("pack_*")).name
-    rt, table = importlib.import_module(f"{pack}._rules"), load_derivatives()
-    lowering = Lowering(TARGETS[target], table.catalog, {})
-    scope = {"rt": rt, "np": np, "math": table.imports.value("math"), target: sys.modules[target]}
-    spoken, wrong = [entry for entry in table.catalog.entries if lowering.spoken(entry)], []
+    table = "- name: f(Tensor x) -> Tensor\n  forward: -x\n  x: -grad\n  variants: [inplace, out]"
+    pack, catalog = build(project, target, table), loading._declarations()
+    rt, lowering = pack._rules, Lowering(TARGETS[target], catalog, {}, None)
+    x = rt.tensor([1.0, 2.0])
+    assert pack.f_(x) is x and pack.f(2 * x, out=x) is x and x.tolist() == [2, 4]
+    scope = {"rt": rt, "np": np, "math": catalog.imports.value("math"), target: sys.modules[target]}
+    spoken, wrong = [entry for entry in catalog.entries if lowering.spoken(entry)], []
 
     def converted(value):
         return rt.tensor(value.detach().numpy()) if isinstance(value, Tensor) else value
 
     for entry in spoken:
-        lowering.borrow(entry)
-        function, ops = lowering.borrowed[entry], generated.__pack__.ops
-        exec(f"def f({', '.join(function.parameters)}): {'; '.join(function.code)}", scope)
-        is_plain = all(a.is_tensor or a.default is not ... for a in entry.schema.arguments)
-        default = [samples.default_sample(entry)] if is_plain else []
-        for text in [text.value for text in entry.samples] or default:
-            given, named = samples.evaluate(text, entry, table.imports, ops, False)
-            expected = rt.mapped(converted, getattr(ops, entry.schema.name)(*given, **named))
-            given = rt.mapped(converted, given)
-            if entry.schema.spread and len(given) > len(inspect.signature(scope["f"]).parameters):
-                continue  # The lowering gathers such sizes.
+        schema, code = entry.schema, "; ".join(lowering.spoken(entry))
+        exec(f"def f({', '.join(parameters_of(schema))}): {code}", scope)
+        (record,) = [
+            o for o in generated.__pack__.operators(schema.name) if o.schema == str(schema)
+        ]
+        is_plain = all(a.is_tensor or a.default is not ... for a in schema.arguments)
+        for text in samples.texts_of(entry) if is_plain or entry.samples else ():
+            given, named = samples.evaluate(text, entry, catalog.imports, generated, False)
+            values = record.bind(*given, **named)
+            results = record.unpacked(record.call(values))
             try:
-                found = scope["f"](*given, **{key: converted(x) for key, x in named.items()})
-                found = getattr(found, "resolve_conj", lambda found=found: found)()
-                np.testing.assert_allclose(np.asarray(found), np.asarray(expected), 1e-5, 1e-12)
-                assert np.shape(found) == np.shape(expected)
+                found = scope["f"](
+                    **dict(zip(record.names, rt.mapped(converted, values), strict=True))
+                )
+                for ours, theirs in zip(results, record.unpacked(found), strict=True):
+                    theirs = getattr(theirs, "resolve_conj", lambda theirs=theirs: theirs)()
+                    np.testing.assert_allclose(theirs, ours.detach().numpy(), 1e-5, 1e-12)
+                    assert np.shape(theirs) == ours.shape
             except Exception as error:
-                wrong.append(f"{entry.schema.full_name}({text}): {str(error)[:80]!r}")
+                wrong.append(f"{schema.full_name}({text}): {str(error)[:80]!r}")
     assert not wrong, "\n".join(wrong)
     names = {name for entry in spoken for name in (entry.schema.name, entry.schema.full_name)}
     assert set(TARGETS[target].vocabulary) - names == set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from codegen.analyse.model import Operator, Table
-from codegen.commands.verification import samples
+from codegen.commands.verification import differences, samples
 from codegen.commands.verification.tables import Finding
 from codegen.parse.entry import Entry
 from runtime.tensor import Tensor
@@ -28,13 +29,16 @@ def verify(
     if target == "jax":
         in_double = importlib.import_module("jax").enable_x64
     for entry in (operator.entry for operator in operators):
-        if entry.schema.name.startswith("_"):
+        is_bare = not (entry.verify_through and entry.schema.has_objects)
+        if entry.schema.name.startswith("_") or not entry.schema.outputs or not is_bare:
             continue  # The formulas that call it try it.
         with contextlib.suppress(samples.NoSample):  # That has been reported.
-            for text in samples.texts_of(entry):
+            for text, is_complex in itertools.product(
+                samples.texts_of(entry), {False, entry.complex}
+            ):
                 try:
                     with in_double(True), warnings.catch_warnings(action="ignore"):
-                        drawn = samples.evaluate(text, entry, table.imports, ops, False)
+                        drawn = samples.evaluate(text, entry, table.imports, ops, is_complex)
                         found = list(_differences(entry, drawn, ops, pack, target))
                 except Exception as error:  # The table's own code may raise anything.
                     found = [("error", f"it raises {type(error).__name__}: {error}")]
@@ -45,6 +49,11 @@ def verify(
 
 def _listed(result: Any) -> list[Any]:
     return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _tensors(entry: Entry, result: Any) -> list[Any]:
+    results = [result] if entry.schema.returns_one else result
+    return [x for at, x in enumerate(results) if at not in entry.schema.objects.values()]
 
 
 def _differences(
@@ -59,7 +68,7 @@ def _differences(
             value.requires_grad_(False)
     leaves = [x for name in given if name in names for x in _listed(given[name])]
     leaves = [x for x in leaves if isinstance(x, Tensor) and x.requires_grad]
-    outputs = _listed(getattr(ops, schema.name)(**given))
+    outputs = _tensors(entry, getattr(ops, schema.name)(**given))
     moving = [at for at, output in enumerate(outputs) if output.requires_grad]
 
     def arguments(values: Sequence[Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
@@ -73,7 +82,7 @@ def _differences(
         return {name: put(value) for name, value in given.items()}
 
     def random(like: Tensor) -> np.ndarray:
-        return np.asarray(rng.normal(size=like.shape), like.dtype)
+        return differences.like(rng, like.detach().numpy())
 
     point = [leaf.detach().numpy() for leaf in leaves]
     grads, tangents = [random(outputs[at]) for at in moving], list(map(random, leaves))
@@ -124,16 +133,28 @@ def _with_transforms(
     operator, values = getattr(pack, entry.schema.name), tuple(map(convert, point))
 
     def function(*values: Any) -> list[Any]:
-        outputs = _listed(operator(**arguments(values, convert)))
+        outputs = _tensors(entry, operator(**arguments(values, convert)))
         return [outputs[at] for at in moving]
 
     def ours(arrays: Sequence[Any]) -> Arrays:  # JAX's gradients are the conjugates of ours.
         return [np.conj(x) if is_jax else x.resolve_conj().numpy() for x in arrays]
 
-    yield _listed(operator(**arguments(values, convert)))
+    def everything(*values: Any) -> list[Any]:
+        return _tensors(entry, operator(**arguments(values, convert)))
+
+    outputs = everything(*values)
+    if is_jax:
+        traced = framework.eval_shape(everything, *values)
+    else:  # A tensor without memory takes the way of a trace.
+        on_meta = arguments([x.to("meta") for x in values], lambda x: convert(x).to("meta"))
+        traced = _tensors(entry, operator(**on_meta))
+    if [(x.shape, x.dtype) for x in traced] != [(x.shape, x.dtype) for x in outputs]:
+        raise ValueError("a trace gives other shapes or dtypes. State its `axes` and its `dtype`")
+    yield outputs if is_jax else [x.resolve_conj() for x in outputs]
     cotangents = [convert(grad.conj() if is_jax else grad) for grad in grads]
     yield ours(transforms.vjp(function, *values)[1](cotangents))
-    yield transforms.jvp(function, values, tuple(map(convert, tangents)))[1]
+    moved = transforms.jvp(function, values, tuple(map(convert, tangents)))[1]
+    yield moved if is_jax else ours(moved)
 
 
 def _on_numpy(
@@ -148,8 +169,9 @@ def _on_numpy(
 ) -> Iterator[Sequence[Any]]:
     schema, given = entry.schema, arguments(point, np.asarray)
     value, pull_back = getattr(pack, f"{schema.name}_vjp")(**given)
-    yield _listed(value)
-    by_place = dict(zip(moving, grads, strict=True))
+    yield _tensors(entry, value)
+    places = [at for at in range(len(_listed(value))) if at not in schema.objects.values()]
+    by_place = {places[at]: grad for at, grad in zip(moving, grads, strict=True)}
     cotangents = [by_place.get(at) for at in range(len(_listed(value)))]
     found = pull_back(cotangents[0] if schema.returns_one else cotangents)
     by_input = {
@@ -160,5 +182,5 @@ def _on_numpy(
     yield [by_input[id(x)] for x in point]
     moved = arguments(tangents, lambda _: None)
     directions = [moved.get(argument.name) for argument in schema.tensors]
-    result = _listed(getattr(pack, f"{schema.name}_jvp")((), directions, **given)[1])
+    result = _tensors(entry, getattr(pack, f"{schema.name}_jvp")((), directions, **given)[1])
     yield [result[at] for at in moving]

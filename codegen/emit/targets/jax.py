@@ -1,14 +1,14 @@
 """The built-in operators in JAX."""
 
 from codegen.emit.targets import numpy
-from codegen.lower.portable import Target
+from codegen.lower.portable.formulas import Target
 from codegen.parse.imports import Import
 
-_SPECIAL = ("ndtr", "log_ndtr", "i0e", "i1e")
+_SPECIAL = ("ndtr", "log_ndtr", "ndtri", "entr", "i0e", "i1", "i1e", "xlog1py")
 _VOCABULARY = {
     **{name: text.replace("xp.", "jnp.") for name, text in numpy.VOCABULARY.items()},
-    **{name: f"special.{name}(self)" for name in ("erf", "erfc", "erfinv", "digamma")},
-    **{f"special_{name}": f"special.{name}(self)" for name in _SPECIAL},
+    **{name: f"special.{name}(...)" for name in "erf erfc erfinv digamma i0 xlogy".split()},
+    **{f"special_{name}": f"special.{name}(...)" for name in _SPECIAL},
     # JAX's own take another slope than the table's at their kinks.
     "abs": "jnp.abs(self) if jnp.iscomplexobj(self) else self * jnp.sign(self)",
     "clamp": "jnp.where((clipped := jnp.clip(self, min, max)) == self, self, clipped)",
@@ -16,7 +16,15 @@ _VOCABULARY = {
     "sigmoid": "jax.nn.sigmoid(self)",
     "lgamma": "special.gammaln(self)",
     "logsumexp": "special.logsumexp(self, dim or None, keepdims=keepdim)",
-    "softmax": "jax.nn.softmax(jnp.asarray(self, dtype), dim)",
+    **{f: f"jax.nn.{f}(jnp.asarray(self, dtype), dim)" for f in ("softmax", "log_softmax")},
+    "polygamma": "special.polygamma(n, self)",
+    "silu": "jax.nn.silu(self)",
+    "log_sigmoid": "jax.nn.log_sigmoid(self)",
+    "linalg_matrix_exp": "jax.scipy.linalg.expm(self)",
+    "linalg_solve_triangular": "jax.scipy.linalg.solve_triangular(self, B, 0, not upper, unitriangular)"
+    " if left else jax.scipy.linalg.solve_triangular(self.mT, B.mT, 0, upper, unitriangular).mT",
+    "linalg_cholesky": "jnp.linalg.cholesky(self, upper=upper)",
+    "linalg_slogdet": "jnp.linalg.slogdet(self)",
 }
 TARGET = Target(
     "jax",
@@ -26,4 +34,6 @@ TARGET = Target(
         Import("special", "jax.scipy", "special"),
     ),
     _VOCABULARY,
+    is_static=True,
+    brings=("scipy",),
 )

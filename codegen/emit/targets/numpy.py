@@ -1,13 +1,17 @@
 """The built-in operators in NumPy. JAX spells most of them in the same way."""
 
-from codegen.lower.portable import Target
+from codegen.lower.portable.formulas import Target
 
 _SAME = """
     abs sign exp exp2 expm1 log log2 log10 log1p sqrt square reciprocal sin cos tan sinh cosh tanh
     sinc floor ceil trunc round conj real imag angle isnan isinf isfinite logical_not
+    isposinf isneginf signbit deg2rad rad2deg ravel
 """
 _RENAMED = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
-_BINARY = "maximum minimum hypot logaddexp copysign remainder fmod logical_and logical_or matmul"
+_BINARY = """
+    maximum minimum fmax fmin hypot logaddexp logaddexp2 copysign remainder fmod floor_divide
+    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
+"""
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # These are Python's operators, and so the same in every framework.
 ARITHMETIC = {
@@ -23,6 +27,7 @@ ARITHMETIC = {
     "bmm": "self @ mat2",
     "mv": "self @ vec",
     "dot": "self @ other",
+    "_cast": "rt.cast(self, dtype)",
 }
 _REDUCED = "(self, dim if dim and self.ndim else None, keepdims=keepdim"
 _LAST = "slice(None),) * (dim % self.ndim)"
@@ -32,6 +37,9 @@ VOCABULARY = {
     **{name: f"xp.{name}(self, other)" for name in _BINARY.split()},
     **{name: f"xp.{name}{_REDUCED}, dtype=dtype)" for name in ("sum", "mean", "prod")},
     **{name: f"xp.{name}{_REDUCED})" for name in ("amax", "amin")},
+    **{f: f"xp.{f}(self, dim if self.ndim else None, keepdims=keepdim)" for f in ("any", "all")},
+    **{f: f"xp.{f}(self, dim, keepdims=keepdim)" for f in ("argmax", "argmin")},
+    **{f: f"xp.{f}(self, dim, dtype).reshape(self.shape)" for f in ("cumsum", "cumprod")},
     **{name: f"xp.{name}(size, dtype or xp.float32)" for name in ("zeros", "ones")},
     **{name: f"xp.{name}(self, dtype)" for name in ("zeros_like", "ones_like")},
     **{name: f"xp.{name}(self, diagonal)" for name in ("diag", "tril", "triu")},
@@ -44,7 +52,16 @@ VOCABULARY = {
     "masked_fill": "xp.where(mask, value, self)",
     "clamp": "xp.clip(self, min, max)",
     "clone": "xp.array(self)",
-    "cumsum": "xp.cumsum(self, dim, dtype).reshape(self.shape)",
+    "full": "xp.full(size, fill_value, dtype)",
+    "linspace": "xp.linspace(start, end, steps, dtype=dtype)",
+    "flatten": "self.reshape(*self.shape[:start_dim], math.prod(self.shape[start_dim:end_dim + 1 or None]),"
+    " *self.shape[end_dim + 1 or self.ndim:])",
+    "index_select": "xp.take(self, index.reshape(-1), dim) if self.ndim else self",
+    "linalg_cross": "xp.cross(self, other, axis=dim)",
+    **{
+        f"fft_{f}": f"xp.fft.{f}(self, n, dim, norm)"
+        for f in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+    },
     "full_like": "xp.full_like(self, fill_value, dtype)",
     "new_zeros": "xp.zeros(size, dtype or self.dtype)",
     "eye": "xp.eye(n, m, dtype=dtype or xp.float32)",

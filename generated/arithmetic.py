@@ -718,7 +718,7 @@ class FloorDivideBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self", "other")
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def floor_divide(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -780,7 +780,7 @@ class TruncDivideBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self", "other")
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def _trunc_divide(input: Tensor, other: rt.Operand) -> Tensor:
@@ -1033,7 +1033,7 @@ class PowBackward1(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",), "exponent": ("self",)}
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def pow_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -1577,7 +1577,7 @@ class SignBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1631,7 +1631,7 @@ class CopysignBackward0(rt.Node):
     __slots__ = ()
     inputs = ("self", "other")
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def copysign(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:

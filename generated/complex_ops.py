@@ -316,7 +316,7 @@ class RealAngleBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def _real_angle(input: Tensor) -> Tensor:

@@ -1137,7 +1137,7 @@ class FloorBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1176,7 +1176,7 @@ class CeilBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1215,7 +1215,7 @@ class TruncBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1259,7 +1259,7 @@ class RoundBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def round_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1298,7 +1298,7 @@ class RoundBackward1(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def round_decimals(input: Tensor, *, decimals: int, out: Tensor | None = None) -> Tensor:

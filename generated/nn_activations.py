@@ -179,7 +179,7 @@ class HardtanhBackwardBackward0(rt.Node):
     __slots__ = ()
     inputs = ("grad_output", "self")
     saves = {"self": ("grad_output",), "min_val": ("grad_output",), "max_val": ("grad_output",)}
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def _hardtanh_backward(

@@ -95,7 +95,7 @@ class NextafterBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self", "other")
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def _nextafter(input: Tensor, other: rt.Operand) -> Tensor:

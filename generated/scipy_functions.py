@@ -2131,7 +2131,7 @@ class GammasgnBackward0(rt.Node):
 
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "pointwise"
+    forward_mode, blockwise = "pointwise", True
 
 
 def _gammasgn(input: Tensor) -> Tensor:

@@ -24,7 +24,6 @@ from gradsmith._compiler.trace.replay import drawn_values, replay
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
 from runtime.autograd import cones
-from runtime.autograd.engine import QUIET
 from runtime.autograd.planning import count_dependencies
 from runtime.autograd.zeros.marks import live_in, marked, raw
 from runtime.dispatch import writes
@@ -36,6 +35,7 @@ from runtime.memory import sharing, write_log
 from runtime.memory.ownership import unshared
 from runtime.memory.snapshots import snapshot
 from runtime.operators.registry import ops
+from runtime.scopes import QUIET
 from runtime.tensor import Tensor, make, wrap
 
 _MOST_VARIANTS = 8

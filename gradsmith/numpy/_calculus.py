@@ -46,13 +46,13 @@ def diff(
 @implements(np.ediff1d)
 def ediff1d(
     ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
-) -> Any:
+) -> Array:
     steps = diff(lift(ary).reshape(-1))
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate(parts, None, dtype=steps.dtype)
 
 
-def _slopes(f: ndarray, spacing: Any, edge_order: int) -> Any:
+def _slopes(f: ndarray, spacing: Any, edge_order: int) -> Array:
     """The derivative along the first axis, of the parabola through each three neighbours."""
     if f.shape[0] <= edge_order:
         raise ValueError("gradient: an axis needs at least (edge_order + 1) elements")
@@ -101,7 +101,9 @@ def gradient(
 
 
 @implements(np.trapezoid)
-def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Any:
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Array:
     y = coerce(y)
     at = normalize_axis_index(axis, y.ndim)
     if x is not None and np.ndim(x) == 1:
@@ -114,7 +116,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
 @implements(np.unwrap)
 def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, *, period: Any = 2 * np.pi
-) -> Any:
+) -> Array:
     p = lift(p, common_dtype(coerce(p), period))
     steps = diff(p, axis=axis)
     half = period / 2
@@ -137,7 +139,7 @@ def interp(
     left: ArrayLike | None = None,
     right: ArrayLike | None = None,
     period: Any = None,
-) -> Any:
+) -> ndarray:
     check_cast("interp", joint_dtype(x, xp), np.dtype(float), "safe")
     x, xp = (coerce(value).astype(float, copy=False) for value in (x, xp))
     fp = lift(fp, np.promote_types(dtype_of(fp), float))

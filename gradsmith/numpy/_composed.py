@@ -36,7 +36,7 @@ def modf(x: ArrayLike) -> Any:
 
 
 @implements(np.ldexp)
-def ldexp(x1: ndarray, x2: ArrayLike) -> Any:
+def ldexp(x1: ndarray, x2: ArrayLike) -> ndarray:
     return wrap(ops.ldexp(x1._tensor, lift(x2, x1.dtype)._tensor), True)
 
 
@@ -60,7 +60,7 @@ def clip(
     *,
     min: ArrayLike = NO_VALUE,
     max: ArrayLike = NO_VALUE,
-) -> Any:
+) -> Array:
     if (a_min is NO_VALUE) != (a_max is NO_VALUE):
         raise TypeError("clip() needs both `a_min` and `a_max`, or neither")
     if a_min is not NO_VALUE and not (min is NO_VALUE and max is NO_VALUE):
@@ -77,7 +77,7 @@ def clip(
 
 
 @implements(np.round, np.around)
-def round_(a: ArrayLike, decimals: int = 0, out: Array | None = None) -> Any:
+def round_(a: ArrayLike, decimals: int = 0, out: Array | None = None) -> Array:
     a = lift(a)
     if a.dtype.kind == "c":
         return deliver(round_(a.real, decimals) + 1j * round_(a.imag, decimals), out)
@@ -91,7 +91,7 @@ def round_(a: ArrayLike, decimals: int = 0, out: Array | None = None) -> Any:
 
 
 @implements(np.fix)
-def fix(x: ArrayLike, out: Array | None = None) -> Any:
+def fix(x: ArrayLike, out: Array | None = None) -> Array:
     return deliver(np.trunc(lift(x)), out)
 
 
@@ -103,12 +103,12 @@ def angle(z: ArrayLike, deg: bool = False) -> Any:
 
 
 @implements(np.sinc)
-def sinc(x: ArrayLike) -> Any:
+def sinc(x: ArrayLike) -> ndarray:
     return wrap(ops.sinc(inexact(x)._tensor), True)
 
 
 @implements(np.i0)
-def i0(x: ArrayLike) -> Any:
+def i0(x: ArrayLike) -> ndarray:
     return wrap(ops.i0(inexact(x)._tensor), True)
 
 
@@ -157,7 +157,7 @@ def _extended(
     implements(function)(lambda x: ufunc(_complex_if(x, outside)))
 
 
-def _negative(x: ndarray) -> Any:
+def _negative(x: ndarray) -> Array:
     return x < 0
 
 
@@ -168,10 +168,10 @@ for _name in ("arccos", "arcsin", "arctanh"):
 
 
 @implements(np.emath.logn)
-def logn(n: ArrayLike, x: ArrayLike) -> Any:
+def logn(n: ArrayLike, x: ArrayLike) -> Array:
     return np.log(_complex_if(x, _negative)) / np.log(_complex_if(n, _negative))
 
 
 @implements(np.emath.power)
-def extended_power(x: ArrayLike, p: ArrayLike) -> Any:
+def extended_power(x: ArrayLike, p: ArrayLike) -> Array:
     return _complex_if(x, _negative) ** (p if holds(p) else np.asarray(p))

@@ -14,8 +14,6 @@ from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements
 from runtime.operators.registry import ops
 
-_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
-
 
 def _line(name: str) -> Callable[..., Any]:
     def transform(
@@ -24,37 +22,16 @@ def _line(name: str) -> Callable[..., Any]:
         axis: int = -1,
         norm: str | None = None,
         out: Array | None = None,
-    ) -> Any:
+    ) -> Array:
         a = inexact(a)
         axis = normalize_axis_index(axis, a.ndim)
         return deliver(wrap(getattr(ops, f"fft_{name}")(a._tensor, n, axis, norm)), out)
 
-    return implements(getattr(np.fft, name))(transform)
+    return transform
 
 
-fft, ifft, rfft, irfft = map(_line, ("fft", "ifft", "rfft", "irfft"))
-
-
-@implements(np.fft.hfft)
-def hfft(
-    a: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    out: Array | None = None,
-) -> Any:
-    return irfft(inexact(a).conj(), n, axis, _OPPOSITE.get(norm, norm), out)
-
-
-@implements(np.fft.ihfft)
-def ihfft(
-    a: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    out: Array | None = None,
-) -> Any:
-    return deliver(rfft(a, n, axis, _OPPOSITE.get(norm, norm)).conj(), out)
+for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
+    implements(getattr(np.fft, _name))(_line(_name))
 
 
 def _grid(name: str, default: Any) -> Callable[..., Any]:
@@ -64,7 +41,7 @@ def _grid(name: str, default: Any) -> Callable[..., Any]:
         axes: Any = default,
         norm: str | None = None,
         out: Array | None = None,
-    ) -> Any:
+    ) -> Array:
         a = inexact(a)
         if axes is None:
             axes = range(a.ndim) if s is None else range(-len(s), 0)

@@ -37,27 +37,27 @@ def allclose(
     rtol: ArrayLike = 1e-05,
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
-) -> Any:
+) -> bool:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 @implements(np.isposinf)
-def isposinf(x: ArrayLike, out: Array | None = None) -> Any:
+def isposinf(x: ArrayLike, out: Array | None = None) -> Array:
     return deliver(lift(x) == np.inf, out)
 
 
 @implements(np.isneginf)
-def isneginf(x: ArrayLike, out: Array | None = None) -> Any:
+def isneginf(x: ArrayLike, out: Array | None = None) -> Array:
     return deliver(lift(x) == -np.inf, out)
 
 
 @implements(np.iscomplex)
-def iscomplex(x: ArrayLike) -> Any:
+def iscomplex(x: ArrayLike) -> Array:
     return lift(x).imag != 0
 
 
 @implements(np.isreal)
-def isreal(x: ArrayLike) -> Any:
+def isreal(x: ArrayLike) -> Array:
     return lift(x).imag == 0
 
 
@@ -142,7 +142,6 @@ _through(
 
 _REASONS = {
     "use np.isin": "in1d",
-    "use np.min and np.max, or np.sort": "minmax top_k",
     "it works on dates": "busday_count busday_offset datetime_as_string is_busday",
     "it reads constants; call it without like=": "frombuffer fromfile fromstring genfromtxt loadtxt",
 }

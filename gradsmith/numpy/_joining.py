@@ -55,7 +55,7 @@ def concatenate(
     *,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Any:
+) -> Array:
     if axis is None:
         arrays, axis = [coerce(array).reshape(-1) for array in arrays], 0
     parts = _operands("concatenate", arrays, dtype, casting)
@@ -76,7 +76,7 @@ def stack(
     *,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Any:
+) -> Array:
     parts = _operands("stack", arrays, dtype, casting)
     stacked = ops.stack(parts, normalize_axis_index(axis, parts[0].ndim + 1))
     return deliver(wrap(unaliased(stacked, parts[0])), out, casting)
@@ -85,7 +85,7 @@ def stack(
 @implements(np.hstack)
 def hstack(
     tup: Sequence[ArrayLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
-) -> Any:
+) -> Array:
     parts = [part if part.ndim else part[None] for part in map(coerce, tup)]
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
 
@@ -93,7 +93,7 @@ def hstack(
 @implements(np.vstack)
 def vstack(
     tup: Sequence[ArrayLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
-) -> Any:
+) -> Array:
     parts = [coerce(part) for part in tup]
     if all(part.ndim == 1 for part in parts):
         return stack(parts, dtype=dtype, casting=casting)
@@ -101,18 +101,18 @@ def vstack(
 
 
 @implements(np.dstack)
-def dstack(tup: Sequence[ArrayLike]) -> Any:
+def dstack(tup: Sequence[ArrayLike]) -> Array:
     return concatenate([atleast_3d(part) for part in tup], 2)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Sequence[ArrayLike]) -> Any:
+def column_stack(tup: Sequence[ArrayLike]) -> Array:
     parts = [coerce(part) for part in tup]
     return concatenate([part.reshape(-1, 1) if part.ndim < 2 else part for part in parts], 1)
 
 
 @implements(np.append)
-def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Any:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     return concatenate([arr, values], axis)
 
 
@@ -143,7 +143,7 @@ def block(arrays: Any) -> Any:
 
 
 @implements(np.tile)
-def tile(A: ArrayLike, reps: ShapeLike) -> Any:
+def tile(A: ArrayLike, reps: ShapeLike) -> Array:
     A, reps = lift(A), as_shape(plain(reps, "the counts of numpy.tile"))
     ndim = max(A.ndim, len(reps))
     shape, reps = ((1,) * (ndim - len(sizes)) + sizes for sizes in (A.shape, reps))
@@ -173,7 +173,7 @@ def resize(a: ndarray, new_shape: ShapeLike) -> Any:
 
 
 @implements(np.roll)
-def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Any:
+def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Array:
     a = lift(a)
     if axis is None:
         return roll(a.reshape(-1), shift, 0).reshape(a.shape)
@@ -243,7 +243,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any)
     if (widths < 0).any():
         raise ValueError("index can't contain negative values")
     option = kwargs.get(_PAD_KEYWORDS[mode])
-    padded = array
+    padded: Array = array
     for axis, width in enumerate(widths.tolist()):
         if not any(width):
             continue

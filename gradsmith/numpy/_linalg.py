@@ -21,10 +21,10 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 # NumPy does not export the named tuples that it returns.
-_EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = (
-    getattr(np.linalg, "_linalg").__dict__[f"{name}Result"]  # noqa: B009
-    for name in ("Eig", "Eigh", "QR", "Slogdet", "SVD")
-)
+_RESULTS: list[Any] = [
+    type(getattr(np.linalg, name)(np.eye(1))) for name in ("eig", "eigh", "qr", "slogdet", "svd")
+]
+_EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = _RESULTS
 
 
 def _matrices(a: ArrayLike, square: bool = True) -> Any:
@@ -73,7 +73,7 @@ def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> ndarray:
     return wrap(ops.linalg_eigvalsh(_hermitian(a, _is_upper(UPLO))._tensor, UPLO.upper()))
 
 
@@ -112,7 +112,7 @@ def eigvals(a: ArrayLike) -> Any:
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: ArrayLike, /) -> Any:
+def svdvals(x: ArrayLike, /) -> ndarray:
     return wrap(ops.linalg_svdvals(_matrices(x, square=False)._tensor))
 
 
@@ -144,7 +144,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
 
 
 @implements(np.linalg.det)
-def det(a: ArrayLike) -> Any:
+def det(a: ArrayLike) -> ndarray:
     return wrap(ops.linalg_det(_matrices(a)._tensor), True)
 
 
@@ -154,12 +154,12 @@ def slogdet(a: ArrayLike) -> Any:
 
 
 @implements(np.linalg.inv)
-def inv(a: ArrayLike) -> Any:
+def inv(a: ArrayLike) -> ndarray:
     return wrap(ops.linalg_inv(_matrices(a)._tensor))
 
 
 @implements(np.linalg.solve)
-def solve(a: ArrayLike, b: ArrayLike) -> Any:
+def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
     a, b = _matrices(a), inexact(b)
     dtype = np.promote_types(a.dtype, b.dtype)
     if b.ndim > 1:  # The operator would take one axis fewer than `a` has for a stack of vectors.
@@ -173,7 +173,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Any:
 
 
 @implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: ArrayLike, axes: Any = None) -> Any:
+def tensorsolve(a: Any, b: ArrayLike, axes: Any = None) -> Array:
     a, b = lift(a), lift(b)
     if axes is not None:
         a = np.moveaxis(a, axes, range(-len(axes), 0))
@@ -181,7 +181,7 @@ def tensorsolve(a: Any, b: ArrayLike, axes: Any = None) -> Any:
 
 
 @implements(np.linalg.tensorinv)
-def tensorinv(a: ArrayLike, ind: int = 2) -> Any:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     a = lift(a)
@@ -205,7 +205,7 @@ def pinv(
     hermitian: bool = False,
     *,
     rtol: ArrayLike | None = NO_VALUE,
-) -> Any:
+) -> ndarray:
     a = _hermitian(a) if hermitian else _matrices(a, square=False)
     if rcond is not None and rtol is not NO_VALUE:
         raise ValueError("`rtol` and `rcond` can't be both set.")
@@ -225,7 +225,7 @@ def matrix_rank(
     hermitian: bool = False,
     *,
     rtol: ArrayLike | None = None,
-) -> Any:
+) -> Array:
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     A = inexact(A)
@@ -298,7 +298,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
 
 
 @implements(np.linalg.cond)
-def cond(x: ArrayLike, p: float | str | None = None) -> Any:
+def cond(x: ArrayLike, p: float | str | None = None) -> Array:
     if p not in (None, 2, -2):
         return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
     values = svdvals(x)
@@ -306,10 +306,10 @@ def cond(x: ArrayLike, p: float | str | None = None) -> Any:
 
 
 @implements(np.linalg.diagonal)
-def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Any:
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     return lift(x).diagonal(offset, -2, -1)
 
 
 @implements(np.linalg.trace)
-def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
     return lift(x).trace(offset, -2, -1, dtype)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, inexact, lift, ndarray, wrap
+from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._linalg import real_if_all_are
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._values import is_tracing
@@ -79,7 +79,7 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Any:
 
 @implements(np.polymul)
 @_keeping_class
-def polymul(a1: ArrayLike, a2: ArrayLike) -> Any:
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Leading zeros that may vary are kept, since the product has a derivative in them."""
     pair = [coerce(p) for p in (a1, a2)]
     first, second = (np.poly1d(p).coeffs if isinstance(p, np.ndarray) else p for p in pair)

@@ -24,7 +24,7 @@ def _alike(*values: ArrayLike) -> list[Any]:
     return [lift(value, dtype) for value in values]
 
 
-def _matmul(a: ArrayLike, b: ArrayLike) -> Any:
+def _matmul(a: ArrayLike, b: ArrayLike) -> ndarray:
     dtype = joint_dtype(a, b)
     return wrap(ops.matmul(operand(a, dtype), operand(b, dtype)), True)
 
@@ -37,7 +37,7 @@ def _packed(*operands: ArrayLike) -> list[Any]:
 
 
 @implements(np.dot)
-def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
+def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     a, b = _packed(a, b)
     if not (np.ndim(a) and (ndim := np.ndim(b))):
         return deliver(np.multiply(*_alike(a, b)), out)
@@ -45,12 +45,12 @@ def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
 
 
 @implements(np.vdot)
-def vdot(a: ArrayLike, b: ArrayLike, /) -> Any:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:
     return _matmul(lift(a).reshape(-1).conj(), lift(b).reshape(-1))
 
 
 @implements(np.inner)
-def inner(a: ArrayLike, b: ArrayLike, /) -> Any:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
     a, b = _packed(a, b)
     if np.ndim(a) and np.ndim(b) > 1:
         return tensordot(a, b, (-1, -1))
@@ -58,20 +58,20 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> Any:
 
 
 @implements(np.outer)
-def outer(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
+def outer(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     column, row = ops.reshape(tensor_of(a), (-1, 1)), tensor_of(b)
     return deliver(wrap(column) * wrap(row if row.ndim == 1 else ops.reshape(row, (-1,))), out)
 
 
 @implements(np.linalg.outer)
-def outer_of_vectors(x1: ArrayLike, x2: ArrayLike, /) -> Any:
+def outer_of_vectors(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if np.ndim(x1) != 1 or np.ndim(x2) != 1:
         raise ValueError("linalg.outer: both arrays must be one-dimensional")
     return outer(x1, x2)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def tensordot(a: Any, b: Any, axes: Any = 2) -> ndarray:
     a, b = _alike(a, b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
@@ -103,7 +103,7 @@ for _product in (matvec, vecmat):
 
 
 @implements(np.kron)
-def kron(a: ArrayLike, b: ArrayLike) -> Any:
+def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
     a, b = _alike(a, b)
     return wrap(ops.kron(a._tensor, b._tensor), True)
 
@@ -142,12 +142,12 @@ def trace(
     axis2: int = 1,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Any:
+) -> Array:
     return lift(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any, *, out: Array | None = None) -> Any:
+def multi_dot(arrays: Any, *, out: Array | None = None) -> Array:
     if len(arrays) == 2:
         return dot(arrays[0], arrays[1], out)
     return deliver(wrap(ops.linalg_multi_dot([a._tensor for a in _alike(*arrays)]), True), out)
@@ -187,7 +187,7 @@ def einsum(
     dtype: DTypeLike | None = None,
     order: str = "K",
     casting: Casting = "safe",
-) -> Any:
+) -> Array:
     """The order of contraction, which is all that `optimize` chooses, is always optimised."""
     only("einsum", "order", order, "K")
     if isinstance(operands[0], str):

@@ -92,7 +92,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
         dtype: DTypeLike | None = None,
         out: Array | None = None,
         include_initial: bool = False,
-    ) -> Any:
+    ) -> Array:
         if axis is None and np.ndim(x) > 1:
             raise ValueError("For arrays which have more than one dimension `axis` is required.")
         x, axis = flat_or_axis(x, axis)
@@ -108,7 +108,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
 def _position(largest: bool, skip_nan: bool = False) -> Callable[..., Any]:
     def position(
         a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
-    ) -> Any:
+    ) -> Array:
         lanes, at = flat_or_axis(a, axis)
         found = wrap(ops._arg_extreme(lanes._tensor, at, largest, skip_nan), True)
         if _given(keepdims, False):
@@ -164,13 +164,13 @@ implements(np.nanargmin)(_position(False, skip_nan=True))
 @implements(np.ptp)
 def ptp(
     a: ArrayLike, axis: Axes | None = None, out: Array | None = None, keepdims: bool = False
-) -> Any:
+) -> Array:
     a = lift(a)
     return deliver(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
+def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: bool = False) -> Array:
     return lift(a, bool).sum(axis, keepdims=keepdims)
 
 
@@ -191,7 +191,7 @@ def mean(
     keepdims: bool = False,
     *,
     where: ArrayLike = True,
-) -> Any:
+) -> Array:
     a = inexact(lift(a, dtype))
     axes, keepdims, where = reduced_axes(axis, a.ndim), _given(keepdims, False), _given(where, True)
     if axes and where is True:
@@ -215,7 +215,7 @@ def nanmean(
     keepdims: bool = False,
     *,
     where: ArrayLike = True,
-) -> Any:
+) -> Array:
     return mean(a, axis, dtype, out, keepdims, where=_present(a, where))
 
 
@@ -227,7 +227,7 @@ def _variance(
     where: ArrayLike,
     centre: Any,
     root: bool,
-) -> Any:
+) -> Array:
     centre = mean(a, axes, keepdims=True, where=where) if centre is NO_VALUE else centre
     deviation = a - centre if where is True else np.where(where, a - centre, 0)
     freedom = _count(a, axes, keepdims, where) - ddof
@@ -254,7 +254,7 @@ def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
         where: ArrayLike = True,
         mean: Any = NO_VALUE,
         correction: float = NO_VALUE,
-    ) -> Any:
+    ) -> Array:
         if correction is not NO_VALUE and ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
         a = inexact(lift(a, dtype))

@@ -39,7 +39,7 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
 
 
 @implements(np.argwhere)
-def argwhere(a: ArrayLike) -> Any:
+def argwhere(a: ArrayLike) -> ndarray:
     return wrap(ops._argwhere(lift(a)._tensor))
 
 
@@ -108,7 +108,7 @@ def take(
     axis: int | None = None,
     out: Array | None = None,
     mode: str = "raise",
-) -> Any:
+) -> Array:
     a, axis = flat_or_axis(a, axis)
     taken = a[along(axis, _in_range("take", indices, a.shape[axis], mode))]
     return deliver(wrap(unaliased(taken._tensor, a._tensor), True), out)
@@ -144,7 +144,7 @@ def put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: 
 @implements(np.choose)
 def choose(
     a: ArrayLike, choices: Sequence[ArrayLike], out: Array | None = None, mode: str = "raise"
-) -> Any:
+) -> Array:
     dtype = common_dtype(*choices)
     index = _in_range("choose", a, len(choices), mode)
     # A negative index must be out of range, and not count from the end.
@@ -156,14 +156,14 @@ def choose(
 @implements(np.compress)
 def compress(
     condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: Array | None = None
-) -> Any:
+) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
     return take(a, np.flatnonzero(coerce(condition)), axis, out)
 
 
 @implements(np.extract)
-def extract(condition: ArrayLike, arr: ArrayLike) -> Any:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
     return take(arr, np.flatnonzero(coerce(condition)))
 
 
@@ -232,7 +232,7 @@ def trim_zeros(filt: ndarray, trim: str = "fb", axis: int | None = None) -> Any:
 @implements(np.apply_along_axis)
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
-) -> Any:
+) -> Array:
     axis = normalize_axis_index(axis, arr.ndim)
     lanes = np.moveaxis(arr, axis, -1)
     outer = lanes.shape[:-1]

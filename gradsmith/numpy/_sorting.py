@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, lift, ndarray, wrap
+from gradsmith.numpy._array import Array, coerce, lift, ndarray, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import plain, tensor_of, values_of
@@ -49,14 +49,14 @@ def sort(
     *,
     stable: bool | None = None,
     descending: bool = False,
-) -> Any:
+) -> Array:
     a, axis = flat_or_axis(a, axis)
     np.sort([], kind=kind, stable=stable)  # Every kind gives the same values.
     return np.take_along_axis(a, argsort(a, axis, "stable", order, descending=descending), axis)
 
 
 @implements(np.sort_complex)
-def sort_complex(a: ndarray) -> Any:
+def sort_complex(a: ndarray) -> Array:
     return sort(a) if a.dtype.kind == "c" else sort(a).astype(complex)
 
 
@@ -84,7 +84,7 @@ def partition(
     kind: str = "introselect",
     order: str | None = None,
     descending: bool = False,
-) -> Any:
+) -> Array:
     a, axis = flat_or_axis(a, axis)
     return np.take_along_axis(a, argpartition(a, kth, axis, kind, order, descending), axis)
 
@@ -117,13 +117,13 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
 @implements(np.searchsorted)
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
-) -> Any:
+) -> ndarray:
     a = a if sorter is None else lift(a)[sorter]
     return wrap(ops._insertion_points(tensor_of(a), tensor_of(v), side), True)
 
 
 @implements(np.digitize)
-def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Any:
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
     return wrap(ops._digitize(tensor_of(x), tensor_of(bins), bool(right)), True)
 
 

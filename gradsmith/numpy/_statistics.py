@@ -64,7 +64,7 @@ def cov(
     aweights: ArrayLike | None = None,
     *,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Array:
     given = [lift(value) for value in (m, y) if value is not None]
     if any(array.ndim > 2 for array in given):
         raise ValueError("cov: an array has more than 2 dimensions")
@@ -166,7 +166,7 @@ def _quantiles(
     keepdims: bool,
     skip_nan: bool,
     weights: ArrayLike | None = None,
-) -> Any:
+) -> ndarray:
     a, q = inexact(a), coerce(q)
     if a.dtype.kind == "c":
         raise TypeError("a must be an array of real numbers")
@@ -203,7 +203,7 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         keepdims: bool = False,
         *,
         weights: ArrayLike | None = None,
-    ) -> Any:
+    ) -> Array:
         if weights is not None and method != "inverted_cdf":
             raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
         result = _quantiles(a, coerce(q) / whole, axis, method, keepdims, skip_nan, weights)
@@ -223,7 +223,7 @@ def _median(skip_nan: bool) -> Callable[..., Any]:
         out: Array | None = None,
         overwrite_input: bool = False,
         keepdims: bool = False,
-    ) -> Any:
+    ) -> Array:
         return deliver(_quantiles(a, 0.5, axis, "linear", keepdims, skip_nan), out)
 
     return median

@@ -153,7 +153,7 @@ def accumulate(
     axis: int = 0,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Any:
+) -> Array:
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
     axis = normalize_axis_index(axis, a.ndim)
@@ -176,7 +176,7 @@ def reduceat(
     axis: int = 0,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-) -> Any:
+) -> Array:
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
     axis = normalize_axis_index(axis, a.ndim)

@@ -5,13 +5,14 @@ import sys as _sys
 from gradsmith._exports import publish as _publish
 from gradsmith.distributions import (
     _binary,
+    _bounded,
     _categorical,
     _compound,
-    _continuous,
     _distribution,
     _location_scale,
     _multivariate,
     _parameters,
+    _positive,
     constraints,
     transforms,
 )
@@ -23,6 +24,7 @@ from gradsmith.distributions._binary import (
     NegativeBinomial,
     Poisson,
 )
+from gradsmith.distributions._bounded import Beta, Kumaraswamy, Uniform, VonMises
 from gradsmith.distributions._categorical import (
     Categorical,
     Dirichlet,
@@ -38,19 +40,6 @@ from gradsmith.distributions._compound import (
     RelaxedBernoulli,
     RelaxedOneHotCategorical,
     TransformedDistribution,
-)
-from gradsmith.distributions._continuous import (
-    Beta,
-    Chi2,
-    Exponential,
-    FisherSnedecor,
-    Gamma,
-    InverseGamma,
-    Kumaraswamy,
-    Pareto,
-    Uniform,
-    VonMises,
-    Weibull,
 )
 from gradsmith.distributions._distribution import Distribution, ExponentialFamily
 from gradsmith.distributions._location_scale import (
@@ -69,6 +58,15 @@ from gradsmith.distributions._multivariate import (
     MultivariateNormal,
     Wishart,
 )
+from gradsmith.distributions._positive import (
+    Chi2,
+    Exponential,
+    FisherSnedecor,
+    Gamma,
+    InverseGamma,
+    Pareto,
+    Weibull,
+)
 from gradsmith.distributions.constraint_registry import biject_to, transform_to
 from gradsmith.distributions.kl import kl_divergence, register_kl
 from gradsmith.distributions.transforms import *
@@ -81,8 +79,8 @@ _MODULES = {
     _categorical: "categorical dirichlet multinomial one_hot_categorical",
     _compound: "independent log_normal logistic_normal mixture_same_family relaxed_bernoulli "
     "relaxed_categorical transformed_distribution",
-    _continuous: "beta chi2 exponential fishersnedecor gamma inverse_gamma kumaraswamy pareto "
-    "uniform von_mises weibull",
+    _bounded: "beta kumaraswamy uniform von_mises",
+    _positive: "chi2 exponential fishersnedecor gamma inverse_gamma pareto weibull",
     _distribution: "distribution exp_family",
     _location_scale: "cauchy generalized_pareto gumbel half_cauchy half_normal laplace normal studentT",
     _multivariate: "lkj_cholesky lowrank_multivariate_normal multivariate_normal wishart",

@@ -65,6 +65,11 @@ def times(weight: Tensor, logarithm: Tensor) -> Tensor:
     return weight * logarithm.masked_fill((weight == 0) & logarithm.isinf(), 0)
 
 
+def ratio_or(top: Tensor, bottom: Tensor, otherwise: float) -> Tensor:
+    """A moment that exists only where its denominator is positive."""
+    return (top / bottom.masked_fill(bottom <= 0, 1)).masked_fill(bottom <= 0, otherwise)
+
+
 def off_zero(value: Tensor) -> Tensor:
     """A value that has underflowed becomes the least that has a finite logarithm."""
     return value.clamp(min=gs.finfo(value.dtype).tiny)

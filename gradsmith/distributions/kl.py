@@ -17,21 +17,15 @@ from gradsmith.distributions._binary import (
     Geometric,
     Poisson,
 )
+from gradsmith.distributions._bounded import Beta, Uniform
 from gradsmith.distributions._categorical import Categorical, Choices, Dirichlet, OneHotCategorical
 from gradsmith.distributions._compound import Independent, TransformedDistribution
-from gradsmith.distributions._continuous import (
-    Beta,
-    Exponential,
-    Gamma,
-    InverseGamma,
-    Pareto,
-    Uniform,
-)
 from gradsmith.distributions._dispatch import F, Rules
 from gradsmith.distributions._distribution import Distribution, ExponentialFamily
 from gradsmith.distributions._location_scale import Cauchy, Gumbel, HalfNormal, Laplace, Normal
 from gradsmith.distributions._multivariate import Gaussian
 from gradsmith.distributions._parameters import Value, expanded, sum_last, times
+from gradsmith.distributions._positive import Exponential, Gamma, InverseGamma, Pareto
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 

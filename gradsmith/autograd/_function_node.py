@@ -16,6 +16,7 @@ from runtime.errors import describe
 from runtime.graph import escapes
 from runtime.graph.nodes import AccumulateGrad, Node, Refusal
 from runtime.graph.recording import announce, mode
+from runtime.memory import write_log
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make
 
@@ -27,6 +28,7 @@ class FunctionNode(Node):
     """
 
     repeatable = False  # The user's backward may have effects.
+    is_pure = False  # Its last call showed none, so it may be called again to follow exact zeros.
 
     def attach(
         self,
@@ -92,7 +94,9 @@ class FunctionNode(Node):
         incoming = self._incoming(grad)
         closed = wanted[len(self.positions) :]
         owed = Owed(call.function.__name__, closed)
+        stamp = write_log.latest
         returned = guard.run(call.for_backward, known, incoming)
+        self.is_pure = stamp == write_log.latest and not guard.took_values
         owed.check()
         count = len(call.needs_input_grad)
         if len(returned) < count or any(extra is not None for extra in returned[count:]):
@@ -145,6 +149,8 @@ class Guard:
     `edges` are those of the Function's inputs, and `moving` says whether they have tangents.
     """
 
+    took_values = False
+
     def __init__(self, call: Call, method: str, edges: Sequence[Any], moving: bool) -> None:
         self.call, self.method, self.moving = call, method, moving
         self.name = f"{call.function.__name__}.{method}"
@@ -181,6 +187,7 @@ class Guard:
         with escapes.watched() as escaped:
             result = getattr(self.call.function, self.method)(context, *given)
         results = list(result) if isinstance(result, tuple | list) else [result]
+        self.took_values |= escaped.values
         if escaped.history:
             cause = (
                 "it is once_differentiable, or leaves the graph through detach(), numpy(), item() "

@@ -130,16 +130,23 @@ def applied(batch: Members, operator: Operator, arguments: Sequence[Any]) -> lis
 
 def combined(batch: Members, parts: Iterable[tuple[Terms, Tensor | None]], like: Any) -> Batched:
     """The sum of some sums, each times a slope or None."""
-    terms: Terms = {}
+    box = Sum(batch, {}, like.shape, like.dtype)
     for own, slope in parts:
-        for key, (basis, factor, place) in own.items():
+        for key, term in own.items():
             if slope is not None:
-                factor = slope if factor is None else _computed(np.multiply, slope, factor)
-            if key in terms:
-                both = (_or_one(part, like.dtype) for part in (terms[key].factor, factor))
-                factor = _computed(np.add, *both)
-            terms[key] = Term(basis, factor, place)
-    return _bounded(Sum(batch, terms, like.shape, like.dtype))
+                factor = (
+                    slope if term.factor is None else _computed(np.multiply, slope, term.factor)
+                )
+                term = Term(term.basis, factor)
+            _add(box, key, term)
+    return _bounded(box)
+
+
+def _add(box: Sum, key: Hashable, term: Term) -> None:
+    if key in box.terms:
+        both = (_or_one(part.factor, box.dtype) for part in (box.terms[key], term))
+        term = term._replace(factor=_computed(np.add, *both))
+    box.terms[key] = term
 
 
 def terms_of(box: Batched, is_added_to: object = None) -> Terms | None:
@@ -311,7 +318,7 @@ def _moved(
         keeps_order = is_reshape(operator) and keys[0][1] == flows[0].shape
         for at, box in enumerate(results):
             number = keys[0][0] if keeps_order else batch.number((keys, call, at))
-            box.terms[number, box.shape] = Term(owners[at], factors[at])
+            _add(box, (number, box.shape), Term(owners[at], factors[at]))
     return list(results)
 
 

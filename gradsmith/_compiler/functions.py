@@ -222,7 +222,8 @@ class CompiledFunction:
                     self._note_use(trace, None, [])
                 value, grads = found
                 return value, [
-                    grads[at] if at in grads else np.zeros_like(inputs[at]._array) for at in moving
+                    grads[at] if at in grads else np.zeros(*described[places[at]][:2])
+                    for at in moving
                 ]
         return None
 
@@ -349,8 +350,9 @@ class CompiledFunction:
         if self.backend == "numpy":
             return numpy_backend.build
         from gradsmith._compiler.backends import c as native
+        from gradsmith._compiler.solvers.stepping import stepped
 
-        return native.build
+        return lambda program, steady=(): native.build(stepped(program, native.build), steady)
 
 
 class _Transformed(CompiledFunction):

@@ -1,6 +1,7 @@
 """A compiled function has its effects once for each call, and a trace has none of its own."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import itertools
@@ -152,9 +153,9 @@ def test_a_function_without_source_is_held_to_the_same_rules(source):
 def test_fall_backs_for_a_mode_are_reported():
     x = np.ones(1)
     with pytest.warns(UserWarning, match="forward mode"):
-        assert gs.func.jvp(gs.compile(lambda x: x * x), (x,), (x,))[1] == 2
+        assert gs.func.jvp(functools.partial(gs.compile(lambda x: x * x)), (x,), (x,))[1] == 2
     with pytest.raises(RuntimeError, match="forward mode"):
-        gs.func.jvp(strict(lambda x: x * x), (x,), (x,))
+        gs.func.jvp(functools.partial(strict(lambda x: x * x)), (x,), (x,))
 
 
 def during_the_trace(monkeypatch, action):

@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from gradsmith import frontend, func
+from gradsmith._compiler import ir
 from gradsmith._compiler.backends.export.readable import Readable
+from gradsmith._compiler.backends.python import building
+from gradsmith._compiler.passes import ordering
 from runtime.errors import BadValue
 from runtime.graph.recording import switched
 from runtime.memory import strides
@@ -18,12 +21,42 @@ from runtime.memory.ownership import read_only
 from runtime.tensor import Tensor, wrap
 
 _DEEPEST = 6  # Levels of attributes and items that are compared.
+_MOST_STEPS = 1 << 16  # Calls.
 
 
-def check(
-    source: str, emitter: Readable, fn: Callable[..., Any], given: Sequence[Any], arrays: list[Any]
-) -> None:
-    """`given` are the examples as `fn` takes them, and `arrays` are their values."""
+Oracle = Callable[[list[Any]], list[Any]]  # From arguments to the value and each real gradient.
+
+
+def oracle(
+    fn: Callable[..., Any], given: Sequence[Any], graph: ir.Graph, receivers: Sequence[int]
+) -> Oracle:
+    """`given` are the examples as `fn` takes them.
+
+    An eager gradient keeps every step of a loop, so a long one is run by `compile`'s code instead.
+    """
+    if _steps(graph) < _MOST_STEPS:
+        return lambda points: _eagerly(fn, given, points)
+    nodes = [n for n in graph.nodes if n is not ordering.TURN and not ordering.is_finish(n)]
+    run = building.function(ir.without_dead_code(ir.Graph(graph.inputs, (*nodes,), graph.outputs)))
+
+    def compiled(points: list[Any]) -> list[Any]:
+        with np.errstate(all="ignore"):
+            value, *grads = map(np.asarray, run(*points))
+        found = dict(zip(receivers, grads, strict=True))
+        real = [at for at, given in enumerate(graph.inputs) if given.is_inexact]
+        return [value, *(found.get(at, np.zeros_like(points[at])) for at in real)]
+
+    return compiled
+
+
+def _steps(graph: ir.Graph) -> int:
+    return sum(
+        (getattr(node, "length", None) or 1) * sum(map(_steps, node.regions), 1)
+        for node in graph.nodes
+    )
+
+
+def check(source: str, emitter: Readable, expected: Oracle, arrays: list[Any]) -> None:
     module: dict[str, Any] = {"__name__": __name__}
     try:
         exec(compile(source, "<exported module>", "exec"), module)
@@ -33,7 +66,7 @@ def check(
             if _differs(getattr(sys.modules[home], name, None), module.get(copy), _DEEPEST)
         ]
         large = {name: value.constant for name, value, _ in emitter.large}
-        value, grads = module["value_and_grad"](*read_only(arrays), **large)
+        results = module["value_and_grad"](*read_only(arrays), **large)
     except Exception as error:
         raise BadValue(
             f"export: the module fails on the example arguments, with {type(error).__name__}: "
@@ -45,8 +78,7 @@ def check(
             "literal. Pass it to the operator as an argument."
         )
     if not emitter.draws:  # Otherwise the two would not draw the same numbers.
-        found = [np.asarray(part) for part in (value, *grads) if part is not None]
-        _compare(found, lambda points: _eagerly(fn, given, points), arrays)
+        compare(results, expected, arrays)
 
 
 def _copied(array: Any) -> Any:
@@ -108,9 +140,8 @@ def _eagerly(fn: Callable[..., Any], given: Sequence[Any], arrays: Sequence[Any]
     return [np.asarray(p.detach().numpy() if isinstance(p, Tensor) else p) for p in parts]
 
 
-def _compare(
-    found: list[Any], eagerly: Callable[[list[Any]], list[Any]], arrays: list[Any]
-) -> None:
+def compare(results: tuple[Any, Sequence[Any]], eagerly: Oracle, arrays: list[Any]) -> None:
+    found = [np.asarray(part) for part in (results[0], *results[1]) if part is not None]
     expected = eagerly(arrays)
     floats = [a.dtype for a in (*arrays, *expected) if a.dtype.kind in "fc"]
     precision = max(float(np.finfo(dtype).eps) for dtype in floats)

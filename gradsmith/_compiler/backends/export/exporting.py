@@ -43,14 +43,17 @@ def _checked(name, given, shape, dtype):
 """
 
 
-def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike) -> str:
+def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike, backend: str = "numpy") -> str:
     """The source of a module whose `value_and_grad(*arrays)` gives `(value, gradients)`.
 
     `fn` must return a real scalar. `arrays` are examples, which fix shapes and dtypes. There is a
     gradient for each, and None for one of integers or booleans. Whatever else `fn` reads is written
     into the module as it is now, except that a large array becomes a keyword argument.
     The module is run on the examples, and it is an error if `fn` gives something else there.
+    With `backend="c"` it is one C file, whose first comment describes its entry point.
     """
+    if backend not in ("numpy", "c"):
+        raise BadValue(f"export: backend must be 'numpy' or 'c', got {backend!r}")
     if not callable(fn):
         raise BadType(f"export: expected a function or a Module, got {describe(fn)}")
     if mode.interceptor is not None:
@@ -67,14 +70,31 @@ def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike) -> str:
             )
         for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
             object.__setattr__(value, "name", name)
-        graph, receivers = _whole(found, inputs)
+        graph, receivers = _whole(found, inputs, backend == "c")
     except Untraceable as refusal:
         raise RuntimeError(f"export: it cannot be traced: {refusal}") from refusal.__cause__
-    parts = constants.identified(graph, found)
-    emitter = Readable(graph, parts)
+    examples = [addressable(tensor) for tensor in inputs]
+    expected = checking.oracle(fn, given, graph, receivers)
+    if backend == "c":
+        from gradsmith._compiler.backends.c import standalone
+        from gradsmith._compiler.backends.c.toolchain import BuildError
+
+        source = standalone.source(graph, receivers, _title(fn))
+        try:
+            run = standalone.runner(source, graph)
+        except BuildError as error:
+            raise RuntimeError(f"export: the C is checked on the examples, and {error}") from error
+        checking.compare(run(*examples), expected, examples)
+        return source
+    emitter = Readable(graph, constants.identified(graph, found))
     source = _formatted(_module(fn, emitter, graph, receivers, found.layouts))
-    checking.check(source, emitter, fn, given, [addressable(tensor) for tensor in inputs])
+    checking.check(source, emitter, expected, examples)
     return source
+
+
+def _title(fn: Callable[..., object]) -> str:
+    name = readable.one_line(getattr(fn, "__name__", type(fn).__name__))
+    return name.replace("\\", "").replace('"', "")
 
 
 def _input(at: int, array: Any) -> Tensor:
@@ -98,7 +118,7 @@ def _parameters(fn: Callable[..., object], count: int) -> list[str]:
     return [*names, *(f"{rest}_{at}" for at in range(count - len(names)))][:count]
 
 
-def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, Sequence[int]]:
+def _whole(found: Capture, inputs: list[Tensor], is_native: bool) -> tuple[ir.Graph, Sequence[int]]:
     """One graph for the value and the gradients, with a TURN between them, and who gets those."""
     graph, count = found.graph, len(inputs)
     is_one = found.result == 0 and found.leaves[0].kind != "fixed"
@@ -142,7 +162,7 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, Sequence[int
     whole = simplification.simplified(
         ir.Graph(forward.inputs[:count], tuple(nodes), outputs), False
     )
-    return taped(_repeated_after_finish(whole), False), receivers
+    return taped(_repeated_after_finish(whole), is_native), receivers
 
 
 def _repeated_after_finish(graph: ir.Graph) -> ir.Graph:
@@ -200,11 +220,6 @@ def _module(
     emitter.lines.append("")
     emitter.write(returned(found))
     keywords = [f"{name}=None" for name, _, _ in emitter.large] + ["rng=None"] * emitter.draws
-    title = (
-        readable.one_line(getattr(fn, "__name__", type(fn).__name__))
-        .replace("\\", "")
-        .replace('"', "")
-    )
     about = [
         f"{name}: {value.dtype}{list(value.shape)}"
         for name, value in zip(names, graph.inputs, strict=True)
@@ -229,7 +244,7 @@ def _module(
     summary = "The value, and a tuple with the gradient of each positional argument."
     vendor = emitter.vendor
     parts = [
-        f'"""The value and gradient of `{title}`. Written by gradsmith, which it does not need."""',
+        f'"""The value and gradient of `{_title(fn)}`. Written by gradsmith, which it does not need."""',
         _imports(vendor.imports),
         *emitter.small,
         '@np.errstate(all="ignore")\n'

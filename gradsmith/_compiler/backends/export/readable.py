@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.export import constants, idioms
+from gradsmith._compiler.backends.export import constants, idioms, solvers
 from gradsmith._compiler.backends.export.vendoring import Vendor, names_in
 from gradsmith._compiler.backends.python.emitter import Emitter
 from gradsmith._compiler.backends.python.liveness import Liveness
@@ -33,7 +33,7 @@ from gradsmith._compiler.backends.python.spelling import (
     number,
 )
 from gradsmith._compiler.backends.python.templates import Template
-from gradsmith._compiler.ir import origins, primitives
+from gradsmith._compiler.ir import origins, primitives, recipes
 from gradsmith._compiler.passes.ordering import TURN
 from runtime.dispatch.formulas import Contiguous
 from runtime.errors import BadValue
@@ -46,6 +46,7 @@ _RESERVED = {
     "np",
     "math",
     "sp",
+    "scipy",
     "kernels",
     "value_and_grad",
     "rng",
@@ -183,6 +184,11 @@ class Readable(Emitter):
             code = re.sub(r"_hole_(\d+)_(\w*?)_", r"{\1:\2}", code)
             self.templates[node.operator, template] = template._replace(code=code)
         return self.templates[node.operator, template].code.format(*arguments)
+
+    def _call(self, node: ir.Call, life: Liveness, at: int) -> None:
+        if isinstance(node.operator, recipes.Solver):
+            return solvers.write(self, self.vendor, node, life)
+        super()._call(node, life, at)
 
     def special(self, node: ir.Call, life: Liveness, at: int) -> Text | None:
         return idioms.IDIOMS.apply(node, self)

@@ -190,5 +190,32 @@ def _short_sum(
     return None
 
 
+def _is_small(call: ir.Call) -> bool:
+    """A kernel's checks and its pool of buffers then cost more than its work."""
+    return call.is_static and not any(map(_is_large, (*call.operands, *call.outputs)))
+
+
+@_SHORTER.on("stack(parts, 0)")
+def _short_stack(call: ir.Call, writer: Emitter, parts: list[ir.Value]) -> Text | None:
+    is_plain = _is_small(call) and call.outputs[0].dtype.char == "d"
+    return called("np.array", literal(parts, writer.text)) if is_plain else None
+
+
+@_SHORTER.on("cat(parts, 0)")
+def _short_cat(call: ir.Call, writer: Emitter, parts: list[ir.Value]) -> Text | None:
+    is_plain = _is_small(call) and all(len(part.shape) == 1 for part in parts)
+    return called("np.concatenate", literal(parts, writer.text)) if is_plain else None
+
+
+@_SHORTER.on("full(shape, fill)")
+def _short_zeros(call: ir.Call, writer: Emitter, shape: list[int], fill: object) -> Text | None:
+    is_plain = shape and _is_small(call) and ir.key_of(fill) == 0
+    return (
+        called("np.zeros", tuple(shape), writer.foreign(call.outputs[0].dtype))
+        if is_plain
+        else None
+    )
+
+
 def _checked(operator: Operator, *arguments: object) -> object:
     return operator.packed(general.evaluate(operator, arguments))

@@ -31,6 +31,15 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
     return Forward(entry.forward.body, ufunc, is_arithmetic)
 
 
+def is_elementwise(entry: Entry, imports: Imports) -> bool:
+    """Whether it says so, or its `forward` is plainly arithmetic on all of its tensors."""
+    expression, tensors = entry.forward and entry.forward.expression, entry.schema.tensors
+    if "pointwise" in entry.kind or expression is None or entry.schema.has_objects:
+        return "pointwise" in entry.kind and bool(tensors)
+    reads_all = {argument.name for argument in tensors} <= set(trees.names_in(expression))
+    return reads_all and entry.schema.returns_one and _is_new(expression, entry, imports)
+
+
 def with_implied(entry: Entry, forward: Forward, imports: Imports) -> Stated:
     """The entry's facts, and those that its `forward` shows at a glance."""
     facts = entry.facts
@@ -61,7 +70,7 @@ def _combination(entry: Entry, imports: Imports) -> Combination | None:
             term, *rest = operands if is_function and operands else [owner, *operands]
             how = name.removeprefix("a")
             is_plain = len(rest) < 2 and {k.arg for k in keywords} <= {"axis", "keepdims"}
-            if how in COMBINATIONS and is_plain and _is_elementwise(term, entry, imports):
+            if how in COMBINATIONS and is_plain and _is_of_elements(term, entry, imports):
                 axis = [*rest, *(k.value for k in keywords if k.arg == "axis")]
                 is_usual = "reduction" in entry.kind and list(map(ast.unparse, axis)) == ["dim"]
                 return Combination(how, term if is_usual else None)
@@ -91,7 +100,7 @@ def _is_new(node: ast.expr, entry: Entry, imports: Imports) -> bool:
     """Whether an expression is sure to make a new array by elementwise arithmetic."""
     if isinstance(node, ast.IfExp):
         return (
-            _is_elementwise(node.test, entry, imports)
+            _is_of_elements(node.test, entry, imports)
             and not {a.name for a in entry.schema.tensors} & set(trees.names_in(node.test))
             and all(_is_new(branch, entry, imports) for branch in (node.body, node.orelse))
         )
@@ -110,11 +119,11 @@ def _is_new(node: ast.expr, entry: Entry, imports: Imports) -> bool:
             isinstance(n, ast.IfExp | ast.Not | ast.Is | ast.IsNot | ast.In | ast.NotIn)
             for n in ast.walk(node)
         )
-        and _is_elementwise(node, entry, imports)
+        and _is_of_elements(node, entry, imports)
     )
 
 
-def _is_elementwise(node: ast.AST, entry: Entry, imports: Imports) -> bool:
+def _is_of_elements(node: ast.AST, entry: Entry, imports: Imports) -> bool:
     arguments = {argument.name for argument in entry.schema.arguments}
     match node:
         case ast.Call(function, operands, []) if root_name(function) not in arguments:
@@ -125,7 +134,7 @@ def _is_elementwise(node: ast.AST, entry: Entry, imports: Imports) -> bool:
                 or (ufunc.nin, ufunc.nout) != (len(operands), 1)
             ):
                 return False
-            return all(_is_elementwise(operand, entry, imports) for operand in operands)
+            return all(_is_of_elements(operand, entry, imports) for operand in operands)
 
         case ast.Attribute() if root_name(node) not in arguments:
             return isinstance(imports.lookup(node), int | float | complex)
@@ -134,5 +143,5 @@ def _is_elementwise(node: ast.AST, entry: Entry, imports: Imports) -> bool:
         case ast.BinOp(op=ast.MatMult()):
             return False
         case ast.BinOp() | ast.UnaryOp() | ast.Compare() | ast.Constant():
-            return all(_is_elementwise(child, entry, imports) for child in trees.children(node))
+            return all(_is_of_elements(child, entry, imports) for child in trees.children(node))
     return False

@@ -6,6 +6,7 @@ import functools
 from pathlib import Path
 
 from codegen.analyse.analysis import analyse
+from codegen.analyse.deriving import expanded
 from codegen.analyse.model import Table
 from codegen.check.catalog import Catalog
 from codegen.diagnostics import Report
@@ -58,7 +59,9 @@ def _catalog(
     # A table that brings our kernels and declares our private operators is a version of ours.
     stands_alone = folder is None or any(e.schema.name == "_slice_put" for e in document.entries)
     built_in = None if stands_alone else _declarations()
-    return Catalog(document.entries, imports, built_in, document.unreadable)
+    return Catalog(
+        expanded(document.entries, imports, report), imports, built_in, document.unreadable
+    )
 
 
 @functools.cache

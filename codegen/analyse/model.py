@@ -72,5 +72,9 @@ class Table:
     catalog: Catalog  # Lowering asks it about the operators that formulas call.
 
     @property
+    def stated(self) -> list[Operator]:
+        return [operator for operator in self.operators if operator.entry.is_stated]
+
+    @property
     def is_built_in(self) -> bool:
         return self.catalog.built_in is None

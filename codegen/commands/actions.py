@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from codegen.analyse import loading
 from codegen.analyse.model import Operator, Table
-from codegen.commands import comparing, explaining
+from codegen.commands import comparing, deriving, explaining
 from codegen.commands.verification.progress import Progress
 from codegen.diagnostics import InputError, counted, nearest, printable
 from codegen.emit import rendering, writing
@@ -45,6 +45,7 @@ def generate(path: Path | None, out: Path | None, check: bool, target: str | Non
         if not (is_built_in and out.resolve() == _GENERATED):
             _check_destination(out, table, target)
         texts = packs.render(table, target) if target else rendering.render(table, not check)
+        texts |= deriving.files(table)
     found = writing.changes(texts, out)
     if is_built_in and _REFERENCE.parent.is_dir():
         found += writing.change_of(_REFERENCE, explaining.reference(table))
@@ -55,7 +56,7 @@ def generate(path: Path | None, out: Path | None, check: bool, target: str | Non
             print(f"{shown} is stale. Generate it again.")
         return int(bool(found))
     writing.apply(found, out)
-    operators, files = counted(len(table.operators), "operator"), counted(len(found), "file")
+    operators, files = counted(len(table.stated), "operator"), counted(len(found), "file")
     print(f"{shown}: {operators}, {files} changed.")
     return 0
 
@@ -94,7 +95,8 @@ def verify(path: Path | None, only: Sequence[str], target: str | None = None) ->
         raise InputError("--target needs a table of your own, as in `verify ops.yaml`")
     if target and importlib.util.find_spec(target) is None:
         raise InputError(f"`verify --target {target}` needs {target} to be installed")
-    ported = packs.render(table, target) if target else None
+    derived = deriving.files(table)
+    ported = packs.render(table, target) | derived if target else None
     selected = _selected(table, only)
     check_not_shadowed("runtime", *(() if table.is_built_in else ("generated",)))
     if not table.is_built_in:  # Ours are loaded before the table's folder joins the path.
@@ -108,7 +110,10 @@ def verify(path: Path | None, only: Sequence[str], target: str | None = None) ->
             print(printable(str(finding)), flush=True)
             counts[finding.severity] += 1
 
-    with beside(table.imports.folder), _importable(table, package, rendering.render(table)):
+    with (
+        beside(table.imports.folder),
+        _importable(table, package, rendering.render(table) | derived),
+    ):
         from codegen.commands.verification import tables, targets
 
         chosen = [op for op in selected if tables.is_checkable(op, table.is_built_in)]
@@ -139,13 +144,13 @@ def _importable(table: Table, package: str, files: Mapping[str, str]) -> Iterato
 
 
 def _selected(table: Table, only: Sequence[str]) -> list[Operator]:
-    names = {op: {op.schema.name, op.schema.full_name, op.entry.family} for op in table.operators}
+    names = {op: {op.schema.name, op.schema.full_name, op.entry.family} for op in table.stated}
     known = set().union(*names.values())
     for name in only:
         if name not in known:
             hint = nearest(name, known, "see `--only`")
             raise InputError(f"{table.path} has no operator or family `{name}`; {hint}")
-    return [op for op in table.operators if not only or not names[op].isdisjoint(only)]
+    return [op for op in table.stated if not only or not names[op].isdisjoint(only)]
 
 
 def diff(paths: Sequence[Path], against: str | None, markdown: bool) -> int:

@@ -41,14 +41,15 @@ def facts(operator: Operator) -> dict[str, str]:
         "name": str(entry.schema),
         "family": entry.family,
         "forward": text(entry.forward),
+        "derive": "true" if entry.derived else "",
         "composite": text(entry.composite),
-        **{", ".join(d.inputs): text(d.formula) for d in entry.derivatives},
+        **{", ".join(d.inputs): text(d.formula) for d in entry.derivatives if not entry.derived},
         **{
             a.name: "non_differentiable"
             for a in entry.schema.tensors
             if entry.derivatives and a not in entry.inputs
         },
-        "result": text(entry.tangent),
+        "result": "" if entry.derived else text(entry.tangent),
         "output_differentiability": "" if all(flags) else str(flags).lower(),
         "kind": ", ".join(entry.kind),
         "complex": "true" if entry.complex else "",
@@ -78,7 +79,7 @@ def facts(operator: Operator) -> dict[str, str]:
 
 
 def compare(old: Table, new: Table) -> list[Difference]:
-    before, after = ({op.schema.full_name: op for op in table.operators} for table in (old, new))
+    before, after = ({op.schema.full_name: op for op in table.stated} for table in (old, new))
     found = [
         Difference("removed", name, (Detail("name", old=str(op.schema)),))
         for name, op in before.items()
@@ -87,7 +88,7 @@ def compare(old: Table, new: Table) -> list[Difference]:
     for name, operator in after.items():
         if details := tuple(_details(before.get(name), operator)):
             found.append(Difference("changed" if name in before else "added", name, details))
-    imports = ["\n".join(sorted(map(str, table.imports.all[2:]))) for table in (old, new)]
+    imports = ["\n".join(sorted(map(str, table.imports.all[2:-1]))) for table in (old, new)]
     if imports[0] != imports[1]:
         found.append(
             Difference(

@@ -11,13 +11,21 @@ from typing import Any
 
 from codegen import trees
 from codegen.lower.portable.formulas import Function, Unspoken
-from codegen.parse.imports import Imports, beside, check_not_shadowed
+from codegen.parse.imports import DERIVED, Imports, beside, check_not_shadowed
 
 
 def _load() -> None:
     with beside(None):
         check_not_shadowed("runtime", "generated")
         importlib.import_module("gradsmith")
+
+
+def derivatives() -> Any:
+    """The compiler's module for `derive: true`."""
+    _load()
+    from gradsmith._compiler.backends.export import derivatives
+
+    return derivatives
 
 
 class Kernels:
@@ -36,7 +44,10 @@ class Kernels:
         _load()
         from gradsmith._compiler.backends.export.vendoring import Vendor, names_in
 
-        names, trial = names_in("", "\n".join(map(str, self.imports.all))), Vendor()
+        names, trial = (
+            names_in("", "\n".join(str(item) for item in self.imports.all if item != DERIVED)),
+            Vendor(),
+        )
         try:
             trial.resolved(tree, names)
         except ValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import itertools
@@ -70,6 +71,12 @@ def _environment() -> jinja2.Environment:
 
 def render_template(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
+
+
+def module_text(doc: str, body: str, imports: Iterable[Import]) -> str:
+    """A plain module, with those of the imports that its body uses."""
+    sections = import_sections(dict.fromkeys(imports), set(trees.names_in(ast.parse(body))))
+    return format_code(render_template("plain.py.j2", doc=doc, imports=sections, body=body))
 
 
 def render(table: Table, may_cache: bool = True) -> dict[str, str]:

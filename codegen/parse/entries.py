@@ -37,6 +37,7 @@ SOFT_KEYS = (
     "aliases",
     "ufunc",
     "replaces",
+    "derive",
     "tolerance",
     "copies",
     "factors",
@@ -90,7 +91,7 @@ def read_entries(root: Node, report: Report) -> Document:
         for item in node.items:
             entry = None
             with report:
-                entry = _EntryReader(family, item, report).read()
+                entry = read_entry(family, item, report)
                 entries.append(entry)
             if entry is None and isinstance(item, Mapping):
                 names = [
@@ -98,6 +99,10 @@ def read_entries(root: Node, report: Report) -> Document:
                 ]
                 unreadable += re.findall(r"^\w+", "".join(names))
     return Document(imports, tuple(entries), tuple(unreadable))
+
+
+def read_entry(family: str, node: Node, report: Report) -> Entry:
+    return _EntryReader(family, node, report).read()
 
 
 def _family(key: Text, value: Node, taken: set[str]) -> str:
@@ -270,6 +275,7 @@ class _EntryReader:
             tolerance=self.tolerance(),
             verify_through=self.formula("verify_through"),
             doc=doc.text.value.strip() if doc else None,
+            derived=self.derived(bool(outputs)),
         )
 
     def check_names(self) -> None:
@@ -392,9 +398,31 @@ class _EntryReader:
             return ()
         # That no gradient goes into an Object is for the author to say.
         is_unsaid = not self.schema.outputs and "output_differentiability" not in self.values
+        if self.flag("derive"):
+            return tuple(found)
         if (has_outputs or is_unsaid) and (covered or not is_composite):
             self.check_covered(covered, [d.hint for d in self.report.diagnostics[mistakes:]])
         return tuple(sorted(found, key=lambda d: self.tensors.index(d.inputs[0])))
+
+    def derived(self, has_outputs: bool) -> tuple[Text, tuple[str, ...]] | None:
+        if not self.flag("derive"):
+            return None
+        said = {k: v for k, v in self.values.items() if k not in self.known or k == "result"}
+        inputs = tuple(x for x in self.tensors if x not in re.findall(r"\w+", " ".join(said)))
+        is_alone = all(
+            getattr(v, "value", "").strip() == "non_differentiable" for v in said.values()
+        )
+        if "forward" not in self.values or "composite" in self.values or not is_alone:
+            message, hint = (
+                "`derive` goes with a `forward`, and with no formula",
+                "keep one of them",
+            )
+        elif not (inputs and has_outputs):
+            message, hint = "there is nothing to derive", "remove this key"
+        else:
+            return self.keys["derive"], inputs
+        self.report.add(self.keys["derive"].whole, message, hint)
+        return None
 
     def check_covered(self, covered: dict[str, Text], hints: list[str]) -> None:
         """A misspelt key has been reported already, with its likely meaning among the `hints`."""

@@ -49,6 +49,8 @@ class Entry:
     tolerance: float  # The relative error of `forward`, where that is more than rounding.
     verify_through: Formula | None
     doc: str | None
+    derived: tuple[Text, tuple[str, ...]] | None  # The key `derive`, and the inputs that it covers.
+    is_stated: bool = True  # It stands in the table, and was not made for a `derive`.
 
     @property
     def inputs(self) -> tuple[Argument, ...]:

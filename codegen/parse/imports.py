@@ -66,6 +66,7 @@ class Import:
 
 
 ALWAYS = (Import("np", "numpy", aliased=True), Import("math", "math"))
+DERIVED = Import("_derived", ".", "_derived")  # The module of a pack that the compiler writes.
 
 
 class Imports:
@@ -76,10 +77,10 @@ class Imports:
     ) -> None:
         """`is_past` is for an old revision of a table, whose helpers may since have gone."""
         self.is_past = is_past
-        self.all = tuple(dict.fromkeys((*ALWAYS, *imports)))
+        self.all = tuple(dict.fromkeys((*ALWAYS, *imports, DERIVED)))
         self.by_name = {item.name: item for item in self.all}
         self.folder = folder
-        self._values: dict[str, Any] = {}
+        self._values: dict[str, Any] = {DERIVED.name: None}
 
     def __contains__(self, name: object) -> bool:
         return name in self.by_name
@@ -171,7 +172,10 @@ def read_imports(
     imports = Imports((item for item, _ in found), folder, is_past)
     for item, text in found if check else ():
         first = next(other for other in imports.all if other.name == item.name)
-        if item.name in (*OURS, *INTERNAL, "grad", "grads") or item.path != first.path:
+        if (
+            item.name in (*OURS, *INTERNAL, DERIVED.name, "grad", "grads")
+            or item.path != first.path
+        ):
             message = f"the name `{item.name}` is taken"
             report.add(text.whole, message, "import it under another name, with `as`")
             continue

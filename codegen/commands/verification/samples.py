@@ -10,6 +10,10 @@ import numpy as np
 from codegen.parse.entries import SAMPLE_FUNCTIONS
 from codegen.parse.entry import Entry
 from codegen.parse.schema import REQUIRED
+from runtime.dispatch import general
+from runtime.operators import registry
+from runtime.operators.arguments import MISSING
+from runtime.operators.operator import Operator
 from runtime.tensor import Tensor, wrap
 
 
@@ -99,3 +103,15 @@ def evaluate(text: str, entry: Entry, imports: Any, ops: Any, is_complex: bool) 
     names = {name: getattr(draws, name) for name in SAMPLE_FUNCTIONS}
     names |= {"slice": slice, "range": range, "float": float}
     return eval(f"(lambda *a, **k: (a, k))({text}\n)", Scope(imports, ops, **names))
+
+
+def as_arrays(text: str, entry: Entry, imports: Any, is_complex: bool) -> dict[str, Any]:
+    """Each argument of a sample by name, as `forward` is given it. It needs no pack."""
+    schema = entry.schema
+    positional, keywords = evaluate(text, entry, imports, registry.ops, is_complex)
+    given = {a.name: a.default for a in schema.arguments} | keywords
+    given |= zip(list(given), positional, strict=False)
+    record = Operator(str(schema), None)
+    values = general.prepared(record, [MISSING if x is REQUIRED else x for x in given.values()])
+    arrays = general.each_tensor(values, lambda tensor: np.array(tensor.detach().numpy()))
+    return dict(zip(given, arrays, strict=True))

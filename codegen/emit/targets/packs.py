@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from codegen import trees
 from codegen.analyse.model import Table
 from codegen.emit import compiled
 from codegen.emit.formatting import format_code
-from codegen.emit.rendering import import_sections, render_template
+from codegen.emit.rendering import module_text, render_template
 from codegen.emit.targets import TARGETS
 from codegen.lower.portable import rules
 from codegen.parse.imports import ALWAYS, ROOT, Import, imports_in
@@ -36,8 +36,8 @@ def render(table: Table, name: str) -> dict[str, str]:
     index += f"__all__ = {[public for public, _ in exports]!r}"
     has_axes = any(rule.has_axes for rule in (*pack.rules, *pack.hosted))
     files = {
-        "__init__.py": _module(f"Differentiable operators for {name}.", index, ()),
-        "_operators.py": _module("Each entry of the table.", own, (*_OURS, *table.imports.all)),
+        "__init__.py": module_text(f"Differentiable operators for {name}.", index, ()),
+        "_operators.py": module_text("Each entry of the table.", own, (*_OURS, *table.imports.all)),
         "_rules.py": format_code(
             render_template(f"targets/{name}.py.j2", target=name, has_axes=has_axes)
         ),
@@ -47,17 +47,10 @@ def render(table: Table, name: str) -> dict[str, str]:
         statements, copies = kernels.text()
         imports = (*_OURS, *ALWAYS, *target.imports, *imports_in(ast.parse("\n".join(statements))))
         doc = f"The built-in operators that formulas call, in terms of {name}."
-        files["_built_in.py"] = _module(doc, f"{copies}\n{body}", imports)
+        files["_built_in.py"] = module_text(doc, f"{copies}\n{body}", imports)
     if has_axes:
         files["_axes.py"] = _axes()
     return files
-
-
-def _module(doc: str, body: str, imports: Iterable[Import]) -> str:
-    sections = import_sections(dict.fromkeys(imports), set(trees.names_in(ast.parse(body))))
-    return format_code(
-        render_template("targets/module.py.j2", doc=doc, imports=sections, body=body)
-    )
 
 
 def _axes() -> str:
@@ -75,7 +68,7 @@ def _axes() -> str:
         needed.update(*(trees.names_in(s) for names, s, _ in definitions if needed & {*names}))
     texts = [text for names, _, text in definitions if needed.intersection(names)]
     body = "\n".join(["Operator = Any  # An entry's rule.", *texts])
-    return _module("The shapes that an entry's facts give its results.", body, imports)
+    return module_text("The shapes that an entry's facts give its results.", body, imports)
 
 
 def _definitions(tree: ast.Module, lines: list[str]) -> Iterator[tuple[list[str], ast.stmt, str]]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from codegen import trees
+from codegen.analyse import forwards as analysed
 from codegen.analyse.analysis import analyse_entry
 from codegen.analyse.model import Gradient, Operator, Table
 from codegen.diagnostics import Mistake, Report
@@ -229,11 +230,9 @@ class _Rules:
             operator.forward,
         )
         assert forward is not None
-        read = set(trees.names_in(forward.body))
-        is_elementwise = bool(schema.tensors) and (
-            "pointwise" in operator.kind
-            or (forward.is_arithmetic and read.issuperset(a.name for a in schema.tensors))
-        )
+        imports = self.catalog.home(entry).imports
+        is_elementwise = "pointwise" in operator.kind or analysed.is_elementwise(entry, imports)
+        is_elementwise &= bool(schema.tensors)
         found: dict[str, object] = {
             "elementwise": is_elementwise,
             "fresh": forward.is_arithmetic,

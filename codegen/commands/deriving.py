@@ -1,0 +1,165 @@
+"""Writes `_derived.py`: the derivatives that a table leaves to the compiler."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from codegen import trees
+from codegen.analyse.deriving import ROLES, function_name
+from codegen.analyse.forwards import is_elementwise
+from codegen.analyse.model import Operator, Table
+from codegen.diagnostics import Mistake, Report
+from codegen.emit import compiled
+from codegen.emit.rendering import module_text, render_template
+from codegen.parse.entry import Entry
+from codegen.parse.imports import ALWAYS, DERIVED, beside, imports_in
+from codegen.parse.schema import REQUIRED
+
+# Without samples, these are tried: the number of axes of the first tensor, and of the others.
+_RANKS = ((1, 1), (2, 2), (0, 0), (3, 3), (1, 0), (2, 0), (2, 1))
+_HINT = "simplify that part, or write this entry's formulas"
+
+
+@dataclass
+class Derived:
+    """What the template lays out for one entry."""
+
+    entry: Entry
+    is_elementwise: bool
+    # Each kind of call, with the names of the functions for each role: a plain one, a careful one.
+    forms: list[tuple[tuple[str, ...], dict[str, list[str]]]] = field(default_factory=list)
+    functions: dict[tuple[tuple[str, ...], str], str] = field(default_factory=dict)
+
+
+def files(table: Table) -> dict[str, str]:
+    operators = [operator for operator in table.operators if operator.entry.derived]
+    if not operators:
+        return {}
+    compiler, report, found = compiled.derivatives(), Report(), []
+    library = compiler.Library()
+    support = {
+        "np": table.imports.value("np")
+    }  # The pack's own way to tell one kind of call from another.
+    exec(render_template("derived.py.j2", entries=[]), support)
+    with beside(table.imports.folder), warnings.catch_warnings(action="ignore"):
+        for operator in operators:
+            with report, _as_function(operator, table) as function:
+                found.append(
+                    _Deriver(operator.entry, table, compiler, library, support).run(function)
+                )
+    report.raise_if_any()
+    statements, helpers = library.text
+    imports = [*ALWAYS, *imports_in(ast.parse("\n".join(statements)))]
+    body = render_template("derived.py.j2", entries=found, function_name=function_name)
+    doc = "The derivatives that were derived from the table's `forward`s, for inputs of every size."
+    return {f"{DERIVED.name}.py": module_text(doc, f"{body}\n{helpers}", imports)}
+
+
+@contextlib.contextmanager
+def _as_function(operator: Operator, table: Table) -> Iterator[Callable[..., Any]]:
+    """The front end reads a function's source, so the `forward` is put in a file."""
+    assert operator.entry.forward is not None
+    body, names = operator.entry.forward.body, [a.name for a in operator.schema.arguments]
+    scope = {x: table.imports.value(x) for x in trees.names_in(body) if x in table.imports}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "forward.py"
+        lines = [f"def forward({', '.join(names)}):", *trees.lines(body)]
+        path.write_text("\n    ".join(lines) + "\n", encoding="utf-8")
+        scope["__name__"] = "forward"
+        exec(compile(path.read_text(encoding="utf-8"), path, "exec"), scope)
+        yield scope["forward"]
+
+
+class _Deriver:
+    def __init__(
+        self, entry: Entry, table: Table, compiler: Any, library: Any, support: Any
+    ) -> None:
+        assert entry.derived is not None
+        self.entry, self.table, self.compiler, self.library = entry, table, compiler, library
+        self.key, self.inputs = entry.derived
+        self.support, self.derived = support, Derived(entry, is_elementwise(entry, table.imports))
+
+    def run(self, function: Callable[..., Any]) -> Derived:
+        entry, failure = self.entry, None
+        texts = {sample.value: sample for sample in entry.samples} or dict.fromkeys(self.guesses())
+        flags = [argument.name for argument in entry.schema.arguments if argument.type == "bool"][
+            :3
+        ]
+        flips = list(itertools.product((False, True), repeat=len(flags)))
+        for text, is_complex, flip in itertools.product(texts, {False, entry.complex}, flips):
+            try:
+                arguments = self.arguments(text, is_complex)
+                arguments |= {x: arguments[x] != flag for x, flag in zip(flags, flip, strict=True)}
+                self.add(function, arguments)
+            except Exception as error:  # The author's code may raise anything.
+                reason = str(error).partition("\n")[0] or type(error).__name__
+                message = f"the derivative cannot be derived on `{text}`: {reason}"
+                failure = failure or Mistake(self.key.whole, message, _HINT)
+                if texts[text] and not any(flip):
+                    raise Mistake(self.key.whole, message, _HINT) from error
+        if not self.derived.forms:
+            assert failure is not None
+            raise failure
+        return self.derived
+
+    def guesses(self) -> Iterator[str]:
+        arguments = self.entry.schema.arguments
+        for argument in arguments:
+            if not argument.is_tensor and argument.default is REQUIRED:
+                if argument.type not in ("float", "int", "bool"):
+                    message = f"`{argument.name}` has no default, so the entry needs `samples`"
+                    raise Mistake(self.key.whole, message, "give one for each kind of call")
+        options = {"float": "0.5", "int": "2", "bool": "False"}
+        for first, other in _RANKS[:1] if self.derived.is_elementwise else _RANKS:
+            ranks = itertools.chain([first], itertools.repeat(other))
+            yield ", ".join(
+                (
+                    f"{a.name}=rand({', '.join('3' * next(ranks))})"
+                    if a.is_tensor
+                    else f"{a.name}={options[a.type]}"
+                )
+                for a in arguments
+                if a.is_tensor or a.default is REQUIRED
+            )
+
+    def arguments(self, text: str, is_complex: bool) -> dict[str, Any]:
+        """A sample's values, as `forward` is given them."""
+        from codegen.commands.verification import samples
+
+        given = samples.as_arrays(text, self.entry, self.table.imports, is_complex)
+        values = list(given.values())
+        if self.derived.is_elementwise:
+            values = self.support["_flattened"](values)[0]
+        return dict(zip(given, values, strict=True))
+
+    def add(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+        entry, derived = self.entry, self.derived
+        kinds = tuple(map(self.support["_kind_of"], arguments.values()))
+        given = {name: self.support["_widened"](x) for name, x in arguments.items()}
+        outputs = [name in entry.differentiable_outputs for name in entry.schema.outputs]
+        call = self.compiler.traced(function, given, self.inputs, outputs)
+        roles: dict[str, list[str]] = {}
+        for role, careful in itertools.product(ROLES, (False, True)):
+            try:
+                names, body = self.library.written(call, role, careful)
+            except (ValueError, RuntimeError) as error:
+                if role == ROLES[0] and not careful:
+                    raise
+                if careful:
+                    continue
+                reason = f"the {role} of {entry.schema.name} is not implemented: {error}"
+                names, body = ["*_"], f"    raise NotImplementedError({reason!r})"
+            number = f"_{len(derived.forms) + 1}" * bool(derived.forms)
+            name = f"_{function_name(entry, role)}{'_with_zeros' * careful}{number}"
+            name = derived.functions.setdefault((tuple(names), body), name)
+            roles[role] = list(dict.fromkeys([*roles.get(role, ()), name]))
+        if (kinds, roles) not in derived.forms:
+            derived.forms.append((kinds, roles))

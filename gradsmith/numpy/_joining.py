@@ -267,7 +267,7 @@ def _continued(array: Array, axis: int, width: Any, mode: Any, reflect_type: str
 
 
 def _margin(
-    array: ndarray,
+    array: Array,
     axis: int,
     side: int,
     width: int,

@@ -14,7 +14,7 @@ from gradsmith.numpy._array import lift, unwrap, wrap
 from gradsmith.numpy._values import holds, tensor_of
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, integrated, law
-from gradsmith.scipy._masks import may_hold, seen, select
+from gradsmith.scipy._masks import Real, may_hold, seen, select
 from gradsmith.scipy._powers import is_whole, log_of_powers, power, powers
 from runtime.operators.registry import ops
 
@@ -56,18 +56,18 @@ def _from_zero(parts: Formula, closed: Formula) -> dict[str, Formula]:
     }
 
 
-def _always(*shapes: Any) -> bool:
+def _always(*shapes: Real) -> bool:
     return True
 
 
-def _normal(z: Any) -> Any:
+def _normal(z: Real) -> Any:
     return wrap(ops._normal_log_density(tensor_of(z)), True)
 
 
 def _mirrored(sf: Formula) -> Formula:
     """The distribution function of a positive variable with this tail that is given a random sign."""
 
-    def cdf(z: Any, *shapes: Any) -> Any:
+    def cdf(z: Real, *shapes: Real) -> Any:
         # Not `abs`, whose slope of 0 at 0 would hide the density there.
         nearer = sf(np.where(z < 0, -z, z), *shapes) / 2
         return np.where(z < 0, nearer, 1 - nearer)
@@ -75,7 +75,7 @@ def _mirrored(sf: Formula) -> Formula:
     return cdf
 
 
-def _half_general_normal(z: Any, beta: Any) -> Any:
+def _half_general_normal(z: Real, beta: Real) -> Any:
     """The incomplete gamma function has no slope at 0, where its series is used."""
     t = z**beta
     small = seen(t) < 1e-3
@@ -86,11 +86,11 @@ def _half_general_normal(z: Any, beta: Any) -> Any:
     return np.where(small, 1 - z * series * sp.rgamma(1 + 1 / beta), far)
 
 
-def _laplace_logcdf(z: Any) -> Any:
+def _laplace_logcdf(z: Real) -> Any:
     return np.where(z < 0, z - _LOG_2, np.log1p(-np.exp(np.where(z < 0, z, -z)) / 2))
 
 
-def _log_hypot(z: Any) -> Any:
+def _log_hypot(z: Real) -> Any:
     """log(1 + z²), which does not overflow."""
     far = np.abs(seen(z)) > 1e70
     if not may_hold(far):
@@ -99,7 +99,7 @@ def _log_hypot(z: Any) -> Any:
     return np.where(far, 2 * np.log(np.abs(np.where(far, z, 1))), np.log1p(near * near))
 
 
-def _student(z: Any, df: Any) -> Any:
+def _student(z: Real, df: Real) -> Any:
     normal = seen(df) == np.inf
     finite = select(normal, 1.0, df)
     volume = np.log(finite) / 2 + sp.betaln(finite / 2, 0.5)
@@ -107,14 +107,14 @@ def _student(z: Any, df: Any) -> Any:
     return value if finite is df else np.where(normal, _normal(z), value)
 
 
-def _hyperbolic(z: Any, p: Any, a: Any, b: Any) -> Any:
+def _hyperbolic(z: Real, p: Real, a: Real, b: Real) -> Any:
     radius, width = np.hypot(1, z), np.sqrt((a - b) * (a + b))
     volume = p * np.log(width) - np.log(sp.kve(p, width)) + width - LOG_ROOT_TAU
     bessel = np.log(sp.kve(p - 0.5, a * radius)) - a * radius
     return volume + bessel + b * z + (p - 0.5) * np.log(radius / a)
 
 
-def _von_mises_cdf(z: Any, kappa: Any) -> Any:
+def _von_mises_cdf(z: Real, kappa: Real) -> Any:
     turns = np.rint(stop_gradient(z) / math.tau)
     within = z - turns * math.tau
     return turns + integrated(scipy.stats.vonmises, "cdf", within, kappa, ends=(-math.pi, math.pi))
@@ -234,19 +234,19 @@ law("genhyperbolic", logpdf=_hyperbolic, **_NUMERICAL)
 law("vonmises", cdf=_von_mises_cdf, sf=lambda z, kappa: _von_mises_cdf(-z, kappa))
 
 
-def _log_power(z: Any, c: Any) -> Any:
+def _log_power(z: Real, c: Real) -> Any:
     """log(1 + c z) / c, which is z at c = 0 and smooth there."""
     return z / sp.exprel(np.log1p(c * z))
 
 
-def _pareto_density(z: Any, c: Any) -> Any:
+def _pareto_density(z: Real, c: Real) -> Any:
     """The formula is inf / inf at the end of a bounded support, where the density has a limit."""
     end = seen(c) * seen(z) == -1
     limit = sp.xlogy(-1 / seen(c) - 1, 0.0)
     return select(end, limit, -(1 + c) * _log_power(select(end, 0.0, z), c))
 
 
-def _extreme_density(z: Any, c: Any) -> Any:
+def _extreme_density(z: Real, c: Real) -> Any:
     end = seen(c) * seen(z) == 1
     exponent = _log_power(-select(end, 0.0, z), c)
     return select(end, np.where(seen(c) == 1, 0.0, -np.inf), (1 - c) * exponent - np.exp(exponent))
@@ -263,7 +263,7 @@ _by_log_tail(
 )
 
 
-def _log_mass(low: Any, high: Any) -> Any:
+def _log_mass(low: Real, high: Real) -> Any:
     """The logarithm of a standard normal's mass between two points, taken in the smaller tail."""
     right = seen(low) > 0
     near, far = np.where(right, -low, high), np.where(right, -high, low)
@@ -274,7 +274,7 @@ def _log_mass(low: Any, high: Any) -> Any:
     return upper + select(endless, 0.0, rest)
 
 
-def _truncated_quantile(below: Any, above: Any, a: Any, b: Any) -> Any:
+def _truncated_quantile(below: Real, above: Real, a: Real, b: Real) -> Any:
     """The point that has shares of these logarithms below and above it."""
     right = seen(a) > 0
     start, share = np.where(right, -b, a), np.where(right, above, below) + _log_mass(a, b)
@@ -297,7 +297,7 @@ law(
 _NODES, _WEIGHTS = np.polynomial.laguerre.laggauss(32)
 
 
-def _skewed_cdf(z: Any, a: Any) -> Any:
+def _skewed_cdf(z: Real, a: Real) -> Any:
     """In the thin tail the difference cancels, and Owen's integral from `a` upwards is used."""
     thin = (seen(z) < 0) & (seen(a) * seen(z) < -3)
     square, slant = (np.where(thin, v, 2.0)[..., None] ** 2 for v in (z, a))

@@ -9,7 +9,7 @@ import scipy.stats
 from gradsmith.frontend.registry import implements
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, law
-from gradsmith.scipy._masks import seen
+from gradsmith.scipy._masks import Real, seen
 from gradsmith.scipy._powers import log_of_powers, powers
 
 
@@ -22,7 +22,7 @@ def _counting(name: str, parts: Callable[..., tuple[Any, ...]], **tails: Formula
     )
 
 
-def _geometric_cdf(k: Any, p: Any) -> Any:
+def _geometric_cdf(k: Real, p: Real) -> Any:
     small = seen(p) < 0.5
     return np.where(small, -np.expm1(k * np.log1p(-np.where(small, p, 0.0))), 1 - (1 - p) ** k)
 
@@ -67,6 +67,6 @@ law(
 
 
 @implements(scipy.stats.nbinom._stats)
-def _negative_binomial_moments(n: Any, p: Any) -> tuple[Any, ...]:
+def _negative_binomial_moments(n: Real, p: Real) -> tuple[Any, ...]:
     mean = n * (1 - p) / p
     return mean, mean / p, (2 - p) / np.sqrt(n * (1 - p)), 6 / n + p / mean

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import distance
 
 from gradsmith.frontend import rewritten
@@ -17,7 +18,7 @@ from gradsmith.scipy._masks import double, may_hold, seen, select
 from gradsmith.scipy._structured import rearranged
 
 
-def _total(terms: Any, w: Any) -> Any:
+def _total(terms: Any, w: ArrayLike) -> Any:
     return np.sum(terms if w is None else terms * double(w), -1)
 
 
@@ -67,7 +68,7 @@ def _canberra(u: Any, v: Any, w: Any = None) -> Any:
     return _total(np.abs(u - v) / np.where(size == 0, 1.0, size), w)
 
 
-def _jensen_shannon(u: Any, v: Any) -> Any:
+def _jensen_shannon(u: ArrayLike, v: ArrayLike) -> Any:
     u, v = (x / np.sum(x, -1, keepdims=True) for x in (u, v))
     middle = (u + v) / 2
     total = np.sum(sp.rel_entr(u, middle) + sp.rel_entr(v, middle), -1) / 2
@@ -90,7 +91,9 @@ _METRICS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _between_vectors(formula: Callable[..., Any], u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+def _between_vectors(
+    formula: Callable[..., Any], u: ArrayLike, v: ArrayLike, *args: Any, **kwargs: Any
+) -> Any:
     u, v = lift(u), lift(v)
     if u.ndim != 1 or v.ndim != 1:
         raise ValueError("Input vector should be 1-D.")
@@ -103,14 +106,16 @@ for _name in _METRICS.keys() - {"jensenshannon"}:
     implements(getattr(distance, _name))(partial(_between_vectors, _METRICS[_name]))
 
 
-def _points(x: Any) -> Any:
+def _points(x: ArrayLike) -> Any:
     x = lift(double(x))
     if x.ndim != 2:
         raise ValueError(f"the points must be the rows of a matrix, got shape {x.shape}")
     return x
 
 
-def _measured(metric: Any, u: Any, v: Any, samples: list[Any], options: dict[str, Any]) -> Any:
+def _measured(
+    metric: Any, u: ArrayLike, v: ArrayLike, samples: list[Any], options: dict[str, Any]
+) -> Any:
     if callable(metric):
         u, v = np.broadcast_arrays(u, v)
         found = [rewritten(metric)(u[at], v[at], **options) for at in np.ndindex(u.shape[:-1])]
@@ -127,7 +132,9 @@ def _measured(metric: Any, u: Any, v: Any, samples: list[Any], options: dict[str
 
 
 @implements(distance.cdist)
-def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
+def _cdist(
+    XA: ArrayLike, XB: ArrayLike, metric: Any = "euclidean", *, out: Any = None, **options: Any
+) -> Any:
     first, second = _points(XA), _points(XB)
     if first.shape[1] != second.shape[1]:
         raise ValueError("XA and XB must have the same number of columns")
@@ -135,14 +142,14 @@ def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **op
 
 
 @implements(distance.pdist)
-def _pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
+def _pdist(X: ArrayLike, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
     points = _points(X)
     rows, columns = np.triu_indices(len(points), 1)
     return deliver(_measured(metric, points[rows], points[columns], [points], options), out)
 
 
 @implements(distance.squareform)
-def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
+def _squareform(X: ArrayLike, force: str = "no", checks: bool = True) -> Any:
     X = lift(X)
     if checks and X.ndim == 2 and not holds(seen(X)):
         distance.is_valid_dm(seen(X), throw=True, name="X")

@@ -16,8 +16,8 @@ from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import ndarray
 from gradsmith.numpy._values import holds, is_tracing, plain, values_of
-from gradsmith.scipy._law import formula, is_given
-from gradsmith.scipy._masks import double, may_hold, nan_unless, seen, select
+from gradsmith.scipy._law import Family, formula, is_given
+from gradsmith.scipy._masks import Real, double, may_hold, nan_unless, seen, select
 
 
 @functools.cache
@@ -38,7 +38,7 @@ def _is(value: Any, number: int) -> bool:
 class _Member:
     """One member of a family: its parameters, whether they are valid, and its standard support."""
 
-    def __init__(self, family: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, family: Family, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.family, self.discrete = family, isinstance(family, rv_discrete)
         given: dict[Any, Any] = {"loc": 0, "scale": 1, **kwargs, **dict(enumerate(args))}
         order = _order(family.shapes, self.discrete, len(args), *kwargs)
@@ -54,16 +54,16 @@ class _Member:
         hidden = ndarray in map(type, values)
         return rewritten(found)(*map(stop_gradient, values)) if hidden else found(*values)
 
-    def moved(self, x: Any) -> Any:
+    def moved(self, x: Real) -> Any:
         z = x if _is(self.loc, 0) else x - self.loc
         return z if _is(self.scale, 1) else z / self.scale
 
-    def standard(self, x: Any) -> Any:
+    def standard(self, x: Real) -> Any:
         # An infinite bound must not meet the zero gradient that it gets in a product.
         infinite = np.isinf(seen(x))
         return select(infinite, x, self.moved(select(infinite, 0.0, x)))
 
-    def surrounds(self, z: Any) -> bool:
+    def surrounds(self, z: Real) -> bool:
         """Whether the points are known to lie strictly inside the support, as they mostly do."""
         value = seen(z)
         if type(value) is ndarray or not value.size:
@@ -74,7 +74,7 @@ class _Member:
         least, most = (value.min(), value.max()) if value.ndim else (value, value)
         return bool(low < least and most < high)
 
-    def at(self, method: str, z: Any, off: Any) -> Any:
+    def at(self, method: str, z: Real, off: Any) -> Any:
         """A formula's value. It never sees a point that is `off`, where it may have no slope."""
         if may_hold(off):
             low, high = self.ask("_get_support")
@@ -84,7 +84,7 @@ class _Member:
         return formula(self.family, method)(z, *self.shapes)
 
 
-def _density(member: _Member, method: str, x: Any) -> Any:
+def _density(member: _Member, method: str, x: Real) -> Any:
     off: Any = False
     if is_tracing() or member.discrete or not member.surrounds(z := member.moved(x)):
         z = member.standard(x)
@@ -105,7 +105,7 @@ def _density(member: _Member, method: str, x: Any) -> Any:
     return select(off, -np.inf if logarithm else 0.0, result)
 
 
-def _tail(member: _Member, method: str, x: Any) -> Any:
+def _tail(member: _Member, method: str, x: Real) -> Any:
     z = member.standard(x)
     low, high = member.ask("_get_support")
     if member.discrete:
@@ -122,7 +122,7 @@ def _tail(member: _Member, method: str, x: Any) -> Any:
     return select(early, before, select(late, after, member.at(method, z, early | late)))
 
 
-def _quantile(member: _Member, method: str, q: Any) -> Any:
+def _quantile(member: _Member, method: str, q: Real) -> Any:
     if member.discrete:
         given = [plain(value, "a discrete quantile", values_of) for value in (q, *member.shapes)]
         return getattr(member.family, method)(*given) + member.loc
@@ -138,7 +138,7 @@ def _quantile(member: _Member, method: str, q: Any) -> Any:
 
 
 def _method(compute: Callable[[_Member, str, Any], Any], method: str) -> Callable[..., Any]:
-    def call(family: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(family: Family, *args: Any, **kwargs: Any) -> Any:
         if hasattr(family, "xk"):  # A table of values has no parameter to differentiate.
             return NotImplemented
         if not args:
@@ -166,7 +166,7 @@ for _name, _call in METHODS.items():
 
 
 @implements(rv_continuous.moment)
-def _moment(family: Any, order: int, *args: Any, **kwargs: Any) -> Any:
+def _moment(family: Family, order: int, *args: Any, **kwargs: Any) -> Any:
     """By the binomial theorem. SciPy's own takes a location of 0 for a constant."""
     member = _Member(family, args, kwargs)
     if not holds(member.loc):

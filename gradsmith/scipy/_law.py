@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.stats
@@ -16,9 +16,10 @@ import scipy.stats
 from gradsmith.frontend import rewritten
 from gradsmith.func import fixed_point
 from gradsmith.numpy._values import NotDifferentiable, plain, values_of
-from gradsmith.scipy._masks import select
+from gradsmith.scipy._masks import Real, select
 
 Formula = Callable[..., Any]
+Family: TypeAlias = scipy.stats.rv_continuous | scipy.stats.rv_discrete
 
 # For each class, formulas by the name of the method, which take the variable and then the shapes.
 # They stand in where the class's own are compiled, slow, or have no derivative at some point.
@@ -44,11 +45,11 @@ def _written(kind: type, method: str) -> bool:
     return getattr(kind, f"_{method}") is not getattr(base, f"_{method}")
 
 
-def is_given(family: Any, method: str) -> bool:
+def is_given(family: Family, method: str) -> bool:
     return _LAWS.get(type(family), {}).get(method) is not None
 
 
-def formula(family: Any, method: str) -> Formula:
+def formula(family: Family, method: str) -> Formula:
     ours = _LAWS.get(type(family), {})
     if found := ours.get(method):
         return found
@@ -70,7 +71,7 @@ def formula(family: Any, method: str) -> Formula:
     return functools.partial(_own, getattr(family, f"_{method}"))
 
 
-def _own(method: Formula, *point: Any) -> Any:
+def _own(method: Formula, *point: Real) -> Any:
     """SciPy promises these methods vectors of one length."""
     arrays = np.broadcast_arrays(*point)
     vectors = [array.flatten() for array in arrays]
@@ -80,7 +81,7 @@ def _own(method: Formula, *point: Any) -> Any:
 def _log_of(tail: Formula, rest: Formula) -> Formula:
     """The logarithm of a tail, taken from the other one where it is close to 1."""
 
-    def logarithm(*point: Any) -> Any:
+    def logarithm(*point: Real) -> Any:
         share = tail(*point)
         large = share > 0.5
         from_rest = np.log1p(-np.where(large, rest(*point), 0.0))
@@ -89,7 +90,7 @@ def _log_of(tail: Formula, rest: Formula) -> Formula:
     return logarithm
 
 
-def integrated(family: Any, tail: str, *point: Any, ends: Any = None) -> Any:
+def integrated(family: Family, tail: str, *point: Real, ends: Any = None) -> Any:
     """SciPy's value of a tail, with the derivatives of the density's integral over the smaller one.
 
     The rule is double-exponential, which suits both an infinite end and a singular one.
@@ -121,14 +122,14 @@ def integrated(family: Any, tail: str, *point: Any, ends: Any = None) -> Any:
     return theirs + np.where(own, 1, -1) * (area - found)
 
 
-def _inverse(family: Any, tail: str, quantile: Formula, share: Any, *shapes: Any) -> Any:
+def _inverse(family: Family, tail: str, quantile: Formula, share: Real, *shapes: Real) -> Any:
     """SciPy's quantile, with the derivatives of the root of `tail(z) - share`."""
     given = [plain(value, f"{family.name}'s quantile", values_of) for value in (share, *shapes)]
     root = np.asarray(quantile(*given), float)
     slope = family.pdf(root, *given[1:]) * (1 if tail == "cdf" else -1)
     unknown = np.isnan(root)
 
-    def newton(z: Any) -> Any:
+    def newton(z: Real) -> Any:
         return z - select(unknown, 0.0, (formula(family, tail)(z, *shapes) - share) / slope)
 
     start = np.where(unknown, 0.0, root)

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._array import lift, ndarray
+from gradsmith.numpy._array import Array, lift, ndarray
 from gradsmith.numpy._values import holds, is_tracing
+
+Real = Array | float  # What a formula takes: differentiable, plain, or a number.
 
 _DOUBLE = np.dtype(np.float64)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.registry import implements
@@ -31,7 +32,7 @@ class _Spread:
     multiple of the identity, whose share is then taken out of the determinant.
     """
 
-    def __init__(self, cov: Any, size: int, singular: bool = False) -> None:
+    def __init__(self, cov: ArrayLike, size: int, singular: bool = False) -> None:
         cov = double(cov)
         cov = np.diag(cov * np.ones(size)) if cov.ndim < 2 else cov
         if cov.shape != (size, size):
@@ -65,7 +66,7 @@ class _Spread:
         return select(seen(off), np.inf, total)
 
 
-def _centre(mean: Any, cov: Any) -> Any:
+def _centre(mean: ArrayLike, cov: ArrayLike) -> Any:
     mean = np.zeros(np.shape(double(cov))[:1] or 1) if mean is None else double(mean)
     if mean.ndim > 1 and mean.size > 1:
         raise ValueError(f"a mean must be a vector, got shape {mean.shape}")
@@ -112,7 +113,9 @@ def _student(
     return np.squeeze(nan_unless(seen(df) > 0, value))[()]
 
 
-def _matrix_normal(X: Any, mean: Any = None, rowcov: Any = 1, colcov: Any = 1) -> Any:
+def _matrix_normal(
+    X: ArrayLike, mean: ArrayLike | None = None, rowcov: Any = 1, colcov: Any = 1
+) -> Any:
     if mean is None:
         mean = np.zeros([(np.shape(double(cov)) or (1,))[0] for cov in (rowcov, colcov)])
     X, mean = double(X), double(mean)
@@ -172,7 +175,7 @@ def _crowded_rule() -> tuple[Any, Any]:
 
 
 @implements(scipy.stats.gaussian_kde.logpdf)
-def _log_estimate(kde: Any, x: Any) -> Any:
+def _log_estimate(kde: Any, x: ArrayLike) -> Any:
     points = np.atleast_2d(double(x))
     points = points.T if len(points) == 1 and points.shape[1] == kde.d else points
     if len(points) != kde.d:
@@ -203,7 +206,7 @@ def _product(logarithm: Any, bases: Any, exponents: Any) -> Any:
 
 
 @implements(scipy.stats.multinomial.pmf)
-def _multinomial(x: Any, n: Any, p: Any) -> Any:
+def _multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Any:
     x, n, p = double(x), double(n), double(p)
     counts, shares = seen(x), seen(p)
     valid = np.all(shares >= 0, -1) & (abs(shares.sum(-1) - 1) <= 1e-8) & (seen(n) >= 0)
@@ -213,7 +216,7 @@ def _multinomial(x: Any, n: Any, p: Any) -> Any:
     return nan_unless(valid, np.where(possible, _product(ways, p, x), 0.0))[()]
 
 
-def _dirichlet(product: Callable[..., Any], x: Any, alpha: Any) -> Any:
+def _dirichlet(product: Callable[..., Any], x: ArrayLike, alpha: ArrayLike) -> Any:
     """As in SciPy, points lie along the first axis and may lack their last share.
 
     It is NaN for a point off the simplex.

@@ -6,15 +6,15 @@ import numpy as np
 
 from gradsmith.numpy import stop_gradient
 from gradsmith.scipy import special as sp
-from gradsmith.scipy._masks import may_hold, seen, select
+from gradsmith.scipy._masks import Real, may_hold, seen, select
 
 
-def log_of_powers(logarithm: Any, p: Any, k: Any, m: Any = None) -> Any:
+def log_of_powers(logarithm: Real, p: Real, k: Real, m: Real | None = None) -> Any:
     logarithm = logarithm + (sp.xlogy(k, p) if may_hold(seen(p) == 0) else k * np.log(p))
     return logarithm if m is None else logarithm + sp.xlog1py(m, -p)
 
 
-def powers(logarithm: Any, p: Any, k: Any, m: Any = None) -> Any:
+def powers(logarithm: Real, p: Real, k: Real, m: Real | None = None) -> Any:
     """A power of zero stays a power, since its logarithm has no slope there."""
     at_end = (seen(p) == 0) | ((seen(p) == 1) & (m is not None))
     inside = np.exp(log_of_powers(logarithm, select(at_end, 0.5, p), k, m))
@@ -26,7 +26,7 @@ def powers(logarithm: Any, p: Any, k: Any, m: Any = None) -> Any:
     return np.where(at_end, value, inside)
 
 
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Real, exponent: Real) -> Any:
     """A power of zero that is not whole has no derivatives but those from outside, which are 0."""
     rough = (seen(base) == 0) & ~is_whole(exponent)
     return select(rough, stop_gradient(base), base) ** exponent

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import only
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._masks import double
@@ -17,11 +19,11 @@ def _yeo_johnson(x: Any, power: Any) -> Any:
 
 
 @implements(scipy.stats.yeojohnson)
-def _yeojohnson(x: Any, lmbda: Any = None) -> Any:
+def _yeojohnson(x: ArrayLike, lmbda: Any = None) -> Any:
     return NotImplemented if lmbda is None else _yeo_johnson(double(x), double(lmbda))
 
 
-def _profile_likelihood(transformed: Any, slopes: Any, axis: Any, keepdims: bool) -> Any:
+def _profile_likelihood(transformed: Any, slopes: Any, axis: Axes | None, keepdims: bool) -> Any:
     """That of normal data after a transform, whose slopes have these logarithms."""
     count = transformed.size if axis is None else transformed.shape[axis]
     spread = np.log(np.var(transformed, axis, keepdims=keepdims))
@@ -30,7 +32,12 @@ def _profile_likelihood(transformed: Any, slopes: Any, axis: Any, keepdims: bool
 
 @implements(scipy.stats.boxcox_llf)
 def _boxcox_llf(
-    lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
+    lmb: Any,
+    data: Any,
+    *,
+    axis: Axes | None = 0,
+    keepdims: bool = False,
+    nan_policy: str = "propagate",
 ) -> Any:
     if nan_policy != "propagate":
         return NotImplemented
@@ -43,7 +50,12 @@ def _boxcox_llf(
 
 @implements(scipy.stats.yeojohnson_llf)
 def _yeojohnson_llf(
-    lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
+    lmb: Any,
+    data: Any,
+    *,
+    axis: Axes | None = 0,
+    keepdims: bool = False,
+    nan_policy: str = "propagate",
 ) -> Any:
     only("scipy.stats.yeojohnson_llf", "nan_policy", nan_policy, "propagate")
     power, x = double(lmb), double(data)

@@ -9,16 +9,24 @@ import numpy as np
 import scipy.fft
 import scipy.fftpack
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import inexact, unwrap, wrap
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._values import plain
 from runtime.operators.registry import ops
 
 
 def _line(
-    name: str, x: Any, n: Any = None, axis: int = -1, norm: Any = None, *_: Any, **rest: Any
+    name: str,
+    x: ArrayLike,
+    n: ArrayLike | None = None,
+    axis: int = -1,
+    norm: Any = None,
+    *_: Any,
+    **rest: Any,
 ) -> Any:
     _check_keywords(name, rest)
     return getattr(np.fft, name)(inexact(x), n, axis, norm)
@@ -42,7 +50,12 @@ def _grid_axes(x: Any, s: Any, axes: Any) -> tuple[Any, tuple[int, ...]]:
 
 def _grid(name: str, default: Any) -> Callable[..., Any]:
     def transform(
-        x: Any, s: Any = None, axes: Any = default, norm: Any = None, *_: Any, **rest: Any
+        x: ArrayLike,
+        s: Any = None,
+        axes: Axes | None = default,
+        norm: Any = None,
+        *_: Any,
+        **rest: Any,
     ) -> Any:
         _check_keywords(name, rest)
         x = inexact(x)
@@ -103,7 +116,13 @@ def _real_transform(
 
 
 def _real_grid(
-    name: str, x: Any, type: int = 2, s: Any = None, axes: Any = None, *args: Any, **kwargs: Any
+    name: str,
+    x: ArrayLike,
+    type: int = 2,
+    s: Any = None,
+    axes: Axes | None = None,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     x = inexact(x)
     sizes, axes = _grid_axes(x, s, axes)
@@ -138,7 +157,7 @@ for _name in "fft fft2 fftn dct dctn dst dstn".split():
 
 
 def _hankel_transform(
-    function: Any, sign: int, a: Any, dln: Any, mu: Any, offset: Any = 0.0, bias: Any = 0.0
+    function: Any, sign: int, a: ArrayLike, dln: Any, mu: Any, offset: Any = 0.0, bias: Any = 0.0
 ) -> Any:
     """Between two tilts it is a circular convolution, whose kernel SciPy's own gives."""
     purpose = f"a parameter of scipy.fft.{function.__name__}"

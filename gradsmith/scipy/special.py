@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.special
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements, refuses
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import deliver, inexact, lift, unwrap, wrap
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import only
 from gradsmith.numpy._ufuncs import lanes_of
 from gradsmith.numpy._values import plain
@@ -27,11 +29,11 @@ def __getattr__(name: str) -> Any:
     return globals()[name]
 
 
-def _axes(axis: Any, rank: int) -> tuple[int, ...]:
+def _axes(axis: Axes | None, rank: int) -> tuple[int, ...]:
     return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
 
 
-def _peak(a: Any, axes: tuple[int, ...]) -> Any:
+def _peak(a: ArrayLike, axes: tuple[int, ...]) -> Any:
     """A constant to subtract, after which no exponential overflows."""
     peak = np.max(stop_gradient(a).real, axes, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0)
@@ -39,7 +41,11 @@ def _peak(a: Any, axes: tuple[int, ...]) -> Any:
 
 @in_place_of(scipy.special.logsumexp)
 def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+    a: ArrayLike,
+    axis: Axes | None = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
 ) -> Any:
     """`log(sum(b * exp(a)))` without overflow, or that of the sum's magnitude and its sign."""
     a = np.atleast_1d(inexact(a))
@@ -72,7 +78,7 @@ def _over_lanes(operator: Any, x: Any, axes: tuple[int, ...]) -> Any:
 
 
 @in_place_of(scipy.special.softmax)
-def softmax(x: Any, axis: Any = None) -> Any:
+def softmax(x: ArrayLike, axis: Axes | None = None) -> Any:
     """`exp(x) / sum(exp(x))` over `axis`, by default over all of them."""
     x = inexact(x)
     if x.dtype.kind == "c":
@@ -81,7 +87,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 
 
 @in_place_of(scipy.special.log_softmax)
-def log_softmax(x: Any, axis: Any = None) -> Any:
+def log_softmax(x: ArrayLike, axis: Axes | None = None) -> Any:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     x = inexact(x)
     axes = _axes(axis, x.ndim)
@@ -92,7 +98,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 
 
 @in_place_of(scipy.special.polygamma)
-def polygamma(n: Any, x: Any) -> Any:
+def polygamma(n: ArrayLike, x: ArrayLike) -> Any:
     """The `n`-th derivative of `digamma` at `x`."""
     orders, x = np.asarray(plain(n, "the order of polygamma")), inexact(x)
     if (orders != orders.astype(int)).any():
@@ -106,7 +112,7 @@ def polygamma(n: Any, x: Any) -> Any:
 
 
 @in_place_of(scipy.special.multigammaln)
-def multigammaln(a: Any, d: int) -> Any:
+def multigammaln(a: ArrayLike, d: int) -> Any:
     """The logarithm of the multivariate gamma function of dimension `d`, and NaN off its domain."""
     a = inexact(a)
     return wrap(
@@ -115,18 +121,18 @@ def multigammaln(a: Any, d: int) -> Any:
 
 
 @implements(scipy.special.zeta)
-def _zeta(x: Any, q: Any = None, out: Any = None) -> Any:
+def _zeta(x: ArrayLike, q: ArrayLike | None = None, out: Any = None) -> Any:
     x = unwrap(inexact(x))
     result = ops._riemann_zeta(x) if q is None else ops._hurwitz_zeta(x, unwrap(inexact(q)))
     return deliver(wrap(result, True), out)
 
 
 @implements(scipy.special.lambertw)
-def _lambertw(z: Any, k: int = 0, tol: float = 1e-8) -> Any:
+def _lambertw(z: ArrayLike, k: int = 0, tol: float = 1e-8) -> Any:
     return wrap(ops._lambertw(unwrap(lift(z, np.complex128)), k), True)
 
 
-def _spherical_bessel(family: str, n: Any, z: Any, derivative: bool = False) -> Any:
+def _spherical_bessel(family: str, n: ArrayLike, z: ArrayLike, derivative: bool = False) -> Any:
     operator = ops._spherical_bessel_slope if derivative else ops._spherical_bessel
     return wrap(operator(unwrap(lift(n, np.int64)), unwrap(inexact(z)), family), True)
 
@@ -135,7 +141,9 @@ for _family in ("jn", "yn", "in", "kn"):
     implements(getattr(scipy.special, f"spherical_{_family}"))(partial(_spherical_bessel, _family))
 
 
-def _spherical_harmonic(n: Any, m: Any, theta: Any, phi: Any, *, diff_n: int = 0) -> Any:
+def _spherical_harmonic(
+    n: ArrayLike, m: ArrayLike, theta: ArrayLike, phi: ArrayLike, *, diff_n: int = 0
+) -> Any:
     """By a Gegenbauer polynomial and a power of the sine, which are smooth at the poles."""
     only("scipy.special.sph_harm_y", "diff_n", diff_n, 0)
     n, m = (np.asarray(plain(value, "the indices of sph_harm_y")) for value in (n, m))

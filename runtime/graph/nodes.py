@@ -168,6 +168,7 @@ class Node:
 
 
 Edges = tuple[Node | None, ...]  # For each input, where its gradient goes if it needs one.
+Values = tuple[Any, ...]  # What a node has saved, or its options.
 
 
 class Recorded(Node):
@@ -213,7 +214,7 @@ class Port(Node):
     __slots__ = ()
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Share]:
+    def on_arrays(grad: Any, wanted: Edges, saved: Values, options: Values) -> tuple[Share]:
         return (Share(options[0], grad),)
 
     on_tensors = on_arrays
@@ -250,7 +251,7 @@ class Refusal(Node):
         self.options = (reason,)
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+    def on_arrays(grad: Any, wanted: Edges, saved: Values, options: Values) -> Any:
         raise RuntimeError(options[0])
 
     on_tensors = on_arrays

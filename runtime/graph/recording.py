@@ -9,7 +9,7 @@ from typing import Any
 from weakref import ref
 
 from runtime.dtypes import REAL
-from runtime.graph.nodes import Node, Recorded
+from runtime.graph.nodes import Edges, Node, Recorded, Values
 from runtime.memory.sharing import protected, shared
 from runtime.memory.write_log import tick
 from runtime.scopes import Scope
@@ -17,7 +17,7 @@ from runtime.tensor import ARRAYS, Tensor, make, new_object
 
 
 def record(
-    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
 ) -> Any:
     """The tensor for `result`, with a new node behind it. This is the hot path."""
     dtype = result.dtype
@@ -39,7 +39,7 @@ def record(
 
 
 def record_for_savers(
-    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
 ) -> Any:
     """`record`, where saved values may be overwritten. NumPy code always runs so."""
     if not saved or result.dtype not in REAL:
@@ -50,7 +50,7 @@ def record_for_savers(
 
 
 def pass_over(
-    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
 ) -> Any:
     """Stands in for `record` where nothing is recorded, but `mode.unrecorded` is listening."""
     if result.dtype.kind in "fc":
@@ -65,7 +65,7 @@ def note_unrecorded(tensors: Sequence[Tensor]) -> None:
 
 
 def record_general(
-    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
 ) -> Any:
     """`record` for a payload of any kind, and with observers."""
     if result.dtype.kind not in "fc":
@@ -90,9 +90,9 @@ def record_several(
     backward: type[Node],
     results: Sequence[Any],
     differentiable: Sequence[int],
-    edges: Any,
-    saved: Any = (),
-    options: Any = (),
+    edges: Edges,
+    saved: Values = (),
+    options: Values = (),
 ) -> list[Tensor]:
     """The tensors for several results, of which those at `differentiable` share one node."""
     tensors = [make(result) for result in results]

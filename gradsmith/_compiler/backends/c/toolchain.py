@@ -71,6 +71,8 @@ def _named(name: str) -> Toolchain:
         raise BuildError(f"{name} does not work as a C compiler:\n{macros.stderr[-2000:]}")
     is_gcc = "__clang__" not in macros.stdout
     flags = [*_FLAGS, *target, *(_GCC_FLAGS if is_gcc else ())]
+    if "__AVX512VL__" in macros.stdout:  # At half the width, GCC 12 cannot vectorise a stored mask.
+        flags.append("-mprefer-vector-width=512")
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
     command = (*program, *flags, *chosen)

@@ -40,3 +40,26 @@ def draw():
 
 def test_the_rows_of_a_sequence_are_multiplied_all_at_once():
     assert products_in_loops(driven, *map(gs.tensor, draw())) == 0
+
+
+def triangle(a, b):
+    out = np.zeros(a.shape)
+    for i in range(69):
+        out[i, i + 1 :] = a[:, i] @ a[:, i + 1 :] + b[i + 1 :, 3:] @ a[i, 3:]
+        out[:, i] += a[i] @ b + b[:, :-1].T[1] @ a[:, i] + a[i] @ b[0]
+    return np.sum(np.sin(out))
+
+
+def diagonal(a, b):
+    total = 0.0
+    for i in range(70):
+        total += np.sin(a[i] @ b[:, i]) + np.sum(a[i, :i] @ b[:i])
+    return total
+
+
+def test_slices_of_arrays_that_do_not_change_are_slices_of_their_product():
+    assert products_in_loops(triangle, *draw()) == 0
+
+
+def test_a_product_stays_in_the_loop_if_most_of_the_large_one_would_be_wasted_or_wrong():
+    assert products_in_loops(diagonal, *draw()) == 2

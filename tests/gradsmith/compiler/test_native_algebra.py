@@ -142,3 +142,11 @@ def test_a_stencil_of_a_stencil_has_its_gradient():
 
     rng = np.random.default_rng(0)
     assert_all_in_c(stencil, [rng.normal(size=shape) for shape in ((45, 37), ())])
+
+
+def test_many_points_times_a_small_matrix():
+    def distances(points, mean, root):
+        return [(((points - mean) @ root) ** 2).sum(1)]
+
+    rng = np.random.default_rng(0)
+    assert_all_in_c(distances, [rng.normal(size=s) for s in ((12000, 10), (10,), (10, 10))])

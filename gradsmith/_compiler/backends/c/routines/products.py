@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from gradsmith._compiler.backends.c.builder import Builder
-from gradsmith._compiler.backends.c.elements import binary
+from gradsmith._compiler.backends.c.elements import COPY, binary
 from gradsmith._compiler.backends.c.loops import tasks_for
 from gradsmith._compiler.backends.c.steps import Buffer, View
 from gradsmith._compiler.ir import Call
 
-_BLAS_FROM = (
-    1 << 24
-)  # Multiplications. Below this, packing and waiting cost BLAS more than it gains.
+# Multiplications. Below this, packing and waiting cost BLAS more than it gains.
+_BLAS_FROM = 1 << 24
 _VECTOR_FROM = 1 << 13  # The same for a product with a vector, which needs no packing.
 _SMALL = 16  # A right operand with no longer side waits in registers, for a few rows,
 _NARROW = 8  # or for any number of them if it has fewer columns than this.
@@ -25,6 +24,9 @@ def _multiply(builder: Builder, a: View, b: View, result: View) -> None:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     count = math.prod(batch)
     large = m * n * k >= (_VECTOR_FROM if 1 in (m, n) and count == 1 else _BLAS_FROM)
+    parts = tasks_for(m * n * k // 2, k // (_STRIP * max(m, n))) if count == 1 and not large else 1
+    if parts > 1 and k % parts == 0:
+        return _by_depth(builder, a, b, result, parts)
     operands = []
     for view in (a, b):
         steps = [s for s, n in zip(view.strides[-2:], view.shape[-2:], strict=True) if n > 1]
@@ -52,6 +54,17 @@ def _multiply(builder: Builder, a: View, b: View, result: View) -> None:
             zip(["a_batch", "am", "ak", "b_batch", "bk", "bn"], a.strides + b.strides, strict=True)
         ),
     )
+
+
+def _by_depth(builder: Builder, a: View, b: View, result: View, parts: int) -> None:
+    """A few long sums are cut, so that each thread reads the rows that it has just made."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    (am, ak), (bk, bn), depth = a.strides[-2:], b.strides[-2:], k // parts
+    a = a._replace(shape=(parts, m, depth), strides=(depth * ak, am, ak))
+    b = b._replace(shape=(parts, depth, n), strides=(depth * bk, bk, bn))
+    terms = Buffer((parts, m, n), a.dtype).whole()
+    _multiply(builder, a, b, terms)
+    builder.map(COPY, [terms], [builder.reshaped(result, (m, n)).broadcast(terms.shape)], "sum")
 
 
 def _rows(builder: Builder, view: View) -> View:

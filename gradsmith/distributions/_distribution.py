@@ -121,7 +121,8 @@ class Distribution:
         new, batch_shape = self._get_checked_instance(ours, _instance), Size(batch_shape)
         if gs.broadcast_shapes(batch_shape, self.batch_shape) != batch_shape:
             raise RuntimeError(f"cannot expand a batch of {self.batch_shape} to {batch_shape}")
-        state, batch_axes = vars(self) | {"_batch_shape": batch_shape}, len(self.batch_shape)
+        state, batch_axes = dict(vars(self)), len(self.batch_shape)
+        state["_batch_shape"] = batch_shape
         for name in self._stored():
             state[name] = expanded(state[name], (*batch_shape, *state[name].shape[batch_axes:]))
         for name, inner in vars(self).items():

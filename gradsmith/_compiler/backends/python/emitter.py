@@ -28,6 +28,7 @@ class Emitter(Expressions):
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
         super().__init__(nodes)
         self.wishes: dict[ir.Value, Text] = {}  # The variable in which a region must leave a value.
+        self.carried: set[ir.Value] = set()  # The inputs of regions whose variables are their own.
         self.ranges: set[ir.Value] = set()  # Sequences that are held as Python's ranges.
 
     def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
@@ -170,6 +171,7 @@ class Emitter(Expressions):
         with self.indented():
             for value, name in zip(body.inputs, names, strict=False):
                 self.bind(value, name)
+                self.carried.add(value)
             self._enter(body.inputs[split:], node.arguments[split:])
             for value, rows in zip(body.inputs[count:split], node.arguments[count:], strict=False):
                 if step is not None:
@@ -206,7 +208,9 @@ class Emitter(Expressions):
         others = [value for other, value in enumerate(node.arguments) if other != place]
         holders = self.holders[text.code]
         is_local = (
-            text.code != "None" and first in holders and {*holders}.isdisjoint(life.graph.inputs)
+            text.code != "None"
+            and first in holders
+            and ({*holders} - self.carried).isdisjoint(life.graph.inputs)
         )
         if output not in self.wishes and is_local:
             self.wishes[output] = text

@@ -13,17 +13,18 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value
 from gradsmith._compiler.ir.patterns import Makers
 from gradsmith._compiler.ir.primitives import built_in, label
+from gradsmith._compiler.passes.rules import parts
 
 Simpler = Value | list[Call] | None
-Key = tuple[object, ...]
 
 RULES = ir.Rules[Value | list[Call]]()
 _RESHAPE = "(reshape | unsqueeze | squeeze | flatten)"
-_REPEAT = ir.Pattern("expand | _spread")
+_REPEAT = ir.Pattern(f"expand | _spread | _slice | {_RESHAPE[1:-1]}")
 
 
 def simpler(call: Call, makers: Makers) -> Simpler:
-    return RULES.apply(call, makers=makers) or _without_repeats(call, makers)
+    found = RULES.apply(call, makers=makers) or parts.RULES.apply(call, makers=makers)
+    return found or _without_repeats(call, makers)
 
 
 def _instead(call: Call, name: str, *arguments: object) -> list[Call]:
@@ -58,57 +59,6 @@ def _one_reshape(call: Call, x: Value) -> Simpler:
 @RULES.on(f"{_RESHAPE}(x)", "(clone | _cast | expand | _spread)(x)")
 def _unchanged(call: Call, x: Value) -> Simpler:
     return x if _alike(x, call) else None
-
-
-@RULES.on("_slice(x, key)")
-def _whole(call: Call, x: Value, key: tuple[object, ...]) -> Simpler:
-    return x if all(item is ... or item == slice(None) for item in key) else None
-
-
-def _joined(whole: Value, outer: Key, inner: Key) -> Key | None:
-    """The one key for `whole[outer][inner]`, where each axis is picked from by only one of them."""
-    if any(item is None for item in (*outer, *inner)) or ... in (*outer[:-1], *inner[:-1]):
-        return None
-    supply = (item for item in inner if item is not ...)
-    key = [item for item in outer if item is not ...]
-    key += [slice(None)] * (len(whole.shape) - len(key))
-    for at, item in enumerate(key):
-        if type(item) is slice and (own := next(supply, item)) is not item and own != slice(None):
-            if item != slice(None):
-                return None
-            key[at] = own
-    return tuple(key)
-
-
-@RULES.on("_slice(_slice(x, outer), inner)")
-def _part_of_part(call: Call, x: Value, outer: Key, inner: Key) -> Simpler:
-    key = _joined(x, outer, inner)
-    return None if key is None else _instead(call, "_slice", x, key)
-
-
-@RULES.on("_slice_backward(_slice_backward(part, _, inner), shape, outer)")
-def _gradient_of_part(call: Call, part: Value, inner: Key, shape: object, outer: Key) -> Simpler:
-    key = _joined(call.outputs[0], outer, inner)
-    return None if key is None else _instead(call, "_slice_backward", part, shape, key)
-
-
-@RULES.on("_slice_backward(part, shape, key)")
-def _nothing_left_out(call: Call, part: Value, shape: object, key: Key) -> Simpler:
-    is_whole = all(item is None or item is ... or item == slice(None) for item in key)
-    return _instead(call, "reshape", part, shape) if is_whole and call.is_static else None
-
-
-@RULES.on("_slice_put(x, outer, _slice_put(_slice(x, source), inner, part))")
-def _write_to_part(
-    call: Call, x: Value, outer: Key, source: Key, inner: Key, part: Value
-) -> Simpler:
-    key = _joined(x, outer, inner) if ir.key_of(outer) == ir.key_of(source) else None
-    return None if key is None else _instead(call, "_slice_put", x, key, part)
-
-
-@RULES.on("_slice(stack(rows, 0), key)")
-def _row(call: Call, rows: list[Value], key: tuple[object, ...]) -> Simpler:
-    return rows[key[0]] if key[1:] in ((), (...,)) and type(key[0]) is int else None
 
 
 @RULES.on("(mul | div.Tensor | div.Scalar)(x, factor)", "mul(factor, x)")

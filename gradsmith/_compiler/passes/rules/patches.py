@@ -251,6 +251,21 @@ def _into_cleared_part(
     return None
 
 
+@_RULES.on("_slice_put(first := _slice_put(whole, source), key, part)")
+def _written_twice(
+    call: Call,
+    uses: Counter[Value],
+    _: object,
+    first: Value,
+    whole: Value,
+    source: object,
+    key: object,
+    part: Value,
+) -> list[Call] | None:
+    is_lost = uses[first] == 1 and ir.key_of(key) == ir.key_of(source)
+    return [_put(whole, key, part, call)] if is_lost else None
+
+
 @_RULES.on("_slice_put(whole, key, _slice(whole, source))")
 def _put_back(
     call: Call, *_: object, whole: Value, key: object, source: object

@@ -115,8 +115,8 @@ def _after(
     """A region that begins with a POP. Where that gives an input anew, the input goes unread."""
     popped = {*pop.outputs} if pop else set()
     unread = [ir.like(value, {}) if value in popped else value for value in inputs]
-    first = [pop] if pop else []
-    return ordering.fresh(ir.Graph(tuple(unread), (*first, *nodes), tuple(outputs)))
+    nodes = ordering.ordered([pop, *nodes] if pop else nodes)  # A repeated node goes to its reader.
+    return ordering.fresh(ir.Graph(tuple(unread), nodes, tuple(outputs)))
 
 
 def _cut(region: ir.Graph, given: Prices, pushed: Collection[ir.Value], costs: Costs) -> _Cut:
@@ -147,9 +147,13 @@ def _cut(region: ir.Graph, given: Prices, pushed: Collection[ir.Value], costs: C
     repeated = [node for node in early if node in chosen]
     made = {*kept, *(value for node in repeated for value in node.outputs)}
     values = [value for value in prices if value in chosen and value not in made]
-    saved = list(dict.fromkeys([*ir.sizes_in(values), *values]))
+    ahead = {*kept}  # What is known before the record is read, as its shapes must be.
+    for node in repeated:
+        if all(value in ahead or value.constant is not None for value in node.operands):
+            ahead.update(node.outputs)
+    saved = list(dict.fromkeys([*(s for s in ir.sizes_in(values) if s not in ahead), *values]))
     repeated = [node for node in repeated if {*saved}.isdisjoint(node.outputs)]
-    return _Cut(early, saved, _as_needed(repeated, late))
+    return _Cut(early, saved, [*late, *repeated])
 
 
 def _network(
@@ -168,8 +172,3 @@ def _network(
     for node in nodes:
         yield cuts.SOURCE, node, costs.repeating(node)
         yield from ((value, node, NEVER) for value in node.operands if value in known)
-
-
-def _as_needed(repeated: Sequence[ir.Node], late: Sequence[ir.Node]) -> list[ir.Node]:
-    """Each repeated node stands just before its first reader."""
-    return list(ordering.ordered([*late, *repeated]))

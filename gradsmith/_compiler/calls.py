@@ -16,7 +16,7 @@ from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.ir.primitives import DETACH, VALUE_ERRORS, SizeChanged
 from gradsmith._compiler.passes import ordering, simplification
 from gradsmith._compiler.passes.isolation import isolated
-from gradsmith._compiler.passes.rules import pooling
+from gradsmith._compiler.passes.rules import pooling, sums
 from gradsmith._compiler.passes.tapes import taped
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.pullbacks import gradients
@@ -90,6 +90,7 @@ class Variant:
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
         simpler = pooling.rectified_late(simplification.simplified_program(program))
+        simpler = sums.summed_early(simpler)
         seeds = () if simpler.backward is None else simpler.backward.inputs
         simpler = ordering.as_one(simpler, lambda whole: taped(whole, trace.is_native, seeds))
         self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)

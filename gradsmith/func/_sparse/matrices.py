@@ -128,19 +128,23 @@ def _passes(
     kept: Kept,
 ) -> Any:
     """The results for each colour, end to end."""
-    count, width = int(colours.max(initial=-1)) + 1, sum(target.numel() for target in targets)
-    dtype = np.result_type(*(target._array.dtype for target in targets))
-    table = buffers.empty((count, width), dtype)
+    count = int(colours.max(initial=-1)) + 1
+    tables = []
     for start in range(0, count, chunk):
-        rows = table[start : start + chunk]
-        key = start, len(rows), *((like.shape, like.dtype) for like in sources)
-        seeds = kept.get(key) or _seeds(colours, range(start, start + len(rows)), sources)
+        size = min(chunk, count - start)
+        key = start, size, *((like.shape, like.dtype) for like in sources)
+        seeds = kept.get(key) or _seeds(colours, range(start, start + size), sources)
         if count * len(colours) <= _MOST_KEPT:
             kept[key] = seeds
-        members = functools.partial(_members, seeds)
-        stacks = zip(jacobians.pulled(pull, members, len(rows)), targets, strict=True)
-        np.concatenate([s._array.reshape(len(rows), t.numel()) for s, t in stacks], 1, out=rows)
-    return table.ravel()
+        stacks = zip(
+            jacobians.pulled(pull, functools.partial(_members, seeds), size), targets, strict=True
+        )
+        tables.append(_joined([s._array.reshape(size, t.numel()) for s, t in stacks], 1))
+    return _joined(tables, 0).ravel() if tables else np.zeros(0, targets[0]._array.dtype)
+
+
+def _joined(arrays: list[np.ndarray], axis: int) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
 
 
 def _members(stacks: Sequence[Any], batch: Batch | None) -> jacobians.Seeds:

@@ -25,11 +25,12 @@ from runtime.dispatch.saved import open_levels
 from runtime.errors import BadValue
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode
+from runtime.kernels.blocks import LARGE
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 MOST_ELEMENTS = 1 << 23  # In the stack of any one value, unless a single member has more.
-_BATCHED_NODE, _PASS = 15, 20  # Their rough costs, in nodes of a plain pass.
+_BATCHED_NODE, _LARGE_NODE, _PASS = 15, 8, 20  # Their rough overheads, in small plain nodes.
 
 Seeds = list[Tensor | None]
 Pull = Callable[[Seeds], Sequence[Tensor]]
@@ -74,8 +75,8 @@ def rows_at_once(outputs: Sequence[Tensor], count: int) -> int:
     chunk = max(1, min(count, MOST_ELEMENTS // max([1, *sizes])))
     if open_levels or any(output._box is not None for output in outputs):
         return chunk
-    is_cheaper = len(nodes) * _BATCHED_NODE < chunk * (len(nodes) + _PASS)
-    return chunk if is_cheaper else 1
+    plain = _PASS + sum([_LARGE_NODE if size >= LARGE else 1 for size in sizes])
+    return chunk if len(nodes) * _BATCHED_NODE < chunk * plain else 1
 
 
 def _takes_batches(node: Node) -> bool:

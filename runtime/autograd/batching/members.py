@@ -113,8 +113,9 @@ class Batched(Box):
     pick: Pick | None = None
 
     def __init__(self, batch: Members, stack: Tensor) -> None:
-        self.interpreter, self.payload, self.edge = batch, stack._payload, stack._edge
-        self.shape, self.dtype = self.payload.shape[1:], self.payload.dtype
+        self.payload = payload = stack._box or stack._array
+        self.interpreter, self.edge = batch, stack._edge
+        self.shape, self.dtype = payload.shape[1:], payload.dtype
 
     def concrete(self, purpose: str) -> Any:
         """Printing shows the whole batch. So does all else once the function has raised."""

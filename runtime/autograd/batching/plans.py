@@ -14,6 +14,7 @@ import numpy as np
 
 from runtime.dispatch import general
 from runtime.facts import Facts, widened
+from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor
@@ -23,6 +24,7 @@ Stacks = list[Tensor | None]  # None stands for a cache, which the members do wi
 Rule = Callable[[list[Any]], Stacks]
 
 _Found = TypeVar("_Found")
+_ATOMS = frozenset({int, bool, str, type(None), type(...)})
 _MOST_KNOWN = 4096
 _known: dict[object, Any] = {}
 
@@ -64,10 +66,12 @@ def _remembered(
 def signature(value: Any) -> object:
     """All of an argument that can bear on the facts."""
     if isinstance(value, Tensor):
-        payload = value._payload
-        return payload.dtype, signature(payload.shape)
+        payload = value._box or value._array
+        return payload.dtype, (
+            payload.shape if mode.interceptor is None else signature(payload.shape)
+        )
     if isinstance(value, list | tuple):
-        return tuple([item if type(item) is int else signature(item) for item in value])
+        return tuple([v if type(v) in _ATOMS else signature(v) for v in value])
     if type(value) is slice:
         return slice, signature((value.start, value.stop, value.step))
     if isinstance(value, Symbolic):

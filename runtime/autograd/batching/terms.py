@@ -44,11 +44,8 @@ _IDENTITY = 0  # The number of the owners that count 1, 2, 3, ... through a whol
 class Term(NamedTuple):
     basis: Tensor
     factor: Tensor | None  # None stands for 1.
+    is_stack: bool = False
     place: tuple[Any, ...] | None = None  # The subscript of a member outside which it is zero.
-
-    @property
-    def is_stack(self) -> bool:
-        return bool(self.basis._payload.dtype.kind == "f")
 
 
 # Terms with one key have one basis. That of owners is a number and their shape.
@@ -72,7 +69,7 @@ class Sum(Batched):
             return _multiplied_out(self)._payload
         self.known = QUIET.copy().run(_multiplied_out, self)._payload
         if _stacks_in(self.terms):
-            self.terms = {object(): Term(make(self.known), None)}
+            self.terms = {object(): Term(make(self.known), None, True)}
         return self.known
 
     def has_tangent(self) -> bool:
@@ -105,15 +102,20 @@ def applied(batch: Members, operator: Operator, arguments: Sequence[Any]) -> lis
     if operator.is_users or operator.backward is None or mode.careful:
         return None
     tensors = general.tensors_in(arguments)
+    flows, tracer = [], mode.interceptor
     for tensor in tensors:
-        if not (batch.holds(tensor) or _is_bare(tensor._payload)):
+        if tensor._edge and mode.enabled:
             return None
-        if (tensor._edge and mode.enabled) or not _is_fixed(tensor._payload.shape):
-            return None
+        if (box := tensor._box) is not None:
+            if box.interpreter is batch:
+                flows.append(box)
+            if not (box.interpreter is batch or box.interpreter is tracer) or not _is_fixed(
+                box.shape
+            ):
+                return None
     if "pointwise" in operator.kind:
         found = _scaled(batch, operator, arguments) if operator.returns is None else None
         return found and [found]
-    flows = [tensor._box for tensor in tensors if batch.holds(tensor)]
     if not all([type(box) is Sum and not _stacks_in(box.terms) for box in flows]):
         return _placed(batch, *arguments) if operator.name == "_slice_backward" else None
     if operator.name == "expand":
@@ -137,7 +139,7 @@ def combined(batch: Members, parts: Iterable[tuple[Terms, Tensor | None]], like:
                 factor = (
                     slope if term.factor is None else _computed(np.multiply, slope, term.factor)
                 )
-                term = Term(term.basis, factor)
+                term = Term(term.basis, factor, term.is_stack)
             _add(box, key, term)
     return _bounded(box)
 
@@ -159,7 +161,7 @@ def terms_of(box: Batched, is_added_to: object = None) -> Terms | None:
     if box.dtype not in REAL or box.pick is not None or not _is_bare(box.payload):
         return None
     stack = make(box.payload)
-    return {box: Term(ops.clone(stack) if box.memory and box.memory.is_own else stack, None)}
+    return {box: Term(ops.clone(stack) if box.memory and box.memory.is_own else stack, None, True)}
 
 
 def _stacks_in(terms: Terms) -> int:
@@ -246,7 +248,7 @@ def _scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Bat
         (factor,) = _called(operator, given)
         if factor._payload.dtype != dtype:
             return None
-        like.terms[key] = Term(term.basis, factor)
+        like.terms[key] = Term(term.basis, factor, term.is_stack)
     return _bounded(like)
 
 

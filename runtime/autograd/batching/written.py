@@ -8,14 +8,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from runtime.autograd.batching.plans import Stacks, folded, padded, repeated, result_shape, unfolded
+from runtime.dispatch import general
+from runtime.dtypes import REAL
 from runtime.facts import Facts
 from runtime.graph.recording import mode
+from runtime.kernels import buffers, threads
+from runtime.kernels.blocks import LARGE
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor
+from runtime.tensor import Tensor, wrap
 
-_SHORT, _MANY = 128, 1 << 16  # Elements in a row, and in a result.
+_SHARE = 1 << 18  # Elements of a product that repay a thread.
 
 
 class Call(NamedTuple):
@@ -43,24 +49,39 @@ def _product(call: Call) -> Stacks | None:
     rank = max(first.ndim, second.ndim, 2)
     left = padded(left, rank) if call.is_batched(0) else left
     right = ops.unsqueeze(right, -1) if second.ndim == 1 else right
-    product = ops.matmul(left, padded(right, rank) if call.is_batched(1) else right)
+    right = padded(right, rank) if call.is_batched(1) else right
+    if (product := outer_product(left, right)) is None:
+        product = ops.matmul(left, right)
     return [ops.reshape(product, (call.size, *shape))]
 
 
 def outer_product(left: Tensor, right: Tensor) -> Tensor | None:
     """Many columns times rows, as in a gradient for each sample, or None for any other product.
 
-    A broadcast over short rows is slow. BLAS is not, and takes them with a zero term added.
+    A broadcast is slow here. BLAS is not, but it needs two terms in each sum. So each member also
+    takes its neighbour's column, times a row of zeros.
     """
-    if left._box is not None or right._box is not None or not left.ndim == right.ndim == 3:
+    if left._box or right._box or mode.interceptor or general.is_recorded([left, right]):
         return None
-    if left.shape[2] != 1 or right.shape[1] != 1 or left._array.dtype.char not in "fd":
+    columns, rows = left._array, right._array
+    if not columns.ndim == rows.ndim == 3 or columns.shape[2] != 1 or rows.shape[1] != 1:
         return None
-    if not 4 <= min(left.shape[1], right.shape[2]) or right.shape[2] > _SHORT:
+    size, height, width = len(columns), columns.shape[1], rows.shape[2]
+    if size != len(rows) or size < 2 or min(height, width) < 4 or size * height * width < LARGE:
         return None
-    if left.numel() * right.shape[2] < _MANY or mode.interceptor is not None:
+    if columns.dtype not in REAL or columns.itemsize < 4 or not np.isfinite(columns).all():
         return None
-    return ops.matmul(*(ops.cat([t, ops.zeros_like(t)], at) for t, at in ((left, 2), (right, 1))))
+    product, even = buffers.empty((size, height, width), rows.dtype), size - size % 2
+    np.multiply(columns[even:], rows[even:], product[even:])
+    pairs = np.ascontiguousarray(columns[:even]).reshape(-1, 1, 2, height).mT
+    picks = np.zeros((even // 2, 2, 2, width), rows.dtype)
+    picks[:, 0, 0], picks[:, 1, 1] = rows[:even:2, 0], rows[1:even:2, 0]
+    results = product[:even].reshape(-1, 2, height, width)
+    count = threads.count(product.size // _SHARE)
+    step = -(-len(pairs) // count)
+    parts = [slice(start, start + step) for start in range(0, len(pairs), step)]
+    threads.each(lambda part: np.matmul(pairs[part], picks[part], results[part]), parts, count)
+    return wrap(product)
 
 
 def _linear(call: Call) -> Stacks | None:

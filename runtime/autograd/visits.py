@@ -63,7 +63,8 @@ class Visitor:
         if self.is_spoiled is not None and self.is_spoiled(given):
             raise Spoiled
         result = self.done[node, step] = action(given)
-        self.piled += getattr(given, "nbytes", 0)
+        if mode.interceptor is None:  # A trace holds no memory, and its sizes may be symbols.
+            self.piled += getattr(given, "nbytes", 0)
         return result
 
     def visit(self, node: Node, wanted: Edges) -> Sequence[Any]:

@@ -6,20 +6,18 @@ import importlib
 import sys
 from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gradsmith.frontend.origins import module_of, name_of
 from gradsmith.numpy._registry import COMPOSED_UFUNCS, FUNCTIONS
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Thunk = Callable[[], Any]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-# Given a call, it says how to make it: by a thunk, or by None for the way that it would go anyway.
-Adapter = Callable[["Dispatcher", Any, Arguments, Keywords], Thunk | None]
+# Given the dispatcher and a call, it says how to make that call: by a thunk, or by None for the
+# way that it would go anyway.
+Adapter = Callable[[Any, Any, Arguments, Keywords], Thunk | None]
 
 
 class Entry(NamedTuple):

@@ -17,10 +17,12 @@ from gradsmith.numpy._options import Axes, ShapeLike
 from gradsmith.numpy._registry import implements, only
 from runtime.dispatch import layouts
 from runtime.operators.registry import ops
+from runtime.tensor import Symbolic
 
 
 def as_shape(shape: Any) -> tuple[Any, ...]:
-    return tuple(shape) if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
+    is_one = isinstance(shape, Symbolic) or not (isinstance(shape, tuple | list) or np.ndim(shape))
+    return (shape,) if is_one else tuple(shape)
 
 
 def along(axis: int, key: object) -> tuple[Any, ...]:

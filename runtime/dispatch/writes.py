@@ -130,6 +130,8 @@ def overwrite(
             rebind(base, _history(base, region, value))
             views.invalidate(base)
         return
+    if interpreter is not mode.interceptor and hasattr(mode.interceptor, "may_write"):
+        mode.interceptor.may_write(base)  # It will see the write only to the parts of `base`.
     with switched(enabled=recording):
         region = Region(view.steps() if view else (), indices, accumulate)
         written = interpreter.overwrite(base, region, value)

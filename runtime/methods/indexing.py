@@ -75,11 +75,13 @@ def _index_tensor(item: Any) -> Tensor:
 
 def as_size(item: Any) -> Any:
     """A traced integer with no axes as the size that indexes as an int would. Else the item."""
-    if mode.interceptor is None or not (isinstance(item, Tensor) or is_wrapped(item)):
+    if not hasattr(mode.interceptor, "as_size"):
         return item
-    box = (item if isinstance(item, Tensor) else item.__gradsmith_tensor__())._box
-    is_integer = hasattr(box, "as_size") and not box.shape and box.dtype.kind in "iu"
-    return box.as_size() if is_integer else item
+    tensor = item.__gradsmith_tensor__() if is_wrapped(item) else item
+    if not isinstance(tensor, Tensor) or tensor._box is None or not _is_position(tensor):
+        return item
+    size = mode.interceptor.as_size(tensor) if tensor._box.dtype.kind in "iu" else None
+    return item if size is None else size
 
 
 def _converted(item: Any) -> Any:

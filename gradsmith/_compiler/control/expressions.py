@@ -18,6 +18,7 @@ from gradsmith.frontend import lifetime
 from gradsmith.frontend.shadows import seen
 from gradsmith.numpy._array import lift
 from runtime.graph.recording import mode
+from runtime.methods.indexing import as_size
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -38,7 +39,7 @@ class Expressions(Watching):
 
     def truth(self, value: Any) -> bool | Number:
         """A Number if it can change between calls."""
-        value = lists.length(value) if has_run(value) else value
+        value = numbers.opened(lists.length(value) if has_run(value) else value)
         value = value if isinstance(value, Tensor) else self.test(value)
         if (tensor := numbers.varying(value)) is None:
             return bool(value)
@@ -77,6 +78,8 @@ class Expressions(Watching):
                 value = lifetime.writable(value)  # A view must see a write to its array.
             elif type(key) not in (slice, tuple) and numbers.is_table(value):
                 return numbers.looked_up(value, key)
+            elif type(key) not in (slice, tuple) and value and mode.numpy:
+                return lists.joined(mode.interceptor.keep(value)).item(as_size(key))
         return super().item(value, key)
 
     def set_item(self, new: Any, value: Any, key: Any) -> None:

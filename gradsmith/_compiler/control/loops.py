@@ -71,7 +71,7 @@ class _Loop:
         holds: Tensor | None,
     ) -> None:
         self.tracer, self.statement, self.step, self.span = tracer, statement, step, span
-        self.is_entered = holds is None or not tracer.lifted(holds)._box.varies
+        self.is_entered = holds is None or not tracer.entered(holds)._box.varies
         self.own: list[Tensor] = []  # The carries that are no variables: a condition and a counter.
         if span is not None:
             self.is_entered &= sizes.bounds_of(span.length)[0] > 0
@@ -224,6 +224,8 @@ class _Loop:
                 self.stacked[at] = run.form, len(parts)
                 self.gains[at] = run.count if type(run.count) is int else None
                 stacks += [part for part in parts if part is not None]
+            else:
+                self.gains[at] = 0
         written = (base for base in self.written if not is_lost(base))
         if any(FOREVER in self.tracer.sharing.others(base) for base in written):
             raise Untraceable("a loop writes to an array that it has appended to a list")

@@ -12,6 +12,7 @@ import numpy as np
 from gradsmith._compiler.guards.guards import same_constant
 from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.carried import Number, number
+from gradsmith._compiler.trace.traced import example_of, identity_of
 from gradsmith._tensors import is_wrapped
 from gradsmith.frontend import lifetime
 from gradsmith.frontend.shadows import seen
@@ -101,9 +102,10 @@ def held(value: Any, depth: int) -> Held:
     if any(isinstance(length, sizes.Symbol) and length.scope.depth > depth for length in shape):
         return Held(value)
     form = "tensor" if isinstance(value, Tensor) else "scalar" if is_scalar(value) else "array"
-    is_weak = not shape and getattr(tensor._box, "value", tensor) in mode.interceptor.weak
+    is_weak = not shape and identity_of(tensor) in mode.interceptor.weak
     form = "number" if type(value) is Number else form
-    return Held(value, form, sizes.recorded(shape), np.asarray(layouts.strided(tensor)), is_weak)
+    example = layouts.strided(tensor) if tensor._box is None else example_of(tensor._box)
+    return Held(value, form, sizes.recorded(shape), np.asarray(example), is_weak)
 
 
 def common(ways: Sequence[Held]) -> Plan:
@@ -211,5 +213,5 @@ def built(plan: Plan, tensors: Iterator[Tensor]) -> object:
         return items if plan.kind is list else tuple.__new__(plan.kind, items)  # type: ignore[arg-type]
     tensor = layouts.lay(next(tensors), plan.strides)
     if plan.is_weak and plan.dtype.itemsize >= 8:
-        mode.interceptor.weak.add(getattr(tensor._box, "value", tensor))
+        mode.interceptor.weak.add(identity_of(tensor))
     return shown(plan.form, tensor)

@@ -6,7 +6,6 @@ outputs of its region. If it leaves any other mark, the function cannot be trace
 
 from __future__ import annotations
 
-import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,8 +23,9 @@ from gradsmith._compiler.ir import origins
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import regions
 from gradsmith._compiler.trace.scopes import Scope
+from gradsmith._compiler.trace.traced import Traced, example_of
 from gradsmith._compiler.trace.tracing import Runner
-from runtime.dispatch import boxes, layouts, views
+from runtime.dispatch import layouts, views
 from runtime.graph.nodes import rebind
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
@@ -105,7 +105,7 @@ class Stager(WorldTracer):
 
     def branch(self, holds: Tensor, arms: Sequence[Callable[[], object]], cells: Cells) -> None:
         with self.statement(arms, cells) as statement:
-            holds, count = self.lifted(holds), self.count
+            holds, count = self.entered(holds), self.count
             for _ in range(MOST_TRIES):
                 ways, self.count = [], count
                 for arm, case in zip(arms, (True, False), strict=True):
@@ -162,8 +162,6 @@ class Stager(WorldTracer):
         self.count += 1
         if self.count > _MOST_REGIONS or len(self.before) > _DEEPEST:
             raise Untraceable("it branches on values too often")
-        if mode.levels or boxes.batch.get():
-            raise Untraceable("it branches on a value in forward mode or under vmap")
         try:
             yield Statement(self, code, cells)
         except Exception as error:  # The user's handlers must not see what only one way raises.
@@ -193,7 +191,7 @@ class Stager(WorldTracer):
         leaves = [*merging.leaves(plans, ways)]
         self.copied += [(items, [*items]) for items in merging.lists_in(plans, ways)]
         given = [*itertools.starmap(merging.as_tensor, leaves), *bases]
-        tensors = [alias(self.lifted(tensor)) for tensor in given]
+        tensors = [alias(self.entered(tensor)) for tensor in given]
         for (_, value), tensor in zip(leaves, tensors, strict=False):
             if value is Absent.NOTHING:
                 self.blanks.add(tensor._box.value)
@@ -229,9 +227,10 @@ class Stager(WorldTracer):
         _hold(base, tensor)
 
     def lose(self, base: Tensor) -> None:
-        if not is_lost(base) and not (base._box and base._box.scope.closed):
-            box = copy.copy(self.lifted(base)._box)
-            box.is_lost = box.varies = True
+        if not (is_lost(base) or (isinstance(base._box, Traced) and base._box.scope.closed)):
+            old = self.entered(base)._box
+            box = Traced(self, ir.Value((), old.dtype), example_of(old), True, tuple(old.shape))
+            box.is_lost = True
             self.install(base, make(box))
 
     def may_write(self, base: Tensor) -> None:
@@ -248,7 +247,7 @@ class Stager(WorldTracer):
         box = base._box
         if self.scope not in self.before:
             super().may_write(base)
-        elif box is None or box.scope is not self.scope:
+        elif self.is_outer(base):
             self.before[self.scope].setdefault(base, alias(base))
         if box is None:
             self.note_plain(base)

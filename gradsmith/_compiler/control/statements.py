@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith._compiler.control import advice, courses, loops
+from gradsmith._compiler.control import advice, courses, loops, numbers
 from gradsmith._compiler.control.advice import UNROLLED, Advice
 from gradsmith._compiler.control.closures import Closures
 from gradsmith._compiler.control.courses import Course
@@ -22,6 +23,7 @@ from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.carried import Number
 from gradsmith._compiler.trace.tracing import Runner
+from runtime.dispatch.boxes import is_batched
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.scopes import scope
@@ -32,6 +34,13 @@ Body = Callable[[Any], object]
 
 _MANY = 10_000  # What a `while` is taken to have for its number of steps.
 _STATEMENT = 50  # What a branch or a loop counts for, in nodes.
+
+
+class _PerMember(NamedTuple):
+    """A range of a batch. Its ends are numbers only inside a branch, which is there for that."""
+
+    holds: Number
+    make: Thunk
 
 
 class Staging(Expressions):
@@ -105,11 +114,19 @@ class Staging(Expressions):
         """A call such as `range(n)` or `zip(a, b)`, where a `for` goes over its result."""
         if not isinstance(mode.interceptor, Statements):
             return self.call(function, *arguments, **keywords)()
-        return courses.made(self, function, arguments, keywords)
+        make = functools.partial(courses.made, self, function, arguments, keywords)
+        ends = map(numbers.varying, arguments if function is range else ())
+        for end in (end for end in ends if end is not None):
+            if is_batched(mode.interceptor.entered(end)):
+                return _PerMember(Number(ops.eq(end, end)), make)
+        return make()
 
     def each(self, items: Any, jumps: bool, body: FunctionType, reader: FunctionType) -> None:
         """If it has `jumps`, then `body` says whether to go on."""
         tracer, cells, code = mode.interceptor, _cells(reader), body.__code__
+        if type(items) is _PerMember:
+            inside = functools.partial(self._each_made, items.make, jumps, body, reader)
+            return tracer.branch(items.holds._tensor, (inside, lambda: None), cells)
         course = courses.of(self, items) if isinstance(tracer, Statements) else None
         way: int | None = UNROLLED
         if course is not None:
@@ -141,6 +158,11 @@ class Staging(Expressions):
                 return self._guarded(supply, holds, body, cells)
             if not holds:
                 return None
+
+    def _each_made(
+        self, make: Thunk, jumps: bool, body: FunctionType, reader: FunctionType
+    ) -> None:
+        self.each(make(), jumps, body, reader)
 
     def _kept_anyway(self, course: Course, jumps: bool, body: FunctionType, cells: Cells) -> bool:
         """A loop whose length depends on values is unrolled only if all else fails."""

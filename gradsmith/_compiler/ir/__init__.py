@@ -23,7 +23,6 @@ from gradsmith._compiler.ir.graphs import (
     Backend,
     Branch,
     Call,
-    Custom,
     Executable,
     Graph,
     Loop,

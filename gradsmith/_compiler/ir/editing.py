@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from gradsmith._compiler.ir.graphs import (
     Call,
-    Custom,
     Graph,
     Nested,
     Node,
@@ -174,8 +173,6 @@ def without_dead_code(graph: Graph) -> Graph:
 
 def trimmed(node: Nested, needed: Collection[Value]) -> Nested:
     """The node without the outputs, carries and arguments that nothing needs."""
-    if isinstance(node, Custom):  # Its derivative may read any of them.
-        return node.with_regions(map(without_dead_code, node.regions))
     outputs = {at for at, value in enumerate(node.outputs) if value in needed}
     while True:
         regions = [

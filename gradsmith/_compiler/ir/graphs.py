@@ -217,25 +217,6 @@ class Branch(Nested):
     control = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Custom(Nested):
-    """Runs `body`, and brings its own derivative, as a solver does.
-
-    `derivative` is the one region with another signature. It takes the arguments, the outputs and a
-    cotangent for each inexact output, and gives a gradient for each inexact argument. Once a graph
-    has been differentiated, simplification puts the body in the node's place.
-    """
-
-    body: Graph
-    derivative: Graph
-    arguments: tuple[Value, ...] = ()
-    outputs: tuple[Value, ...] = ()
-    origin: Origin | None = None
-
-    region_names = ("body", "derivative")
-    carries = sequences = 0
-
-
 Node = Call | Nested
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from gradsmith._compiler.ir.graphs import (
     Branch,
     Call,
-    Custom,
     Graph,
     Nested,
     Node,
@@ -93,13 +92,8 @@ def _nested(node: Nested) -> str | None:
     given, first = list(node.arguments), node.regions[0]
     sequences = given[node.carries : node.varying]
     given[node.carries : node.varying] = [Value(v.shape[1:], v.dtype) for v in sequences]
-    signatures = [(given, first.outputs)] * len(node.regions)
-    if isinstance(node, Custom):
-        cotangents = [value for value in node.outputs if value.is_inexact]
-        gradients = tuple(value for value in given if value.is_inexact)
-        signatures[1] = [*given, *node.outputs, *cotangents], gradients
-    for region, (inputs, outputs) in zip(node.regions, signatures, strict=True):
-        if not (_agree(inputs, region.inputs) and _agree(outputs, region.outputs)):
+    for region in node.regions:
+        if not (_agree(given, region.inputs) and _agree(first.outputs, region.outputs)):
             return "a region's inputs or outputs do not fit its node"
         if any(inner.is_random for inner in region.nodes):
             return "a region draws random numbers"

@@ -26,12 +26,9 @@ def before_derivation(graph: ir.Graph) -> ir.Graph:
 def _has_linear_gradient(node: ir.Node) -> bool:
     """A gradient from elsewhere need not be linear, as a clip is not, so its calls stay apart."""
     return node.is_static and all(
-        (
-            part.operator is primitives.DETACH or primitives.label(part.operator)
-            if isinstance(part, ir.Call)
-            else not isinstance(part, ir.Custom)
-        )
+        part.operator is primitives.DETACH or primitives.label(part.operator)
         for part in ir.walk([node])
+        if isinstance(part, ir.Call)
     )
 
 
@@ -193,7 +190,7 @@ def _only_region(node: ir.Nested) -> ir.Graph | None:
     """The region that can stand in a node's place, now that no derivative will be taken."""
     if isinstance(node, ir.Branch) and (holds := node.arguments[0].constant) is not None:
         return node.then if holds else node.otherwise
-    return node.body if isinstance(node, ir.Custom) else None
+    return None
 
 
 @ir.stage

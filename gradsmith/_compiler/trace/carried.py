@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith._compiler.trace import bounds, sizes
 from gradsmith._compiler.trace.sizes import Symbol
-from gradsmith._compiler.trace.traced import Traced
+from gradsmith._compiler.trace.traced import Traced, identity_of
 from gradsmith.numpy._array import lift, ndarray, wrap
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
@@ -30,7 +30,7 @@ class Number(ndarray):
     def __init__(self, tensor: Tensor) -> None:
         self._tensor, self._scalar = tensor, True
         if tensor.dtype != bool and hasattr(mode.interceptor, "weak"):
-            mode.interceptor.weak.add(getattr(tensor._box, "value", tensor))
+            mode.interceptor.weak.add(identity_of(tensor))
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other

@@ -14,6 +14,7 @@ Formula = tuple[Any, str, Any]  # Each side is a traced box, a symbol or an int.
 
 FORMULAS = ir.Rules[Formula]()
 FORMULAS.on("clone(a)", "_cast(a)", "full(_, a)")(lambda _, a: (a, "+", 0))
+FORMULAS.on("pow(a, 2)")(lambda _, a: (a, "*", a))
 FORMULAS.on("neg(a)")(lambda _, a: (0, "-", a))
 FORMULAS.on("rsub.Scalar(a, b, 1)")(lambda _, a, b: (b, "-", a))
 for _pattern, _sign in {

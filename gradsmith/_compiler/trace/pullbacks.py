@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gradsmith._compiler import ir
+from gradsmith._compiler.trace import transforms
 from gradsmith._compiler.trace.regions import Step, branched, looped
-from gradsmith._compiler.trace.replay import CustomBackward, NestedBackward, Saved, replay
+from gradsmith._compiler.trace.replay import replay
 from gradsmith._compiler.trace.tracing import Tracer, source_of
 from runtime.autograd import engine
 from runtime.autograd.zeros.marks import is_marked, live_in, marked, raw, unmarked
 from runtime.autograd.zeros.masks import spread
-from runtime.dispatch import general
+from runtime.dispatch import boxes, general
 from runtime.dispatch.gradients import Gradients
-from runtime.graph.nodes import Edges
-from runtime.graph.recording import mode, switched
+from runtime.graph.nodes import Edges, Node
+from runtime.graph.recording import mode, record_several, switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make
+
+Saved = tuple[list[Tensor], list[Tensor]]  # A node's arguments and its outputs.
+Pull = Callable[[ir.Graph], list[Tensor]]
 
 
 def gradients(
@@ -74,18 +78,39 @@ class Names:
         return grads[: len(variables)]
 
 
+class NestedBackward(Node):
+    """The backward of a node with regions. It is written in operators only."""
+
+    __slots__ = ()
+    inputs = ("tensors",)
+    saves = {"tensors": inputs, "result": inputs}  # noqa: RUF012
+    notes = ("len(tensors)", "node")
+
+    @classmethod
+    def recorded(
+        cls, node: ir.Nested, arguments: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> list[Tensor]:
+        edges = tuple(tensor._edge for tensor in arguments)
+        saved = general.payloads_of(arguments), general.payloads_of(results)
+        options = len(arguments), node
+        tensors = record_several(cls, saved[1], range(len(results)), edges, saved, options)
+        if backward := general.node_of(tensors):
+            backward.extend().needs_operators = True
+        return tensors
+
+
 class Differentiating(Tracer):
     """A tracer whose loops and branches have a history."""
 
     def apply(self, node: ir.Nested, arguments: Sequence[Tensor]) -> list[Tensor]:
         """A loop with a history also stacks the carries with which each step began."""
-        arguments, count = [*map(self.lifted, arguments)], len(node.regions[0].outputs)
+        arguments, count = [*map(self.entered, arguments)], len(node.regions[0].outputs)
+        if (top := boxes.interpreter_for(arguments)) is not self:
+            return self._transformed(node, arguments, top)
         if not general.is_recorded(arguments):
             return super().apply(node, arguments)
         constant = _without_history(node, [tensor._edge is not None for tensor in arguments])
-        rule: type[NestedBackward] = (
-            CustomBackward if isinstance(node, ir.Custom) else BranchBackward
-        )
+        rule: type[NestedBackward] = BranchBackward
         if isinstance(node, ir.Loop):
             rule, body = LoopBackward, node.body
             outputs = (*body.outputs, *body.inputs[: node.carries])
@@ -97,10 +122,24 @@ class Differentiating(Tracer):
             tensors[at] = make(results[at]._box.detached())
         return tensors[:count]
 
+    def _transformed(
+        self, node: ir.Nested, arguments: list[Tensor], top: boxes.Interpreter
+    ) -> list[Tensor]:
+        results = transforms.applied(self, node, arguments, top)
+        is_own = [result._box.interpreter is top for result in results]
+        if not (any(is_own) and general.is_recorded(arguments)):
+            return results
+        recorded = RepeatingBackward.recorded(node, arguments, results)
+        if (backward := general.node_of(recorded)) is not None:
+            self.node_types.add(type(backward))
+        return [
+            new if own else old for old, new, own in zip(results, recorded, is_own, strict=True)
+        ]
+
 
 def _without_history(node: ir.Nested, recorded: Sequence[bool]) -> set[int]:
     """The outputs that no argument with a history reaches, on any step or in any arm."""
-    constant = set() if isinstance(node, ir.Custom) else {*range(len(node.regions[0].outputs))}
+    constant = {*range(len(node.regions[0].outputs))}
     for region in node.regions if constant else ():
         live = {value for value, flag in zip(region.inputs, recorded, strict=True) if flag}
         count = -1
@@ -122,6 +161,7 @@ def _pulled_back(
     """The gradients of a region's `chosen` inputs, from the seeds of some of its outputs."""
     names, create_graph = Names(mode.interceptor), mode.enabled
     with switched(enabled=True):
+        given = [*map(mode.interceptor.lifted, given)]
         inputs = [t if create_graph else make(t._box.detached()) for t in given]
         for at in chosen:
             inputs[at] = variable = ops.clone(inputs[at])
@@ -144,20 +184,50 @@ class BranchBackward(NestedBackward):
     def on_tensors(
         grads: Gradients, wanted: Edges, saved: Saved, options: tuple[int, ir.Branch]
     ) -> list[Tensor | None]:
-        arguments = general.each_tensor(saved[0], unmarked)
-        chosen = [at for at, edge in enumerate(wanted) if edge]
-        seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
-        if has_marks := any(map(is_marked, seeds.values())):
-            seeds = dict(zip(seeds, _joined(_apart([*seeds.values()])), strict=True))
+        def run(pull: Pull) -> list[Tensor]:
+            then, otherwise = (functools.partial(pull, region) for region in options[1].regions)
+            return branched(mode.interceptor, saved[0][0], then, otherwise)
 
-        def arm(region: ir.Graph) -> list[Tensor]:
-            parts = _pulled_back(region, arguments, seeds, chosen)
-            return _apart(parts) if has_marks else parts
+        return _in_regions(run, grads, wanted, saved)
 
-        then, otherwise = (functools.partial(arm, region) for region in options[1].regions)
-        found = branched(mode.interceptor, arguments[0], then, otherwise)
-        by_position = dict(zip(chosen, _joined(found) if has_marks else found, strict=True))
-        return [by_position.get(at) for at in range(len(arguments))]
+
+class RepeatingBackward(NestedBackward):
+    """For a transformed node. It is run again, since each member may need a tape of its own."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def on_tensors(
+        grads: Gradients, wanted: Edges, saved: Saved, options: tuple[int, ir.Nested]
+    ) -> list[Tensor | None]:
+        node, tracer = options[1], mode.interceptor
+        inputs = tuple(ir.Value((), tensor.dtype) for tensor in saved[0])
+        outputs = tuple(ir.Value((), tensor.dtype) for tensor in saved[1])
+        graph = ir.Graph(inputs, (node.replace(arguments=inputs, outputs=outputs),), outputs)
+
+        def run(pull: Pull) -> list[Tensor]:
+            return [rows[0] for rows in looped(tracer, lambda *_: pull(graph), [], [], 1, False)]
+
+        return _in_regions(run, grads, wanted, saved)
+
+
+def _in_regions(
+    run: Callable[[Pull], list[Tensor]], grads: Gradients, wanted: Edges, saved: Saved
+) -> list[Tensor | None]:
+    """`run` makes a node. It is given what traces a region's backward, as a region of that node."""
+    arguments = general.each_tensor(saved[0], unmarked)
+    chosen = [at for at, edge in enumerate(wanted) if edge]
+    seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
+    if has_marks := any(map(is_marked, seeds.values())):
+        seeds = dict(zip(seeds, _joined(_apart([*seeds.values()])), strict=True))
+
+    def pull(region: ir.Graph) -> list[Tensor]:
+        parts = _pulled_back(region, arguments, seeds, chosen)
+        return _apart(parts) if has_marks else parts
+
+    found = run(pull)
+    by_position = dict(zip(chosen, _joined(found) if has_marks else found, strict=True))
+    return [by_position.get(at) for at in range(len(arguments))]
 
 
 class LoopBackward(NestedBackward):

@@ -12,8 +12,9 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.scopes import Scope
-from gradsmith._compiler.trace.traced import Shape, blank
+from gradsmith._compiler.trace.traced import Shape, blank, example_of
 from gradsmith._compiler.trace.tracing import Tracer
+from runtime.dispatch.boxes import Box
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -47,35 +48,30 @@ def looped(
     reverse: bool,
 ) -> list[Tensor]:
     """Trace `step` once, as the body of a Scan. It gives the next carries and then its rows."""
-    firsts, stacks = ([*map(tracer.lifted, tensors)] for tensors in (carries, sequences))
+    firsts, stacks = ([*map(tracer.entered, tensors)] for tensors in (carries, sequences))
     steps = stacks[0]._box.shape[0] if length is None else length
-    rows = [
-        (
-            (
-                box.example[-1 if reverse else 0]
-                if len(box.example)
-                else blank(box.shape[1:], box.dtype)
-            ),
-            box.shape[1:],
-        )
-        for box in (stack._box for stack in stacks)
-    ]
+    rows = [_row(stack._box, -1 if reverse else 0) for stack in stacks]
     runs = sizes.is_real(steps) and sizes.example_of(steps) > 0
     body, invariants = _body(tracer, step, firsts, rows, runs)
     node = ir.Scan(body, length, reverse, len(firsts), len(stacks))
     return tracer.apply(node, [*firsts, *stacks, *invariants])
 
 
+def _row(box: Box, at: int) -> Example:
+    example, shape = example_of(box), tuple(box.shape[1:])
+    return example[at] if len(example) else blank(shape, box.dtype), shape
+
+
 def repeated(tracer: Tracer, step: Step, carries: Sequence[Tensor]) -> list[Tensor]:
     """The same for a While, whose first carry says whether to take another step."""
-    firsts = [tracer.lifted(tensor) for tensor in carries]
+    firsts = [tracer.entered(tensor) for tensor in carries]
     body, invariants = _body(tracer, step, firsts, [], is_known(firsts[0], True))
     return tracer.apply(ir.While(body, len(firsts)), [*firsts, *invariants])
 
 
 def is_known(condition: Tensor, case: bool) -> bool:
     """Whether a boolean is known to be `case` in the call that is being traced."""
-    return bool(condition._box.is_real and condition._box.example == case)
+    return bool(getattr(condition._box, "is_real", False) and condition._box.example == case)
 
 
 def called(
@@ -91,8 +87,8 @@ def branched(
     tracer: Tracer, condition: Tensor, then: Arm, otherwise: Arm, begun: Sequence[Scope] = ()
 ) -> list[Tensor]:
     """Trace both arms, as the regions of a Branch. They may go on from what has been `begun`."""
-    condition = tracer.lifted(condition)
-    given = [(condition._box.example, ())]
+    condition = tracer.entered(condition)
+    given = [(example_of(condition._box), ())]
     first, second = begun or (None, None)
     arms = [
         _traced(tracer, lambda _: then(), given, is_known(condition, True), first),
@@ -130,7 +126,7 @@ def _body(
         extra = getattr(results, "extra", 0)
         return results
 
-    given = [(tensor._box.example, tensor._box.shape) for tensor in firsts]
+    given = [(example_of(tensor._box), tuple(tensor._box.shape)) for tensor in firsts]
     region = _traced(tracer, function, [*given, *rows], runs)
     graph, added = region.graph, [ir.Value(*pair) for pair in region.shapes[count : count + extra]]
     inputs = (*graph.inputs[:count], *added, *graph.inputs[count:])

@@ -8,17 +8,19 @@ from typing import Any
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace.tracing import Tracer
-from runtime.autograd.zeros.marks import is_marked, marked, unmarked
 from runtime.dispatch import general
-from runtime.dispatch.boxes import detach
-from runtime.dispatch.gradients import Gradients
-from runtime.graph.nodes import Edges, Node
-from runtime.graph.recording import mode, record_several, switched
+from runtime.dispatch.boxes import detach, is_batched
+from runtime.facts import may_count
+from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
-Saved = tuple[list[Tensor], list[Tensor]]  # A node's arguments and its outputs.
+
+class Diverges(Untraceable):
+    def __init__(self) -> None:
+        super().__init__("the members of a batch give results of different lengths")
 
 
 def replay(
@@ -51,6 +53,10 @@ def replay(
     return [read(value) for value in graph.outputs]
 
 
+def _counts(call: ir.Call, tensor: Tensor) -> bool:
+    return bool(tensor.dtype == bool or "Tensor?[]" not in call.operator.types)
+
+
 def _as_size(given: Any, like: ir.Size, tracer: Tracer | None) -> object:
     if not isinstance(given, Tensor):
         return given
@@ -64,6 +70,11 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
         given = [item if isinstance(item, Tensor) else tracer.holder(item) for item in arguments]
         return tracer.apply(node, given)
     operator = node.operator
+    may_part = operator is primitives.NUMBER or (not node.is_static and may_count(operator))
+    if may_part and tracer is not None:
+        for tensor in map(tracer.entered, general.tensors_in(arguments)):
+            if is_batched(tensor) and (operator is primitives.NUMBER or _counts(node, tensor)):
+                raise Diverges
     if operator is primitives.DETACH:
         is_plain = tracer is not None and arguments[0]._box is None
         return [detach(tracer.lifted(arguments[0]) if tracer and is_plain else arguments[0])]
@@ -71,7 +82,7 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
         return []  # The call that it follows makes it anew.
     if operator is primitives.CHECK:
         if tracer is not None and mode.current_pass is None:  # A backward knows that it held.
-            tracer.emit(operator, (tracer.lifted(arguments[0])._box.value, *arguments[1:]), ())
+            tracer.check(*arguments)
         return []
     if operator is primitives.REQUIRE:
         if tracer is not None:
@@ -91,12 +102,7 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
 def _eagerly(node: ir.Nested, arguments: Sequence[Tensor]) -> list[Tensor]:
     if isinstance(node, ir.Loop):
         return _unrolled(node, arguments)
-    if isinstance(node, ir.Branch):
-        return replay(node.then if arguments[0] else node.otherwise, arguments)
-    with switched(enabled=False):
-        results = [ops.clone(result) for result in replay(node.regions[0], arguments)]
-    is_recorded = general.is_recorded(arguments)
-    return CustomBackward.recorded(node, arguments, results) if is_recorded else results
+    return replay(node.regions[0 if arguments[0] else 1], arguments)
 
 
 def _unrolled(node: ir.Loop, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -120,43 +126,6 @@ def _unrolled(node: ir.Loop, arguments: Sequence[Tensor]) -> list[Tensor]:
         for at, value in list(enumerate(node.body.outputs))[node.carries :]
     ]
     return [*carries, *stacks]
-
-
-class NestedBackward(Node):
-    """The backward of a node with regions. It is written in operators only."""
-
-    __slots__ = ()
-    inputs = ("tensors",)
-    saves = {"tensors": inputs, "result": inputs}  # noqa: RUF012
-    notes = ("len(tensors)", "node")
-    takes_batches = False  # A region's inputs are traced values, which have no batch axis.
-
-    @classmethod
-    def recorded(
-        cls, node: ir.Nested, arguments: Sequence[Tensor], results: Sequence[Tensor]
-    ) -> list[Tensor]:
-        edges = tuple(tensor._edge for tensor in arguments)
-        saved = general.payloads_of(arguments), general.payloads_of(results)
-        options = len(arguments), node
-        tensors = record_several(cls, saved[1], range(len(results)), edges, saved, options)
-        if backward := general.node_of(tensors):
-            backward.extend().needs_operators = True
-        return tensors
-
-
-class CustomBackward(NestedBackward):
-    __slots__ = ()
-
-    @staticmethod
-    def on_tensors(
-        grads: Gradients, wanted: Edges, saved: Saved, options: tuple[int, ir.Custom]
-    ) -> list[Tensor | None]:
-        node, (arguments, results) = options[1], general.each_tensor(saved, unmarked)
-        inexact = [at for at, value in enumerate(node.body.outputs) if value.is_inexact]
-        seeds = [unmarked(grads.filled(at)) for at in inexact]
-        found = replay(node.derivative, [*arguments, *results, *seeds])
-        supply = map(marked, found) if any(map(is_marked, grads)) else iter(found)
-        return [next(supply) if value.is_inexact else None for value in node.body.inputs]
 
 
 def drawn_values(graph: ir.Graph) -> tuple[ir.Value, ...]:

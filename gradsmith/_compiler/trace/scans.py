@@ -16,7 +16,6 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy, is_scalar
 from runtime.dtypes import NUMBERS
-from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
@@ -30,8 +29,6 @@ def scan(
     tracer: Tracer, func: Body, init: object, xs: object, length: int, reverse: bool
 ) -> tuple[object, object]:
     """The result of `func.scan`. After an error, its steps must be traced one by one."""
-    if mode.levels:
-        raise Untraceable("it runs in forward mode")
     first, sequences = _trees.leaves(init), _trees.leaves(xs)
     likes, probed = first, None
     if not all(isinstance(leaf, Tensor) or is_wrapped(leaf) for leaf in first):
@@ -69,6 +66,8 @@ def scan(
         raise Untraceable("a Python number in a loop's carry promotes unlike an array")
     if counters := [at for at, like in enumerate(likes) if type(like) is int]:
         loop = next(node for node in reversed(tracer.scope.nodes) if isinstance(node, ir.Scan))
+        if (loop.carries, loop.length) != (len(carries), length):
+            raise Untraceable("a transformed loop has a Python integer in its carry")
         _check_counters(loop, counters)
     leaves = [*last[0], *_trees.leaves(last[1])]
     shown = [

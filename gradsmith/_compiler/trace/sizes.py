@@ -25,6 +25,7 @@ from runtime.operators.operator import Operator
 from runtime.tensor import Symbolic
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_LARGE = 1024
 
 
 class Recorder(Protocol):
@@ -206,6 +207,11 @@ class Sizes:
         self.met_pack = False  # Whether a formula of the user's may see a symbol.
         self.fitting: bool | None = None  # While shapes are matched: whether they must agree.
 
+    @property
+    def is_in_formula(self) -> bool:
+        """Whether it is our own backward pass that asks."""
+        return mode.current_pass is not None and not self.met_pack
+
     def shape_of(self, value: ir.Value) -> tuple[Any, ...]:
         return tuple([self.symbols.get(length, length) for length in value.shape])
 
@@ -286,7 +292,7 @@ class Sizes:
             return self.agree(left, right) or (
                 is_real(left, right) and self.compared(left, "==", right)
             )
-        if mode.current_pass is not None and not self.met_pack:
+        if self.is_in_formula:
             # A backward pass compares shapes only to find a short cut, so a miss needs no check.
             # Two counts may have to agree, as in `x[a] = y[b]`, so their equality is checked.
             are_counts = isinstance(left, Symbol) and isinstance(right, Symbol)
@@ -316,6 +322,8 @@ class Sizes:
         if (known := bounds.decided(_difference(left, right), relation)) is not None:
             return known
         holds = bool(COMPARISONS[relation](example_of(left), example_of(right)))
+        if self.is_in_formula and relation != "==" and type(right) is int and right >= _LARGE:
+            return holds  # It only chooses between two ways to one result.
         assumed = relation if holds else _OPPOSITE[relation]
         are_lined_up = assumed == "==" and isinstance(left, Symbol) and isinstance(right, Symbol)
         if not (are_lined_up or is_real(left, right)):

@@ -38,6 +38,7 @@ class Traced(Box):
     is_lost = False  # Whether a write may have changed it, unseen.
     is_view = False  # Whether it is one, though its example is not.
     made_by: tuple[Operator, list[Any]] | None = None  # Kept for an int64 with no axes.
+    original: Box | None = None  # The dual or batched value that it stands for in a region.
     symbol: Symbol | int | None = None  # That integer as a size.
 
     def __init__(
@@ -90,7 +91,7 @@ class Traced(Box):
         if self.dtype.kind in "biu":  # A mask stays one value, so that what it picks has one size.
             return box
         box.value, box.scope = ir.Value(self.value.shape, self.dtype), tracer.scope
-        box.live = False
+        box.live, box.original = False, None
         tracer.reads(make(self))
         tracer.emit(primitives.DETACH, (self.value,), (box.value,))
         return box
@@ -104,6 +105,7 @@ class Traced(Box):
         return box
 
     def aliases(self, source: Any) -> bool:
+        source = self.scope.stand_ins.get(source, source) if isinstance(source, Box) else source
         source = source.example if isinstance(source, Traced) else source
         return self.is_view or not np.ndim(source) or views.shares_memory(self.example, source)
 
@@ -117,6 +119,24 @@ def _is_integer(operand: object) -> bool:
     if isinstance(operand, Traced):
         return operand.dtype.kind in "iu" and not operand.shape
     return getattr(operand, "kind", type(operand)) is int
+
+
+def example_of(box: Box) -> Array:
+    """An example for any box of a trace."""
+    while hasattr(box, "primal") and isinstance(box.primal, Box):
+        box = box.primal
+    if isinstance(box, Traced):
+        return box.example
+    zeros, lying = blank(box.shape, box.dtype), box.strided()
+    return zeros if lying is None else layouts.restrided(zeros, lying.strides)
+
+
+def identity_of(tensor: Tensor) -> object:
+    """The value of the graph that holds a tensor's own values, or else the tensor."""
+    box = tensor._box
+    while isinstance(box, Box) and not isinstance(box, Traced):
+        box = getattr(box, "primal" if hasattr(box, "primal") else "payload", None)
+    return box.value if isinstance(box, Traced) else tensor
 
 
 def blank(shape: Shape, dtype: np.dtype[Any]) -> Array:

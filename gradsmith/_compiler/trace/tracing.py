@@ -16,9 +16,10 @@ from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import shapes, sizes
 from gradsmith._compiler.trace.layouts import Layouts
 from gradsmith._compiler.trace.scopes import Scope
-from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank
+from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank, example_of
 from gradsmith._tensors import is_wrapped
 from gradsmith.func._reverse import Variable
+from runtime.autograd.batching import batches
 from runtime.dispatch import general, layouts, views
 from runtime.dispatch.boxes import Box, Interpreter
 from runtime.dispatch.regions import Region, Step
@@ -94,13 +95,17 @@ class Tracer(Interpreter):
 
     @scope
     def inner(self, runs: bool = True, again: Scope | None = None) -> Iterator[Scope]:
+        """A region takes in the transforms that are open around it, and sees plain values."""
         outer, body = self.scope, again or Scope(runs and self.scope.runs, self.scope.depth + 1)
-        with ensured(self._leave, body, outer):
-            self.scope, body.closed = body, False
-            yield body
+        with ensured(self._leave, body, outer, self.level), batches.inside(None):
+            self.scope, self.level, body.closed = body, body.start, False
+            with switched(levels=()):
+                yield body
 
-    def _leave(self, body: Scope, outer: Scope) -> None:
-        body.closed, self.scope = True, outer
+    def _leave(self, body: Scope, outer: Scope, level: int) -> None:
+        body.closed, self.scope, self.level = True, outer, level
+        for base in body.viewed:
+            views.invalidate(base)
 
     def variable(self, example: Array, differentiable: bool, shape: Shape | None = None) -> Tensor:
         """An input of the current scope."""
@@ -153,8 +158,10 @@ class Tracer(Interpreter):
         if self.naming and frame is not None:
             for name, local in frame.f_locals.items():
                 tensor = getattr(local, "_tensor", None) if is_wrapped(local) else local
-                if type(tensor) is Tensor and isinstance(tensor._box, Traced):
+                if type(tensor) is Tensor and isinstance(tensor._box, Traced) and "." not in name:
                     tensor._box.value.suggest_name(name)
+                    if isinstance(tensor._box.symbol, sizes.Symbol):
+                        tensor._box.symbol.value.suggest_name(name)
         return origins.origin_of(frame)
 
     def lifted(self, tensor: Tensor) -> Tensor:
@@ -163,7 +170,7 @@ class Tracer(Interpreter):
         if box is None:
             tensor = make(self._box_for(tensor), tensor._edge)
         elif type(box) is not Traced:
-            raise Untraceable("dual and sharded tensors cannot enter a trace")
+            tensor = make(self._stand_in_for(box), tensor._edge)
         elif box.interpreter is self and box.scope.closed and (view := tensor._view) is not None:
             return self.lifted(
                 views.retaken(view.base, view.steps(), view.cut)
@@ -178,10 +185,37 @@ class Tracer(Interpreter):
             self.reads(tensor)
         return tensor
 
+    def entered(self, tensor: Tensor) -> Tensor:
+        """`lifted`, unless a transform that is open here must see the tensor first."""
+        box = tensor._box
+        return tensor if box and box.interpreter.level > self.level else self.lifted(tensor)
+
+    def as_size(self, integer: Tensor) -> sizes.Symbol | int | None:
+        """None if each member of a batch has its own."""
+        box = self.entered(integer)._box
+        return box.as_size() if type(box) is Traced else None
+
+    def _stand_in_for(self, box: Box) -> Traced:
+        if not self.root.start < box.interpreter.level < self.level:
+            raise Untraceable("dual and sharded tensors cannot enter a trace")
+        if box not in self.scope.stand_ins:
+            value, shape = ir.Value(sizes.recorded(box.shape), box.dtype), tuple(box.shape)
+            made = self.scope.stand_ins[box] = Traced(self, value, example_of(box), True, shape)
+            made.original, made.is_real = box, False
+        return self.scope.stand_ins[box]  # type: ignore[no-any-return]
+
     def reads(self, tensor: Tensor) -> None:
         box, scope = tensor._box, self.scope
-        if box.scope is not scope and (tensor._edge is not None or box.value not in scope.outer):
-            scope.outer[box.value] = make(box, tensor._edge)
+        source = box.original if box.scope is scope else box
+        if source is not None and (tensor._edge is not None or box.value not in scope.outer):
+            scope.outer[box.value] = make(source, tensor._edge)
+
+    def is_outer(self, base: Tensor) -> bool:
+        """Whether the tensor is from outside the current region."""
+        box = base._box
+        if type(box) is Traced:
+            return box.scope is not self.scope or box.original is not None
+        return box is None or box.interpreter.level < self.level
 
     def operand(self, tensor: Tensor) -> Traced:
         """The box to compute with. The graph says where a gradient stops, for a later replay."""
@@ -205,6 +239,8 @@ class Tracer(Interpreter):
         self.note_history(outputs)
         if "view" in operator.kind:
             self.layouts.viewed(operator, outputs, source)
+            if arguments[0]._box.original is not None:
+                self.scope.viewed.append(views.base_of(source))
         else:
             is_fixed = {*operator.layout} <= {"rows", "columns"}
             self.layouts.derived(outputs, () if is_fixed else general.tensors_in(arguments))
@@ -300,12 +336,14 @@ class Tracer(Interpreter):
         )
 
     def may_write(self, base: Tensor) -> None:
-        if self.in_region and (base._box is None or base._box.scope is not self.scope):
+        if self.in_region and self.is_outer(base):
             raise Untraceable("a loop's body writes to a tensor from outside it")
 
     def check(self, holds: Tensor, error: str, message: str) -> None:
         """Make the graph stop where one boolean is false."""
-        box = self.lifted(holds)._box
+        while type((holds := self.entered(holds))._box) is not Traced:  # It is batched.
+            holds = ops.all(holds._box.interpreter.stack_of(holds))
+        box = holds._box
         if self.scope.runs and box.is_real and not box.example:
             raise Untraceable(f"it raises {error}: {message}") from ValueError(message)
         self.emit(primitives.CHECK, (box.value, error, message), ())

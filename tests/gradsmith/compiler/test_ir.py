@@ -82,8 +82,6 @@ def malformed_graphs():
         with_outputs(ir.Scan(graph_of("isnan", value(3)), 2, False, 1, 0, (x,)))
     ]
     yield "length", [with_outputs(ir.Scan(graph_of("sin", value()), 4, False, 0, 1, (x,)))]
-    sine = graph_of("sin", value(3))
-    yield "do not fit its node", [with_outputs(ir.Custom(sine, sine, (x,)))]
 
 
 @pytest.mark.parametrize(("complaint", "nodes"), list(malformed_graphs()))

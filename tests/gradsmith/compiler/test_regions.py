@@ -1,4 +1,4 @@
-"""Branches, while loops and nodes with their own derivative, on graphs that are built by hand.
+"""Branches and while loops, on graphs that are built by hand.
 
 A function that replays such a graph is run eagerly, compiled and exported. The oracle is the same
 mathematics in plain Python, which the engine differentiates step by step.
@@ -84,30 +84,11 @@ def scan_of_whiles(x, w):
     return x
 
 
-def add_root(g, x, w):
-    """Newton's iteration for the root of exp(x) + exp(w), with the derivative of its answer."""
-    body = Sketch(FLAG, x, x)
-    _, old, square = body.inputs
-    new = body("mul.Scalar", body("add.Tensor", old, body("div.Tensor", square, old), 1), 0.5)
-    moved = body("gt.Scalar", body.total(body("abs", body("sub.Tensor", new, old, 1))), 1e-14)
-    solver = Sketch(x)
-    # The steps give no gradient, so a right one can only be the node's own.
-    start = ir.Value(x.shape, x.dtype)
-    solver.nodes.append(ir.Call(ir.primitives.DETACH, solver.inputs, (start,)))
-    found = solver.nested(ir.While(body.graph(moved, new), 2), ir.constant(True), start, start)
-    rule = Sketch(x, x, x)
-    _, root, cotangent = rule.inputs
-    slope = rule("div.Tensor", cotangent, rule("mul.Scalar", root, 2))
-    node = ir.Custom(solver.graph(found[1]), rule.graph(slope))
-    return g.nested(node, g("add.Tensor", g("exp", x), g("exp", w), 1))[0]
-
-
 CASES = {
     "branch": (add_branch, branch),
     "while": (add_while, growth),
     "branch in while": (lambda *a: add_while(*a, add_branch), lambda x, w: growth(x, w, branch)),
     "while in scan": (add_scan_of_whiles, scan_of_whiles),
-    "own derivative": (add_root, lambda x, w: (x.exp() + w.exp()).sqrt()),
 }
 # They take either arm, and no step, one or several.
 POINTS = [

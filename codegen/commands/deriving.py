@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import itertools
+import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from codegen.parse.schema import REQUIRED
 
 # Without samples, these are tried: the number of axes of the first tensor, and of the others.
 _RANKS = ((1, 1), (2, 2), (0, 0), (3, 3), (1, 0), (2, 0), (2, 1))
+_MOST_TRIES = 12
 _HINT = "simplify that part, or write this entry's formulas"
 
 
@@ -90,25 +92,33 @@ class _Deriver:
     def run(self, function: Callable[..., Any]) -> Derived:
         entry, failure = self.entry, None
         texts = {sample.value: sample for sample in entry.samples} or dict.fromkeys(self.guesses())
-        flags = [argument.name for argument in entry.schema.arguments if argument.type == "bool"][
-            :3
-        ]
-        flips = list(itertools.product((False, True), repeat=len(flags)))
-        for text, is_complex, flip in itertools.product(texts, {False, entry.complex}, flips):
+        for is_complex, text in itertools.product(sorted({False, entry.complex}), texts):
             try:
                 arguments = self.arguments(text, is_complex)
-                arguments |= {x: arguments[x] != flag for x, flag in zip(flags, flip, strict=True)}
-                self.add(function, arguments)
+                fixed = self.add_any(function, arguments)
             except Exception as error:  # The author's code may raise anything.
-                reason = str(error).partition("\n")[0] or type(error).__name__
-                message = f"the derivative cannot be derived on `{text}`: {reason}"
+                reason = " ".join(re.sub(r", at \S*forward\.py:\d+", ", in", str(error)).split())
+                message = f"the derivative cannot be derived on `{text}`: {reason or repr(error)}"
                 failure = failure or Mistake(self.key.whole, message, _HINT)
-                if texts[text] and not any(flip):
+                if texts[text]:
                     raise Mistake(self.key.whole, message, _HINT) from error
+                continue
+            for other in _neighbours(arguments, fixed):
+                with contextlib.suppress(Exception):
+                    self.add(function, other, fixed)
         if not self.derived.forms:
             assert failure is not None
             raise failure
         return self.derived
+
+    def add_any(self, function: Callable[..., Any], arguments: dict[str, Any]) -> tuple[str, ...]:
+        """Adds the call with as few of its ints fixed as may be, and gives those."""
+        ints = [name for name, value in arguments.items() if type(value) is int]
+        *some, every = [x for n in range(len(ints) + 1) for x in itertools.combinations(ints, n)]
+        for fixed in some[:_MOST_TRIES]:
+            with contextlib.suppress(ValueError):
+                return self.add(function, arguments, fixed)
+        return self.add(function, arguments, every)
 
     def guesses(self) -> Iterator[str]:
         arguments = self.entry.schema.arguments
@@ -140,10 +150,13 @@ class _Deriver:
             values = self.support["_flattened"](values)[0]
         return dict(zip(given, values, strict=True))
 
-    def add(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+    def add(
+        self, function: Callable[..., Any], arguments: dict[str, Any], fixed: tuple[str, ...]
+    ) -> tuple[str, ...]:
         entry, derived = self.entry, self.derived
-        kinds = tuple(map(self.support["_kind_of"], arguments.values()))
-        given = {name: self.support["_widened"](x) for name, x in arguments.items()}
+        kind_of, as_kind = self.support["_kind_of"], self.support["_as_kind"]
+        kinds = tuple(repr(x) if name in fixed else kind_of(x) for name, x in arguments.items())
+        given = dict(zip(arguments, map(as_kind, kinds, arguments.values()), strict=True))
         outputs = [name in entry.differentiable_outputs for name in entry.schema.outputs]
         call = self.compiler.traced(function, given, self.inputs, outputs)
         roles: dict[str, list[str]] = {}
@@ -163,3 +176,14 @@ class _Deriver:
             roles[role] = list(dict.fromkeys([*roles.get(role, ()), name]))
         if (kinds, roles) not in derived.forms:
             derived.forms.append((kinds, roles))
+        return fixed
+
+
+def _neighbours(arguments: dict[str, Any], fixed: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The same call with each other value of its flags, and of the ints that may name an axis."""
+    rank = max((getattr(value, "ndim", 0) for value in arguments.values()), default=0)
+    choices = {name: [x, not x] for name, x in arguments.items() if type(x) is bool}
+    for name in (name for name in fixed if -rank <= arguments[name] < rank):
+        choices[name] = list(dict.fromkeys([arguments[name], *range(-rank, rank)]))
+    others = itertools.islice(itertools.product(*choices.values()), 1, _MOST_TRIES)
+    return [arguments | dict(zip(choices, values, strict=True)) for values in others]

@@ -208,7 +208,9 @@ def _findings(entry: Entry, outcomes: list[tuple[Outcome, str]]) -> Iterator[Fin
             yield _finding(entry, outcome, sample)
     name = entry.schema.full_name
     tried = {outcome.input for outcome, _ in outcomes if outcome.check == FIRST_ORDER}
-    for derivative in entry.derivatives if None not in tried else ():
+    for derivative in (
+        entry.derivatives if None not in tried and not (entry.derived and tried) else ()
+    ):
         for missing in (each for each in derivative.inputs if each not in tried):
             if derivative.refusal is None:
                 reason = "no sample gives it, and an output, floating-point values"

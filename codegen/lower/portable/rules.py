@@ -293,6 +293,7 @@ class _Rules:
             "notes": repr(noted) if noted else "",
             "tangent": tangent,
             "complex": "True" * entry.complex,
+            "has_indices": "True" * bool(entry.derived),
         }
 
     def gradient(self, gradient: Gradient, entry: Entry, given: tuple[str, ...]) -> Block:

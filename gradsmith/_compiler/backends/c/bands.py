@@ -38,43 +38,68 @@ _MOST_TASKS = 16
 
 def banded(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     """The buffers of `kept` are read after these steps, or written before them."""
-    touches: dict[Buffer, list[int]] = defaultdict(list)
-    for at, step in enumerate(steps):
-        for buffer in (*buffers_read(step), *[view.buffer for view in step.writes]):
-            touches[buffer].append(at)
+    users: dict[Buffer, set[Step]] = defaultdict(set)
+    for step in steps:
+        for buffer in (*buffers_read(step), *_written([step])):
+            users[buffer].add(step)
     result: list[Step] = []
     start = 0
     while start < len(steps):
-        loops: list[Loop] = []
-        for step in steps[start : start + _MOST_LOOPS]:
-            if not isinstance(step, Loop) or not _is_plain(step):
+        run, made = _run(steps[start : start + _MOST_LOOPS]), None
+        while len(run) > 1:
+            loops = [loop for loop in run if loop.maps[0].shape]
+            rings = [b for b in _written(loops) if b not in kept and users[b].issubset(loops)]
+            if sum(b.nbytes for b in rings if _pitch(b) >= _SHORTEST_ROW) < _LEAST_SAVED:
                 break
-            loops.append(step)
-        band = None
-        while len(loops) > 1 and band is None:
-            own = dict.fromkeys(view.buffer for loop in loops for view in loop.writes)
-            within = range(start, start + len(loops))
-            rings = [
-                b for b in own if b not in kept and {touches[b][0], touches[b][-1]} <= {*within}
-            ]
-            large = [b for b in rings if _pitch(b) >= _SHORTEST_ROW]
-            if sum(buffer.nbytes for buffer in large) < _LEAST_SAVED:
+            if band := _planned([part for loop in loops for part in _apart(loop, rings)], rings):
+                made = [*band.steps(), *[loop for loop in run if loop not in loops]]
                 break
-            if (band := _planned(loops, rings)) is None:
-                loops.pop()
-        result += band.steps() if band else [steps[start]]
-        start += len(loops) if band else 1
+            run.pop()
+        result += made or [steps[start]]
+        start += len(run) if made else 1
     return result
 
 
-def _is_plain(loop: Loop) -> bool:
-    is_fixed = all(view.is_fixed for view in loop.writes)
-    return bool(loop.maps[0].shape) and is_fixed and not any(view.cells for view in loop.reads)
+def _written(steps: Sequence[Step]) -> list[Buffer]:
+    return [*dict.fromkeys(view.buffer for step in steps for view in step.writes)]
+
+
+def _run(steps: Sequence[Step]) -> list[Loop]:
+    """The loops with which the steps begin. Those on scalars can wait until after the others."""
+    run: list[Loop] = []
+    read, written = set[Buffer](), set[Buffer]()
+    for step in steps:
+        if not isinstance(step, Loop) or any(view.cells for view in (*step.reads, *step.writes)):
+            break
+        if not step.maps[0].shape:
+            if not run:
+                break
+            read.update(buffers_read(step))
+            written.update(_written([step]))
+        elif not (read | written).isdisjoint(_written([step])) or written & {*buffers_read(step)}:
+            break
+        run.append(step)
+    return run
+
+
+def _apart(loop: Loop, rings: Sequence[Buffer]) -> list[Loop]:
+    """Borders that share a loop only because they have one shape may lie in quite different rows."""
+    if 4 * math.prod(loop.maps[0].shape) > max(math.prod(buffer.shape) for buffer in rings):
+        return [loop]
+    made = {view for step in loop.maps for view in step.writes}
+    groups: list[set[View]] = []
+    for step in loop.maps:
+        own = made.intersection([*step.reads, *step.writes])
+        met = [group for group in groups if group & own]
+        groups = [*[group for group in groups if group not in met], own.union(*met)]
+    parts = [[step for step in loop.maps if step.writes[0] in group] for group in groups]
+    return [joined(maps, _written([loop])) for maps in parts]
 
 
 class _Use(NamedTuple):
     loop: Loop
     row: int  # That of the buffer, for the loop's first.
+    writes: bool
 
 
 def _pitch(buffer: Buffer) -> int:
@@ -109,7 +134,9 @@ def _planned(loops: Sequence[Loop], rings: Sequence[Buffer]) -> "_Band | None":
                 return None
             thin.add(loop)
         for view in views:
-            uses[view.buffer].append(_Use(loop, view.offset // _pitch(view.buffer)))
+            uses[view.buffer].append(
+                _Use(loop, view.offset // _pitch(view.buffer), view in loop.writes)
+            )
     band = _Band(loops, [buffer for buffer in rings if buffer in written], uses, thin)
     return band if band.is_possible() else None
 
@@ -123,7 +150,8 @@ class _Band:
         thin: Collection[Loop],
     ) -> None:
         self.loops, self.rings, self.uses, self.thin = loops, rings, uses, thin
-        self.lags = dict.fromkeys(loops, 0)  # The time at which each does its first row.
+        # The time at which each does its first row. None writes a row before that row's number.
+        self.lags = {k: max(v.offset // _pitch(v.buffer) for v in k.writes) for k in loops}
         self.leads = dict.fromkeys(loops, -1)  # How long before a task's stretch it must begin.
 
     def _time(self, use: _Use) -> int:
@@ -139,7 +167,9 @@ class _Band:
             before = dict(self.lags)
             for buffer, uses in self.uses.items():
                 for at, use in enumerate(uses):
-                    earlier = [other for other in uses[:at] if other.loop is not use.loop]
+                    earlier = [
+                        u for u in uses[:at] if u.loop is not use.loop and (u.writes or use.writes)
+                    ]
                     times = map(self._time, earlier if buffer in self.rings else uses)
                     self.lags[use.loop] += max(
                         0, max(times, default=-sizes.WIDEST) - self._time(use)

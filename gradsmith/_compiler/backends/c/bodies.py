@@ -46,22 +46,23 @@ def _prepared(control: Control, define: Define, is_task: bool) -> Control:
     Those are inlined only in a short body, since each copy costs the C compiler time.
     """
 
-    def changed(step: Step, is_short: bool) -> Step:
+    def changed(step: Step, is_short: bool, tasks: range) -> Step:
+        if isinstance(step, Tasks):
+            return routine(step, define)
         if isinstance(step, Control):
-            return (
-                routine(step, define)
-                if isinstance(step, Tasks)
-                else _prepared(step, define, is_task)
-            )
+            return _prepared(step, define, is_task)
         if isinstance(step, Loop) and not is_tiny(step.maps[0].shape):
-            return loops.routine(step, is_inlined=is_short and not is_task, is_cut=not is_task)
+            return loops.routine(step, is_short and not is_task, tasks)
         return step
 
     bodies = []
     for body in control.bodies:
-        lengths = [math.prod(step.maps[0].shape) for step in body if isinstance(step, Loop)]
+        own = [step for step in body if isinstance(step, Loop)]
+        lengths = [math.prod(loop.maps[0].shape) for loop in own]
         is_short = sum(n if isinstance(n, int) else TINY for n in lengths) <= _INLINED
-        bodies.append(tuple(changed(step, is_short) for step in body))
+        # Once one loop has spread its rows over the cores, it is dear for another to fetch them.
+        tasks = range(1, 2) if is_task else loops.TASKS[any(map(loops.is_large, own)) :]
+        bodies.append(tuple(changed(step, is_short, tasks) for step in body))
     return dataclasses.replace(control, bodies=tuple(bodies))
 
 

@@ -182,7 +182,9 @@ class Builder:
         if view.buffer.constant is not None and view.is_fixed:
             return int(view.buffer.constant.flat[view.offset])
         if given not in self._numbers:
-            self._numbers[given] = self.variable(view)
+            low, high = given.bounds if isinstance(given, Size) else (-math.inf, math.inf)
+            bounds = int(max(low, -sizes.WIDEST - 1)), int(min(high, sizes.WIDEST))
+            self._numbers[given] = self.variable(view, *bounds)
         return self._numbers[given]
 
     def variable(self, view: View, *bounds: Int) -> Symbol:

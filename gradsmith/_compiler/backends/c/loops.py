@@ -6,6 +6,7 @@ has sums of its own, which are added in order afterwards.
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -17,11 +18,14 @@ from gradsmith._compiler.backends.c.stages import Statement, staged
 from gradsmith._compiler.backends.c.steps import INTEGERS, Buffer, Loop, Map, Routine, View
 
 _WORK_OF_TASK = 1 << 18  # Operations on elements.
-_MOST_TASKS = 32
+TASKS = range(1, 33)
+_SHARED_FROM = 1 << 14  # Elements. Fewer are soon fetched from the cache of another core.
+_WIDE_FROM = 128  # Elements of a row, from which the widest vectors leave little over.
 _SHORT_RUN = 128  # Terms of a row that may be added in their own precision, as NumPy adds them.
 _FEW_ROWS = 32  # And rows that may be added into the result itself.
 _CACHE_LINE = 16  # Elements, at least.
 _BLOCK = 256  # Elements, for the stages of a long body.
+_NUMBER = re.compile(r"(?:\(-)?(\d[\d.]*(?:e[+-]\d+)?)\)?")
 _CLAUSES = {"sum": "+", "max": "largest", "min": "smallest"}  # See elementary.h.
 _STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
 
@@ -29,7 +33,7 @@ _STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
 def tasks_for(work: int, pieces: int) -> int:
     """Into how many tasks to cut work that comes in some number of pieces."""
     wanted = 1 << max(0, (work // _WORK_OF_TASK).bit_length() - 1)
-    return min(wanted, _MOST_TASKS, pieces)
+    return min(wanted, TASKS[-1], pieces)
 
 
 def is_literal(view: View) -> bool:
@@ -54,20 +58,41 @@ def cost_of(loop: Loop) -> int:
     return 2 * streams + sum(10 if form.endswith("})") else 1 for form in forms)
 
 
+def _faster(
+    form: str, dtype: DType, operands: Sequence[str], is_vector: bool, has_masks: bool
+) -> str:
+    """The same result by other instructions. See c/control.h."""
+    if dtype != np.float64:
+        return form
+    if form == "{0} ? {1} : {2}" and (has_masks or not is_vector):
+        return "(gs_blended({0}, {1}, {2}))" if is_vector else "gs_chosen({0}, {1}, {2})"
+    if form == "{0} / {1}" and is_vector and (found := _NUMBER.fullmatch(operands[1])):
+        fraction, exponent = math.frexp(float(found[1]))
+        if fraction > 0.5 and abs(exponent) < 100:  # The compiler sees to powers of two.
+            return "(gs_divided({0}, {1}))"
+    return form
+
+
 def statements(
-    loop: Loop, element: Callable[[View], str], accumulate: Callable[[Map, str], str]
+    loop: Loop,
+    element: Callable[[View], str],
+    accumulate: Callable[[Map, str], str],
+    is_vector: bool,
 ) -> list[Statement]:
     """The work on one element. Equal expressions are computed once, and a view is stored once."""
     lines: list[Statement] = []
     known: dict[tuple[str, str], str] = {}
+    texts: dict[str, str] = {}
     held: dict[View, str] = {}
     stored = set(loop.writes)
+    has_masks = any(view.dtype.kind == "b" and any(view.strides) for view in loop.reads)
     last = {view: step for step in loop.maps for view in step.writes if view in stored}
 
     def named(dtype: DType, expression: str, is_fleeting: bool = False) -> str:
         key = C_TYPES[dtype], expression
         if key not in known:
             known[key] = f"v{len(known)}"
+            texts[known[key]] = expression
             lines.append(Statement(expression, key[0], known[key], is_fleeting))
         return known[key]
 
@@ -80,7 +105,11 @@ def statements(
         names = [read(view) for view in step.reads]
         dtypes = [view.dtype for view in step.reads]
         for dtype, form, operands in step.formula.lines:
-            names.append(named(dtype, form.format(*[names[at] for at in operands])))
+            given = [names[at] for at in operands]
+            faster = _faster(
+                form, dtype, [texts.get(name, name) for name in given], is_vector, has_masks
+            )
+            names.append(named(dtype, faster.format(*given)))
             dtypes.append(dtype)
         for view, at in zip(step.writes, step.formula.results, strict=True):
             if step.reduction:
@@ -105,17 +134,23 @@ def unrolled(loop: Loop, element: Callable[[View], str]) -> list[str]:
             total = own(step.writes[0])
             return f"{total} = {_combined(step, total if is_later else _start(step), name)};"
 
-        lines += block("{", [*map(str, statements(loop, own, accumulate))])
+        lines += block("{", [*map(str, statements(loop, own, accumulate, False))])
     return lines
 
 
-def routine(loop: Loop, is_inlined: bool = False, is_cut: bool = True) -> Routine:
-    """`is_cut` says whether it may be cut into tasks."""
-    return _Nest(loop, is_cut).routine(is_inlined)
+def is_large(loop: Loop) -> bool:
+    """Whether it repays threads by itself."""
+    size = math.prod(map(sizes.most, loop.maps[0].shape))
+    return size < sizes.BOUNDED and tasks_for(size * cost_of(loop), 2) > 1
+
+
+def routine(loop: Loop, is_inlined: bool = False, tasks: range = TASKS) -> Routine:
+    """`tasks` says into how many it may be cut, if it is not small."""
+    return _Nest(loop, tasks).routine(is_inlined)
 
 
 class _Nest:
-    def __init__(self, loop: Loop, is_cut: bool) -> None:
+    def __init__(self, loop: Loop, tasks: range) -> None:
         self.loop = loop
         self.reductions = [step for step in loop.maps if step.reduction]
         reads = [view for view in loop.reads if not is_literal(view) and view not in loop.writes]
@@ -132,7 +167,7 @@ class _Nest:
         long = [axis for axis, extent in enumerate(self.extents) if usual(extent) >= orders.SHORT]
         # An axis that was outermost is cut even so, for its pieces are near each other in memory.
         self.cut = self.inner if order[-1] == 0 else long[0] if long else 0
-        self.piece, self.tasks = self._pieces() if is_cut else (0, 1)
+        self.piece, self.tasks = self._pieces(tasks)
         self.pooled = [step for step in self.reductions if not self._is_direct(step)]
 
     def _number(self, x: Int) -> str:
@@ -140,12 +175,14 @@ class _Nest:
             self.numbers.setdefault(x, f"n{len(self.numbers)}") if isinstance(x, Symbol) else str(x)
         )
 
-    def _pieces(self) -> tuple[Int, int]:
+    def _pieces(self, allowed: range) -> tuple[Int, int]:
         size, extent = math.prod(map(sizes.most, self.extents)), self.extents[self.cut]
         if not 0 < size < sizes.BOUNDED:
             return extent, 1
         most = [size // (4 * _most(step)) for step in self.reductions if self._is_shared(step)]
-        tasks = tasks_for(size * cost_of(self.loop), max(1, min([sizes.most(extent), *most])))
+        work = max(size * cost_of(self.loop), allowed[0] * _WORK_OF_TASK * (size >= _SHARED_FROM))
+        work *= 2 if work >= 2 * _WORK_OF_TASK else 1  # Smaller tasks are more often found cached.
+        tasks = tasks_for(work, max(1, min([sizes.most(extent), allowed[-1], *most])))
         unit = _CACHE_LINE if self.cut == self.inner else 1
         piece = sizes.quotient(extent + tasks * unit - 1, tasks * unit) * unit
         return piece, (
@@ -219,7 +256,7 @@ class _Nest:
         start, end = self._bounds(self.inner)
         longest = max(1, sizes.most(self.extents[self.inner]))
         is_blocked = longest > _BLOCK
-        body = statements(self.loop, self._element, self._accumulate)
+        body = statements(self.loop, self._element, self._accumulate, True)
         index = f"i{self.inner}" + " - start" * is_blocked
         lines, stages = staged(body, min(_BLOCK, longest), index)
         is_blocked = is_blocked and len(stages) > 1
@@ -237,6 +274,9 @@ class _Nest:
                 for name, step in running.items()
                 if any(line.startswith(f"{name} ") for line in stage)
             ]
+            if longest >= _WIDE_FROM:
+                narrowest = min((view.dtype.itemsize for view in streams), default=8)
+                clauses.append(f" simdlen({64 // narrowest})")
             if streams or running or any(" / " in line or "(v" in line for line in stage):
                 lines.append("#pragma omp simd" + "".join(clauses))
             lines += block(

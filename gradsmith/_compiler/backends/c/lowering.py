@@ -27,8 +27,8 @@ from gradsmith._compiler.backends.c.steps import (
     integer,
 )
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
-from gradsmith._compiler.backends.c.updates import readers_first
 from gradsmith._compiler.ir import Array, Branch, Call, Graph, Node, Scan, Size, Value, While
+from gradsmith._compiler.passes.updates import readers_first
 from runtime.dispatch import general
 from runtime.facts import Facts
 

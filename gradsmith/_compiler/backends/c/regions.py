@@ -1,7 +1,9 @@
 """Loops and branches, whose bodies work on their arguments where those lie."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import sizes
 from gradsmith._compiler.backends.c.builder import Builder, stored_as
 from gradsmith._compiler.backends.c.elements import COPY
@@ -21,11 +23,14 @@ from gradsmith._compiler.backends.c.steps import (
     dense_strides,
     integer,
 )
-from gradsmith._compiler.backends.c.updates import PUT, readers_first
 from gradsmith._compiler.ir import Branch, Graph, Loop, Node, Scan, Value, While
+from gradsmith._compiler.passes.updates import PUT, directions, readers_first
 
 Lowering = Callable[[Builder], None]  # It adds the steps of the builder's graph.
 
+_Loop = TypeVar("_Loop", bound=Loop)
+
+_TURNED_FROM = 1 << 11  # Elements. A smaller matrix stays in the first cache.
 _SWAPPED_FROM = 128  # Elements. A smaller array is copied.
 _GROW = """\
 if (UNLIKELY({0} == {2})) {{
@@ -158,6 +163,23 @@ def _carries(builder: Builder, node: Loop) -> dict[int, View]:
     return carries
 
 
+def _by_columns(builder: Builder, node: _Loop) -> _Loop:
+    """The loop, on transposed copies of the matrices that it only walks down."""
+    arguments = [*node.arguments]
+    for at, (value, inner) in enumerate(zip(node.arguments, node.body.inputs, strict=True)):
+        if (
+            len(inner.shape) == len(value.shape) == 2
+            and value.is_static
+            and value.size >= _TURNED_FROM
+        ):
+            view = builder.view(value)
+            if view.strides[0] != 1 and directions(node.body, inner) == {0}:
+                arguments[at] = turned = ir.like(value, {})
+                builder.map(COPY, [view], [builder.define(turned, [1, 0])])
+                builder.last[turned] = builder.position
+    return node.replace(arguments=tuple(arguments))
+
+
 def _count(builder: Builder, node: Scan) -> Int:
     lengths = [
         builder.view(value).shape[0] for value in node.arguments[node.carries : node.varying]
@@ -185,6 +207,8 @@ def _growing(builder: Builder, value: Value, step: Symbol) -> tuple[View, Instru
 
 
 def loop(builder: Builder, node: Scan | While, lower: Lowering) -> None:
+    if builder.outer is None:
+        node = _by_columns(builder, node)
     carries, counter, body = _carries(builder, node), Buffer((), INTEGER), node.body
     stacked, growth = node.outputs[node.carries :], list[Instruction]()
     if isinstance(node, Scan):

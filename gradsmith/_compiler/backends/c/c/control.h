@@ -36,3 +36,30 @@ INLINE int64_t gs_take(gs_arena *arena, int64_t bytes, int64_t alignment) {
 INLINE void gs_rewind(gs_arena *arena, gs_arena mark) {
     arena->next = mark.next, arena->end = mark.end, arena->chunk = mark.chunk;
 }
+
+/* A choice between two numbers that is never a branch, and stays in the vector registers. */
+INLINE double gs_chosen(_Bool condition, double a, double b) {
+    typedef double reals __attribute__((vector_size(16)));
+    typedef int64_t bits __attribute__((vector_size(16)));
+    const bits mask = {-(int64_t)condition};
+    return ((reals)(((bits)(reals){a} & mask) | ((bits)(reals){b} & ~mask)))[0];
+}
+
+/* x / d for a constant of moderate size. One correction of the product with its reciprocal rounds as
+   the division does, short of underflow, and is several times as fast in vectors. */
+INLINE double gs_divided(double x, double d) {
+#ifdef __FP_FAST_FMA
+    const double near = x * (1 / d), rest = __builtin_fma(-near, d, x);
+    const double better = __builtin_fma(rest, 1 / d, near);
+    return (rest != 0) & (better == better) ? better : near;
+#else
+    return x / d;
+#endif
+}
+
+/* The same choice as `gs_chosen`, in a form that GCC vectorises when the condition comes from memory. */
+INLINE double gs_blended(_Bool condition, double a, double b) {
+    union { double real; int64_t bits; } x = {a}, y = {b};
+    x.bits = (x.bits & -(int64_t)condition) | (y.bits & ~-(int64_t)condition);
+    return x.real;
+}

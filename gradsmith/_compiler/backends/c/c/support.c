@@ -30,9 +30,10 @@ static int64_t nanoseconds(void) {
 }
 
 /* Each worker has a share of the tasks, the same in every loop, so it finds its rows in its own cache.
-   When that is done, it helps with the shares of the others. */
-struct share { _Alignas(64) atomic_long next; long end; struct job *job; };
-struct job { task_function *function; arrays p; int workers; struct share shares[MOST_WORKERS]; };
+   When that is done, it helps with the shares of the others. Every other loop runs backwards through
+   each share, and so begins with the rows that the one before has just left in the cache. */
+struct share { _Alignas(64) atomic_long taken; long first, count; struct job *job; };
+struct job { task_function *function; arrays p; int workers, backwards; struct share shares[MOST_WORKERS]; };
 
 static _Thread_local int64_t finished; /* When this thread last ran out of tasks. */
 static _Atomic int64_t alone_until;
@@ -42,8 +43,8 @@ static void *work(void *argument) {
     const int worker = (struct share *)argument - job->shares;
     for (int i = 0; i < job->workers; i++) {
         struct share *share = job->shares + (worker + i) % job->workers;
-        for (long task; share->next < share->end && (task = share->next++) < share->end;)
-            job->function(job->p, task, worker);
+        for (long n; share->taken < share->count && (n = share->taken++) < share->count;)
+            job->function(job->p, share->first + (job->backwards ? share->count - 1 - n : n), worker);
     }
     finished = nanoseconds();
     return 0;
@@ -55,11 +56,14 @@ void gs_parallel(task_function *function, arrays p, long tasks) {
     const int64_t start = nanoseconds();
     int workers = start < alone_until ? 1 : blas_workers ? blas_workers() : cores;
     workers = MAX(1, MIN(MIN(workers, blas_run ? tasks : tasks / 4), MOST_WORKERS));
+    static _Thread_local int backwards;
     struct job job;
-    job.function = function, job.p = p, job.workers = workers;
+    job.function = function, job.p = p, job.workers = workers, job.backwards = backwards ^= 1;
     for (int i = 0; i < workers; i++) {
-        atomic_init(&job.shares[i].next, i * tasks / workers);
-        job.shares[i].end = (i + 1) * tasks / workers, job.shares[i].job = &job;
+        struct share *share = job.shares + i;
+        atomic_init(&share->taken, 0);
+        share->first = i * tasks / workers, share->count = (i + 1) * tasks / workers - share->first;
+        share->job = &job;
     }
     if (workers > 1 && blas_run) {
         blas_run(workers, work, job.shares, sizeof(struct share));

@@ -148,12 +148,15 @@ def _slice_backward(call: Call, builder: Builder, x: Value, key: object) -> bool
 
 
 @RULES.on("(_slice_put | add_to_slice)(old, key, value)")
-def _write(call: Call, builder: Builder, old: Value, key: object, value: Value) -> bool | None:
+def _write(call: Call, builder: Builder, old: Value, key: Any, value: Value) -> bool | None:
     if value.dtype != old.dtype:
         return None
-    target = builder.overwritten(old, call.outputs[0], builder.part(builder.view(old), key))
+    part, adds = builder.part(builder.view(old), key), call.operator is ir.primitives.ADD_TO_SLICE
+    if not adds and all(k in (..., slice(None), slice(None, None, -1)) for k in key):
+        return _is(builder, call, sliced(builder.fitted(builder.view(value), part.shape), key))
+    target = builder.overwritten(old, call.outputs[0], part)
     region, source = builder.part(target, key), builder.view(value)
-    if call.operator is ir.primitives.ADD_TO_SLICE:
+    if adds:
         builder.map(binary("{0} + {1}", old.dtype), [region, source], [region])
     else:
         builder.map(COPY, [source], [region])

@@ -1,4 +1,4 @@
-"""Moves the readers of an array before the node that overwrites it, so that needs no copy."""
+"""How a graph reads and overwrites the parts of an array."""
 
 from collections import defaultdict
 
@@ -9,6 +9,7 @@ from gradsmith._compiler.ir import Branch, Call, Graph, Node, Value
 PUT = ir.Pattern("_slice_put | index_put | add_to_slice | add_at | diagonal_scatter")
 
 
+_KEYED = ir.Pattern("_slice | _slice_put | add_to_slice")
 _DEEPEST = 64  # Writes that wait for each other.
 
 
@@ -19,7 +20,27 @@ def _overwritten(node: Node) -> tuple[Value, ...]:
     return tuple(value for value in arguments if value.shape)
 
 
+def directions(graph: Graph, matrix: Value) -> set[int]:
+    """The axes along which the graph runs through a matrix, or what it makes of that by writes."""
+    forms, found = {matrix}, set[int]()
+    for node in graph.nodes:
+        for at in [at for at, value in enumerate(node.operands) if value in forms]:
+            if isinstance(node, ir.Nested) and not node.carries <= at < node.varying:
+                found.update(*[directions(region, region.inputs[at]) for region in node.regions])
+                forms.update(value for value in node.outputs if value.shape == matrix.shape)
+            elif _KEYED.fits(node) and not at and len(key := node.arguments[1]) == 2:
+                ranges = [
+                    axis for axis, part in enumerate(key) if not isinstance(part, int | Value)
+                ]
+                found.update(ranges[-1:])
+                forms.update(node.outputs if PUT.fits(node) else ())
+            else:
+                found.add(1)
+    return found
+
+
 def readers_first(graph: Graph) -> Graph:
+    """Moves the readers of an array before the node that overwrites it, which then needs no copy."""
     nodes = graph.nodes
     targets = [*map(_overwritten, nodes)]
     if not any(targets):

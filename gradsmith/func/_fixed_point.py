@@ -12,8 +12,10 @@ from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
 from gradsmith.func._implicit import Array, Map, depth, limited, moves, newton_steps, values
 from gradsmith.func._linearisation import inverse_at_root
+from runtime import kernels
+from runtime.dispatch.boxes import detach
 from runtime.errors import BadType, BadValue, describe
-from runtime.graph.recording import switched
+from runtime.graph.recording import mode, switched
 from runtime.kernels.implicit import NoDerivative
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
@@ -29,8 +31,9 @@ def implicit(
     `tol * (1 + abs(x).max())` from a simple root. `order` is as for `fixed_point`.
     """
     unknowns = _Unknowns("implicit", residual, x, args, order)
-    slack = tol * (1 + np.abs(unknowns.start).max(initial=0))
-    return unknowns.answer(unknowns.call, unknowns.start, slack)
+    start = unknowns.start
+    slack = tol * (1 + ops.amax(ops.abs(start))) if start.numel() else wrap(np.zeros(()))
+    return unknowns.answer(unknowns.call, start, slack)
 
 
 def fixed_point(
@@ -54,14 +57,25 @@ def fixed_point(
         raise BadValue("fixed_point: max_iter must be at least 1")
     unknowns = _Unknowns("fixed_point", func, x0, args, order)
 
+    start = unknowns.start
+
     def on_arrays(x: Array) -> Array:
         with switched(enabled=False):
-            return values(unknowns.call(wrap(np.array(x, unknowns.start.dtype))))
+            return values(unknowns.call(wrap(np.array(x, start._payload.dtype))))
 
     precision = max(float(np.finfo(part.dtype.dtype).eps) for part in unknowns.parts)
-    tol = precision**0.75 if tol is None else tol
-    found = _solution(on_arrays, unknowns.start, solver, tol, max_iter)
-    return unknowns.answer(lambda x: unknowns.call(x) - x, found, math.inf)
+    tol = precision**0.75 if tol is None else float(tol)
+    if solver is not None:
+        found = wrap(_solution(on_arrays, values(start), solver, tol))
+    elif mode.interceptor is None:
+        step: Any = lambda x: (on_arrays(x), None)  # noqa: E731
+        found = wrap(*kernels.implicit.fixed_point(step, values(start), tol, max_iter))
+    else:
+        from gradsmith._compiler.solvers import roots
+
+        given = unknowns.call, start, [start], [start._payload]
+        (found,) = roots.inspected(kernels.implicit.fixed_point, *given, tol, max_iter)
+    return unknowns.answer(lambda x: unknowns.call(x) - x, found, wrap(np.array(math.inf)))
 
 
 class _Unknowns:
@@ -78,7 +92,7 @@ class _Unknowns:
         self.parts = [self.boundary.tensor(leaf, "an unknown") for leaf in _trees.leaves(nest)]
         if not self.parts or not all(part.is_floating_point() for part in self.parts):
             raise BadType(f"{name}: the unknowns must hold real floating-point values")
-        self.start = values(_joined(self.parts))
+        self.start = ops.clone(detach(_joined(self.parts)))
 
     def unpacked(self, x: Tensor) -> list[Tensor]:
         pieces = zip(ops.split(x, [part.numel() for part in self.parts]), self.parts, strict=True)
@@ -98,43 +112,33 @@ class _Unknowns:
                 )
         return ops._cast(_joined(images), x.dtype)
 
-    def answer(self, residual: Map, found: Array, slack: float) -> Any:
-        x = wrap(found)
-        first = residual(x)
-        if moves(first):
-            order = self.order
-            reason = (
-                f"derivatives were prepared up to order {order}. Pass order={order + 1} or more"
-            )
-            try:
-                x = newton_steps(residual, x, first, inverse_at_root(residual, found, slack), order)
-            except NoDerivative as failure:
-                order, reason = 0, f"there is no derivative, since {failure}"
-            x = limited(x, first, order, f"{self.name}: {reason}.")
+    def answer(self, residual: Map, x: Tensor, slack: Tensor) -> Any:
+        if mode.interceptor is None:
+            x = self._recorded(residual, x, float(values(slack)))
+        else:
+            from gradsmith._compiler.solvers import roots
+
+            x = roots.root(residual, x, slack)
         self.boundary.look_outside([x])
         return self.boundary.returned_like(self.nest, self.unpacked(x), fresh=True)
+
+    def _recorded(self, residual: Map, x: Tensor, slack: float) -> Tensor:
+        if not moves(first := residual(x)):
+            return x
+        order = self.order
+        reason = f"derivatives were prepared up to order {order}. Pass order={order + 1} or more"
+        try:
+            x = newton_steps(residual, x, first, inverse_at_root(residual, values(x), slack), order)
+        except NoDerivative as failure:
+            order, reason = 0, f"there is no derivative, since {failure}"
+        return limited(x, first, order, f"{self.name}: {reason}.")
 
 
 def _joined(tensors: list[Tensor]) -> Tensor:
     return ops.cat([ops.reshape(tensor, (-1,)) for tensor in tensors])
 
 
-def _solution(step: Any, start: Any, solver: Any, tol: float, max_iter: int) -> Any:
-    if solver is None:
-        x, floor = start, 0.0
-        for _ in range(max_iter):
-            previous, x = x, step(x)
-            moved = float(np.abs(x - previous).max(initial=0))
-            # A fixed point at zero has no size of its own, so the first move sets a floor.
-            floor = floor or tol * moved
-            if not math.isfinite(moved):
-                break
-            if moved <= tol * max(np.abs(x).max(initial=0), floor):
-                return x
-        raise RuntimeError(
-            f"fixed_point: the iteration did not converge: its last step moved x by {moved:.3g}. "
-            "Raise max_iter or tol, damp the function, or pass a solver."
-        )
+def _solution(step: Callable[[Array], Array], start: Array, solver: Any, tol: float) -> Array:
     x = np.array(solver(step, start.copy()), start.dtype)
     if x.shape != start.shape:
         raise BadValue(f"fixed_point: the solver must return shape {start.shape}, got {x.shape}")

@@ -20,9 +20,9 @@ REMEDY = "End the integration there, by its span or by an event, and start again
 _DENSE = 100  # States, up to which an implicit method is given a dense matrix.
 _SEGMENT = 1 << 20  # How many numbers of a trajectory lie between two checkpoints.
 _INSIDE = 1e-10  # Of the span. A switch at one of its ends is no part of the problem.
-_POWERS = np.arange(8)
-_POINTS = -np.cos(np.pi * _POWERS / 7)
-_TO_POWERS = np.linalg.inv(_POINTS[:, None] ** _POWERS)
+_POWERS = np.arange(8.0)
+POINTS = -np.cos(np.pi * _POWERS / 7)
+TO_POWERS = np.linalg.inv(POINTS[:, None] ** _POWERS)
 
 
 class Course(NamedTuple):
@@ -95,7 +95,7 @@ class _Marcher:
 
     def steps(self, t: float, z: np.ndarray, end: float, step: float = 0) -> Iterator[Any]:
         inside = [stop for stop in self.stops if (stop[0] - t) * (end - stop[0]) > 0]
-        for stop, following in [*sorted(inside, reverse=end < t), (end, 0.0)]:
+        for stop, following in [*sorted(inside, reverse=bool(end < t)), (end, 0.0)]:
             if stop == t:
                 continue
             first = min(step, abs(stop - t)) or None
@@ -199,30 +199,38 @@ def states(
     return found
 
 
+class Piece(NamedTuple):
+    """One step of a trajectory, as a polynomial in a time that runs from -1 to 1."""
+
+    start: float
+    end: float
+    coefficients: np.ndarray
+
+
 class _Segment:
-    """A stretch of a trajectory, as a polynomial on each step."""
+    """The steps between two checkpoints."""
 
     def __init__(self, t: float, y: np.ndarray) -> None:
         self.start, self.first, self.end = t, y, t
         self.offsets: list[float] = []
-        self.pieces: list[tuple[float, float, np.ndarray]] = []
+        self.pieces: list[Piece] = []
 
     def add(self, solver: Any) -> None:
-        middle, half = (solver.t + solver.t_old) / 2, (solver.t - solver.t_old) / 2
-        values = solver.dense_output()(middle + half * _POINTS)
-        self.pieces.append((middle, half, _TO_POWERS @ values.T))
-        self.offsets.append(abs(solver.t_old - self.start))
-        self.end = solver.t
+        start, self.end = float(solver.t_old), float(solver.t)
+        coefficients = getattr(solver, "coefficients", None)  # A step in C has made them.
+        if coefficients is None:
+            values = solver.dense_output()(start + (self.end - start) * (POINTS + 1) / 2)
+            coefficients = TO_POWERS @ values.T
+        self.pieces.append(Piece(start, self.end, coefficients))
+        self.offsets.append(abs(start - self.start))
 
-    def along(self, times: np.ndarray) -> np.ndarray:
-        """Steps that are taken in C ask for all their stages at once."""
-        return np.array([self(t) for t in times.tolist()])
+    def piece(self, t: float) -> Piece:
+        """The one by which this time was reached."""
+        return self.pieces[max(bisect.bisect_left(self.offsets, abs(t - self.start)), 1) - 1]
 
     def __call__(self, t: float) -> np.ndarray:
-        middle, half, coefficients = self.pieces[
-            bisect.bisect(self.offsets, abs(t - self.start)) - 1
-        ]
-        return np.dot(((t - middle) / half) ** _POWERS, coefficients)
+        start, end, coefficients = self.piece(t := float(t))
+        return np.dot((2 * (t - start) / (end - start) - 1) ** _POWERS, coefficients)
 
 
 def adjoint(
@@ -247,6 +255,7 @@ def adjoint(
         return z + (np.nan if order else 0)
     back = course._replace(method=method)
     forward, times = _forward(field, course, t0, size), course.times.tolist()
+    vars(forward.field).update(is_kept=True)  # This and `piece` are for steps that are taken in C.
     segments, peaks, y = [_Segment(t0, start)], np.abs(start), start
     for solver in _watched(forward, visit, course, t0, start, times[order[-1]]):
         if len(segments[-1].pieces) >= max(16, _SEGMENT // (size * len(_POWERS))):
@@ -263,7 +272,7 @@ def adjoint(
     block = jacobian and (lambda t, z: -jacobian(t, segments[-1](t)[:count]).T)
     options = _options(course, block, size // count, z.size) | {"atol": atol}
     marcher = _Marcher(lambda t, z: backward(t, z, segments[-1](t)), back, options, t0)
-    marcher.field.along = lambda times: segments[-1].along(times)  # type: ignore[attr-defined]
+    vars(marcher.field).update(piece=lambda t: segments[-1].piece(t))
     t, step, waiting, reached = times[order[-1]], 0.0, list(order), []
     while segments:
         segment = segments[-1]

@@ -153,6 +153,23 @@ def adjoint(residual: Linearised, x: np.ndarray, grad: np.ndarray, slack: float)
         raise NoDerivative(f"there is no derivative, since {failure}") from None
 
 
+def fixed_point(step: Linearised, x: np.ndarray, tol: float, max_iter: int) -> tuple[np.ndarray]:
+    floor = 0.0
+    for _ in range(max_iter):
+        previous, x = x, step(x)[0]
+        moved = float(np.abs(x - previous).max(initial=0))
+        # A fixed point at zero has no size of its own, so the first move sets a floor.
+        floor = floor or tol * moved
+        if not math.isfinite(moved):
+            break
+        if moved <= tol * max(np.abs(x).max(initial=0), floor):
+            return (x,)
+    raise RuntimeError(
+        f"fixed_point: the iteration did not converge: its last step moved x by {moved:.3g}. "
+        "Raise max_iter or tol, damp the function, or pass a solver."
+    )
+
+
 def active_set(
     slopes: Linearised, x: np.ndarray, low: np.ndarray, high: np.ndarray, is_equality: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -7,7 +7,6 @@ Its derivative is another such operator, on graphs that are derived from the fir
     callbacks   a function as a graph, and those that are derived from it
     closures, mirrors   tracing the user's function, and knowing it again on a later call
     nodes       the operator, and the one that applies a callback to each row
-    results     SciPy's own call in a trace, which gives the values
     watching    the switches in a callback that may make it jump
     roots, integrals, flows   the derivatives of the three kinds of answer
     stepping    the steps of SciPy's explicit methods, in C

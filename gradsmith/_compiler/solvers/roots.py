@@ -12,6 +12,7 @@ from gradsmith._compiler.solvers.callbacks import Callback, Closure, example_of,
 from gradsmith._compiler.solvers.closures import traced
 from gradsmith._compiler.solvers.nodes import Pass, Solver, like
 from gradsmith.func._boundary import for_numpy
+from runtime.facts import Typed
 from runtime.kernels import implicit
 from runtime.tensor import Tensor
 
@@ -75,14 +76,14 @@ def inspected(
     function: Map,
     point: Tensor,
     arrays: Sequence[Tensor],
-    likes: Sequence[np.ndarray],
+    likes: Sequence[Typed | np.ndarray],
+    *options: float,
 ) -> list[Tensor]:
     """What a kernel makes of a linearised function and some arrays. It has no derivative."""
     closure = _closure(function, example_of(point))
     callback, invariants = closure.callback, closure.invariants
-    call = Invocation(
-        kernel, (_linearised(callback, len(arrays)), *map(Argument, range(len(arrays))))
-    )
+    given = _linearised(callback, len(arrays)), *map(Argument, range(len(arrays))), *options
+    call = Invocation(kernel, given)
     outputs = tuple(Output(x.shape, x.dtype, (at,)) for at, x in enumerate(likes))
     solver = Solver(kernel.__name__, len(arrays) + len(invariants), Recipe(call, outputs))
     return solver(*arrays, *invariants)

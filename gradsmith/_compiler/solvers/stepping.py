@@ -18,6 +18,7 @@ from gradsmith._compiler.ir import Array, recipes
 from gradsmith._compiler.passes.simplification import simplified
 from gradsmith._compiler.solvers.callbacks import Callback, sketched
 from gradsmith._compiler.solvers.nodes import Solver
+from runtime import kernels
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -26,6 +27,9 @@ _SAFETY, _LEAST, _MOST = 0.9, 0.2, 10  # Factors of the step.
 
 def stepped(program: ir.Program, backend: ir.Backend) -> ir.Program:
     """The program, whose solvers have their steps built by this back end."""
+    nodes = ir.walk([node for graph in program.graphs for node in graph.nodes])
+    if not any([isinstance(getattr(node, "operator", None), Solver) for node in nodes]):
+        return program
     stepper = functools.partial(_method, backend)
 
     def changed(node: ir.Node) -> Iterator[ir.Node]:
@@ -42,31 +46,42 @@ def _method(backend: ir.Backend, method: recipes.Method, invariants: list[Array]
     base, field = getattr(integrate, method.name), method.field.callback
     assert isinstance(field, Callback)
 
-    def built() -> Callable[..., tuple[Any, ...]]:
-        graph = _attempt(base, field, len(field.examples) - len(invariants) == 3).graph
-        return backend(ir.Program(simplified(graph))).forward
+    def attempt(follows: bool, is_kept: bool) -> Callable[..., tuple[Any, ...]]:
+        def built() -> Callable[..., tuple[Any, ...]]:
+            graph = _attempt(base, field, follows, is_kept).graph
+            return backend(ir.Program(simplified(graph))).forward
 
-    members = {"attempt": staticmethod(field.once(base, built)), "invariants": invariants}
+        return field.once((base, is_kept), built)
+
+    members = {"built": staticmethod(attempt), "invariants": invariants}
     return type(method.name, (_Steps, base), members)
 
 
-def _attempt(method: Any, field: Callback, follows: bool) -> Callback:
-    """From the time, the step, the state, its slope and the tolerances, to the next state, the
-    stages and the error. A field that `follows` a trajectory is given that at each stage too."""
+def _attempt(method: Any, field: Callback, follows: bool, is_kept: bool) -> Callback:
+    """One step: from the times, the state, its slope and the tolerances, to the next state, the
+    stages and the error.
+
+    A field that `follows` a trajectory is given a `Piece` of that, whose ends are among the times.
+    A step that `is_kept` also gives the coefficients of its own.
+    """
 
     def attempt(times: Tensor, y: Tensor, slope: Tensor, limits: Tensor, *rest: Tensor) -> Any:
-        t, h, stages = times[0], times[1], [slope]
+        t, h, start, end = times
+        stages = [slope]
 
         def mixed(weights: Sequence[float]) -> Tensor:
             terms = [k * float(w) for k, w in zip(stages, weights, strict=False) if w]
             return functools.reduce(Tensor.__add__, terms)
 
-        for at, (weights, c) in enumerate(
-            zip([*method.A[1:], method.B], [*method.C[1:], 1], strict=True)
-        ):
-            state = y + mixed(weights) * h
-            given = [rest[0][at], *rest[1:]] if follows else rest
-            stages += field(t + float(c) * h, state, *given)
+        def stage(weights: Sequence[float], fraction: float) -> Tensor:
+            now, state, given = t + float(fraction) * h, y + mixed(weights) * h, list(rest)
+            if follows:
+                x = 2 * (now - start) / (end - start) - 1
+                given[0] = functools.reduce(lambda total, c: total * x + c, [*rest[0]][::-1])
+            stages.extend(field(now, state, *given))
+            return state
+
+        *_, state = map(stage, [*method.A[1:], method.B], [*method.C[1:], 1])
         scale = limits[0] + ops.maximum(ops.abs(y), ops.abs(state)) * limits[1]
         if hasattr(method, "E5"):
             fifth, third = (ops.sum((mixed(e) / scale) ** 2) for e in (method.E5, method.E3))
@@ -74,45 +89,76 @@ def _attempt(method: Any, field: Callback, follows: bool) -> Callback:
             error = ops.where(spread == 0, 0.0, ops.abs(h) * fifth / spread)
         else:
             error = ops.sqrt(ops.sum((mixed(method.E) * h / scale) ** 2) / y.numel())
-        return [state, ops.stack(stages), error]
+        found = [state, ops.stack(stages), error]
+        if not is_kept:
+            return found
+        for pair in zip(
+            *(getattr(method, name, ()) for name in ("A_EXTRA", "C_EXTRA")), strict=True
+        ):
+            stage(*pair)
+        first, *others = (mixed(row) * h if row.any() else 0 * y for row in _interpolation(method))
+        return [*found, ops.stack([y + first, *others])]
 
     t, y, *rest = field.examples
-    rest[:1] = [np.array([x] * len(method.C)) if follows else x for x in rest[:1]]
-    return sketched(attempt, [np.array([t, 0.0]), y, 0 * y, np.ones((2, y.size)), *rest])
+    if follows:
+        rest[0] = np.outer(np.arange(len(kernels.flows.POINTS)) == 0, rest[0])
+    return sketched(attempt, [np.array([t, 0, 0, 1]), y, 0 * y, np.ones((2, y.size)), *rest])
+
+
+def _interpolation(method: Any) -> Array:
+    """From the stages to the coefficients of the change in the state, for a step of 1."""
+    x = (kernels.flows.POINTS[:, None] + 1) / 2
+    if not hasattr(method, "D"):
+        return kernels.flows.TO_POWERS @ x ** np.arange(1, method.P.shape[1] + 1) @ method.P.T
+    first, last = np.eye(method.D.shape[1])[[0, method.n_stages]]
+    change = np.pad(method.B, (0, len(first) - len(method.B)))
+    total = np.zeros_like(first)
+    for at, term in [*enumerate([change, first - change, 2 * change - first - last, *method.D])][
+        ::-1
+    ]:
+        total = (total + term) * (1 - x if at % 2 else x)
+    return kernels.flows.TO_POWERS @ total
 
 
 class _Steps:
     """It comes before one of SciPy's methods among the bases of a class."""
 
-    attempt: Callable[..., tuple[Array, Array, float]]
+    built: Callable[[bool, bool], Callable[..., tuple[Any, ...]]]
     invariants: list[Array]
 
     def __init__(self: Any, fun: Any, *arguments: Any, **options: Any) -> None:
         super().__init__(fun, *arguments, **options)
-        self.along = getattr(fun, "along", None)
+        self.piece = getattr(fun, "piece", None)
+        self.attempt = self.built(self.piece is not None, hasattr(fun, "is_kept"))
         self.limits = np.empty((2, self.n))
         self.limits[0], self.limits[1] = self.atol, self.rtol
-        self.direction = float(self.direction)
+        self.direction, self.h_abs = float(self.direction), float(self.h_abs)
 
     def _step_impl(self: Any) -> tuple[bool, str | None]:
-        t, sign, given = float(self.t), self.direction, self.invariants
+        t, sign, bound, given = float(self.t), self.direction, self.t_bound, self.invariants
+        ends = 0.0, 1.0
+        if self.piece is not None:  # The step stays within one piece.
+            *ends, coefficients = self.piece(t)
+            bound, given = sign * min(sign * bound, sign * ends[0]), [coefficients, *given]
         least = 10 * abs(math.nextafter(t, sign * math.inf) - t)
         length = self.max_step if self.h_abs > self.max_step else max(self.h_abs, least)
         most = _MOST
         while length >= least:
             end = t + sign * length
-            end = self.t_bound if sign * (end - self.t_bound) > 0 else end
+            end = bound if sign * (end - bound) > 0 else end
             h = end - t
-            if self.along is not None:
-                given = [self.along(np.append(t + h * self.C[1:], end)), *self.invariants]
-            y, stages, error = self.attempt(np.array((t, h)), self.y, self.f, self.limits, *given)
+            found = self.attempt(np.array((t, h, *ends)), self.y, self.f, self.limits, *given)
+            y, stages, error = found[0], found[1], float(found[2])
             self.nfev += self.n_stages
-            error = float(error)
             factor = _SAFETY * error**self.error_exponent if error else most
             if error < 1:
                 self.h_previous, self.y_old, self.h_abs = h, self.y, abs(h) * min(most, factor)
+                if end == bound and factor > 1:
+                    self.h_abs = max(self.h_abs, length)
                 self.t, self.y, self.f = end, y, stages[-1]
-                if hasattr(self, "K_extended"):  # Its dense output adds stages after these.
+                if len(found) > 3:
+                    self.coefficients = found[3]
+                elif hasattr(self, "K_extended"):  # Its dense output adds stages after these.
                     self.K[...] = stages
                 else:
                     self.K = stages

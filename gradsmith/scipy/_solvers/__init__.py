@@ -1,9 +1,12 @@
 """Derivatives of SciPy's solvers. SciPy finds each value, and the mathematics gives the derivative.
 
-calls                     one call of a solver: SciPy's run on plain values, and what may go wrong
+calls, records            one call of a solver: SciPy's run on plain values, and what may go wrong
+staging                   that run as a node of a trace
 optimize                  roots and minima, as the zeros of a residual
-probes, switches          what an integral must resolve, and the jumps that it must not miss
-quadrature, collocation   the rules that differentiate integrals and initial value problems
-integrate                 SciPy's names for those
+integrate, quadrature     integrals, as those of functions on [0, 1]
+ode, trajectories         initial value problems
+probes, switches, memory, collocation   for callbacks that are recorded as they run, and not traced
 systems                   equations on arrays
+
+`gradsmith._compiler.solvers` has the derivatives for callbacks that are traced.
 """

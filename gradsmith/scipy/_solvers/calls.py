@@ -16,13 +16,14 @@ from gradsmith.frontend.registry import Arguments, Keywords, implements
 from gradsmith.func._implicit import depth, limited, moves, undefined, values
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
+from gradsmith.scipy._solvers.memory import Memory
+from gradsmith.scipy._solvers.records import FIELDS, MARKS
 from runtime.dispatch.boxes import detach
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 _REACH = 3  # How many objects deep a callback is searched for what it closes over.
-MARKS = ("terminal", "direction")  # An event's options.
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 _GIVEN_ARGS = frozenset("f func fun jac hess hessp fprime fprime2 Dfun events".split())
 # Most solvers take anything but a tuple for one argument. These take any sequence.
@@ -106,6 +107,7 @@ class Call:
     def __init__(self, original: Callable[..., Any], bound: inspect.BoundArguments) -> None:
         self.original, self.bound, self.name = original, bound, name_of(original)
         self.order = depth()
+        self.watched: Memory | None = None
         self.given: dict[str, Any] = {
             name: parameter.default for name, parameter in bound.signature.parameters.items()
         } | bound.arguments
@@ -137,11 +139,11 @@ class Call:
         self, function: Callable[..., Any], /, *first: Any, shapes: Any = None, **changes: Any
     ) -> Any:
         """In a trace, the result of SciPy's function, or of one that takes more arguments first."""
-        from gradsmith._compiler.solvers import results
+        from gradsmith.scipy._solvers import staging
 
         given, named = self._arguments(changes | {"args": None})
         given = {f"argument {at}": value for at, value in enumerate(first)} | given
-        found, inputs = results.result(function, given, named, shapes)
+        found, inputs = staging.result(function, given, named, shapes)
         self.sources += [wrap(tensor) for tensor in inputs if moves(tensor)]
         return found
 
@@ -183,6 +185,8 @@ class Call:
         return nests.current_values(nests.mapped(value, self._on_values), self.name)
 
     def _on_values(self, leaf: Any) -> Any:
+        if (kind := type(leaf)) in FIELDS:
+            return kind(**self.plain({name: getattr(leaf, name) for name in FIELDS[kind]}))
         if not callable(leaf) or isinstance(leaf, type):
             return leaf
         if not isinstance(leaf, _FUNCTIONS) and not nests.holds([leaf], _REACH):
@@ -195,7 +199,10 @@ class Call:
             first = [x.copy() if type(x) is np.ndarray else x for x in given[:2]]
             result = inner(*first, *given[2:], **named)
             self.sources = self.sources or self._moving([result], 0)
-            return nests.current_values(result, self.name)
+            result = nests.current_values(result, self.name)
+            if self.watched is not None and self.watched.function is leaf:
+                self.watched.note(on_values, given, result)
+            return result
 
         return on_values
 

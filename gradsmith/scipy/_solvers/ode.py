@@ -10,12 +10,13 @@ import numpy as np
 from scipy import integrate
 
 from gradsmith.frontend import nests
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import lift, unwrap, wrap
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, pinned, solver
 from gradsmith.scipy._solvers.trajectories import Problem, Recorded, Tolerances, Traced
 from runtime.graph.recording import mode
 from runtime.kernels import flows
+from runtime.operators.registry import ops
 
 _ODEINT_TOLERANCE = 1.49012e-8
 _METHODS = ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
@@ -108,7 +109,7 @@ def _solve_ivp(call: Call) -> Any:
             changes.update({"events": traced.conditions} if events else {})
         if not is_tracing():
             return call.run(**changes)
-        from gradsmith._compiler.solvers.results import stepped
+        from gradsmith.scipy._solvers.staging import stepped
 
         if call["method"] in (*_METHODS, *(getattr(integrate, name) for name in _METHODS)):
             changes["method"] = stepped(method, changes.get("fun"))
@@ -145,7 +146,7 @@ def _solve_ivp(call: Call) -> Any:
     elif t_eval is not None:
         t = pinned(t, lift(t_eval)[: t.shape[0]]) if nests.carries([t_eval]) else t
     elif nests.carries([t0, end]):
-        count = np.cumsum(np.ones_like(t))
+        count = wrap(ops.cumsum(ops.ones_like(unwrap(t)), 0))
         t = pinned(t, np.where(count == 1, lift(t0), np.where(count == count[-1], end, 0.0)))
     y = states.at(t, y.T).T if is_tracing() or np.size(y) else y
     if not call["dense_output"]:

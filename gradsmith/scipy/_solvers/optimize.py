@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import warnings
 from collections.abc import Callable
@@ -246,17 +247,30 @@ def _least_squares(call: Call) -> Any:
     return call.deliver(result, x, "jac", "grad", "optimality", x=x, **fields)
 
 
+def _first_guess(call: Call) -> Any:
+    """`curve_fit`'s own, for which it counts the parameters of a function that a trace hides."""
+    count = len(inspect.getfullargspec(call["f"]).args) - 1 - inspect.ismethod(call["f"])
+    low, high = (np.broadcast_to(lift(x, np.float64), count) for x in _sides(call["bounds"]))
+    has_low, has_high = np.isfinite(low), np.isfinite(high)
+    one_sided = np.where(has_low, low + 1, np.where(has_high, high - 1, 1.0))
+    return np.where(has_low & has_high, (low + high) / 2, one_sided)
+
+
 @solver(optimize.curve_fit)
 def _curve_fit(call: Call) -> Any:
-    result = call.run()
+    result = call.run(p0=_first_guess(call)) if is_tracing() and call["p0"] is None else call.run()
     if not call.sources:
         return result
-    if call["nan_policy"] == "omit":
-        raise call.refuse('`nan_policy="omit"`')
     model, points, data = rewritten(call["f"]), call["xdata"], lift(call["ydata"])
     if isinstance(points, list | tuple | np.ndarray):
         points = lift(points) if nests.holds([points]) else np.asarray(points, float)
     sigma = lift(1.0 if call["sigma"] is None else call["sigma"], np.float64)
+    if call["nan_policy"] == "omit":
+        kept = ~(np.isnan(data) | np.isnan(np.atleast_2d(points)).any(0))
+        points, data = lift(points)[..., kept], data[kept]
+        sigma = (
+            sigma if sigma.size == 1 else sigma[kept] if sigma.ndim == 1 else sigma[kept][:, kept]
+        )
     factor = np.linalg.cholesky(sigma) if sigma.ndim == 2 and sigma.size > 1 else None
 
     def residuals(parameters: Any) -> Any:

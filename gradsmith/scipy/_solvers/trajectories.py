@@ -14,12 +14,14 @@ import numpy as np
 
 from gradsmith.frontend import nests, rewritten
 from gradsmith.frontend.registry import Arguments
-from gradsmith.func._implicit import Array, moves
+from gradsmith.func._implicit import moves
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import is_tracing
-from gradsmith.scipy._solvers.calls import MARKS, Call, flat, pinned, shaped
+from gradsmith.scipy._solvers.calls import Call, flat, pinned, shaped
 from gradsmith.scipy._solvers.collocation import HIGHEST_ORDER, Path, Trajectory
+from gradsmith.scipy._solvers.memory import Memory
 from gradsmith.scipy._solvers.optimize import root_of
+from gradsmith.scipy._solvers.records import MARKS
 from runtime.kernels import flows, switches
 from runtime.kernels.implicit import NoDerivative
 from runtime.operators.registry import ops
@@ -27,8 +29,6 @@ from runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from gradsmith._compiler.solvers.callbacks import Closure
-
-_REORDERED = 24  # Calls that are made again, to find out whether the function has a memory.
 
 
 class Tolerances(NamedTuple):
@@ -61,6 +61,7 @@ class Problem:
         self.call, self.t0, self.events = call, t0, events
         kind = complex if lift(call["y0"]).dtype.kind == "c" else float
         self.dtype = np.dtype(kind)
+        self.memory = call.watched = Memory(function)
         self.y0 = flat(call["y0"], self.dtype)
         self.field, *self.conditions = (
             _on_vectors(each, call.args, its_form, kind)
@@ -113,7 +114,7 @@ class Traced:
         size, rtol = problem.y0.numel(), float(np.clip(np.min(tolerances.rtol), 1e-13, 1e-3))
         band = size - 1 if band is None else min(band, size - 1)
         if method in EXPLICIT:  # The derivative is free to take the one with the fewest calls.
-            method = "DOP853" if rtol < 1e-5 else "RK45"
+            method = "DOP853" if rtol < (1e-5 if size <= 100 else 1e-7) else "RK45"
         settings = Settings(method, rtol, float(tolerances.max_step), band)
         make = functools.partial(Flow, callback, (size,), settings, is_dense)
         self.flow = make() if is_dense else callback.once(settings, make)
@@ -151,6 +152,7 @@ class Recorded:
         try:
             if not result.success:
                 raise NoDerivative(f"the solver failed: {result.message.rstrip('.')}")
+            problem.memory.refuse()
             if result.sol.t_min == result.sol.t_max:
                 if nests.carries([problem.call["t_span"], problem.call["t"]]):
                     raise NoDerivative("its span is empty, and may move")
@@ -173,7 +175,6 @@ class Recorded:
         def field(t: Any, y: Tensor) -> Tensor:
             return unwrap(problem.field(t, wrap(y)))
 
-        _refuse_memory(lambda t, y: problem.call.plain(problem.field(t, lift(y))), times, states)
         atol = np.resize(tolerances.atol, problem.y0.numel())
         path = Path(times, states, float(np.min(tolerances.rtol)), atol, tolerances.max_step)
         return Trajectory(field, problem.t0, problem.y0, path, self._order)
@@ -198,20 +199,3 @@ class Recorded:
 
         found = lift([root_of(call, condition, time) for time in times])
         return found, self.at(found, states)
-
-
-def _refuse_memory(
-    field: Callable[[float, Array], Array], times: Array, states: Callable[[Any], Array]
-) -> None:
-    """A relay or a delay reads what earlier calls have left, and then the order of calls shows."""
-    places = np.interp(np.linspace(0, 1, _REORDERED), np.linspace(0, 1, len(times)), times).tolist()
-    first = np.array([field(t, states(t)) for t in places])
-    second = np.empty_like(first)
-    for at in np.random.default_rng(0).permutation(_REORDERED).tolist():
-        field(places[at] + (places[at - 1] - places[at]) / 2, states(places[-1 - at]))
-        second[at] = field(places[at], states(places[at]))
-    if np.any(np.abs(second - first) > 1e-3 * np.abs(first).max(0) + 1e-9 * np.abs(first).max()):
-        raise NoDerivative(
-            "the right side gives different results for the same arguments. Make what it "
-            "remembers a part of the state, or end the integration by an event where it switches"
-        )

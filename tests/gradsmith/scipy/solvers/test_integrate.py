@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import integrate, linalg, special
 
+import gradsmith as gs
 from gradsmith import func
+from runtime.kernels import flows
 
 close = np.testing.assert_allclose
 TIGHT = {"method": "DOP853", "rtol": 1e-9, "atol": 1e-10}
@@ -213,3 +215,117 @@ def test_a_fixed_switch_is_integrated_and_a_moving_one_is_refused():
 def test_a_solver_that_failed_gives_no_derivative(f):
     with pytest.raises(RuntimeError, match=r"failed|converge"):
         func.grad(f)(1.0)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"b": np.inf, "weight": "sin"}, lambda p: p[1] / (p[0] ** 2 + p[1] ** 2)),
+        (
+            {"b": 50, "weight": "cauchy"},
+            lambda p: -np.exp(-p[0] * p[1]) * special.expi(p[0] * p[1]),
+        ),
+        ({"b": 50, "weight": "alg"}, lambda p: special.gamma(1 - p[1]) * p[0] ** (p[1] - 1)),
+    ],
+    ids=["sin", "cauchy", "alg"],
+)
+def test_a_weight_is_differentiated_too(options, expected):
+    def f(p):
+        given = (-p[1], 0) if options["weight"] == "alg" else p[1]
+        return integrate.quad(lambda x: np.exp(-p[0] * x), 0, wvar=given, epsrel=1e-6, **options)[0]
+
+    point = np.array([1.3, 0.8])
+    close(func.grad(f)(point), func.grad(expected)(point), 1e-5)
+
+
+@pytest.mark.parametrize("method", ["RK45", "LSODA", "BDF"])
+def test_many_parameters_take_the_adjoint_through_checkpoints(method, monkeypatch):
+    monkeypatch.setattr(flows, "_SEGMENT", 1)
+    rates, times = np.linspace(0.1, 1, 30), np.array([0, 2.0, 5.0])
+
+    def f(k):
+        found = integrate.solve_ivp(
+            lambda t, y: -k * y, (0, 5), k, method, times, rtol=1e-6, atol=1e-9, max_step=0.1
+        )
+        return found.y.sum()
+
+    decay = np.exp(-np.outer(times, rates))
+    close(func.grad(f)(rates), (decay * (1 - np.outer(times, rates))).sum(0), atol=1e-4)
+    if method == "RK45":
+        bend = times @ (decay * (np.outer(times, rates) - 2))
+        close(func.hvp(f, (rates,), (np.ones(30),)), bend, atol=1e-4)
+        close(func.jvp(f, (rates,), (rates,))[1], func.grad(f)(rates) @ rates, 1e-4)
+
+
+def test_a_right_side_is_traced_again_when_what_it_reads_changes():
+    data = np.ones(1)
+
+    def f(k, power):
+        return integrate.solve_ivp(lambda t, y: k**power * data, (0, 1), [0.0]).y[0, -1]
+
+    close([func.grad(f)(2.0, 2), func.grad(f)(3.0, 2), func.grad(f)(3.0, 3)], [4, 6, 27])
+    data[0] = 2
+    close(func.grad(f)(3.0, 3), 54)
+
+
+PULSES = {
+    "two edges": lambda t, at: 100.0 if at < t < at + 0.01 else 0.0,
+    "a distance": lambda t, at: 100.0 * (abs(t - at) < 0.02),
+    "a count": lambda t, at: float(int(t / at)),
+    "a table": lambda t, at: [1.0, 3.0, 2.0][int(t / at)],
+    "compiled": gs.compile(lambda t, at: np.where(t < at, 1.0, 0.0)),
+}
+
+
+@pytest.mark.parametrize("name", PULSES)
+def test_no_switch_that_moves_is_missed(name):
+    def f(at):
+        def rhs(t, y):
+            return PULSES[name](t, at) - y
+
+        return integrate.solve_ivp(rhs, (0, 1), [1.0], max_step=0.03).y[0, -1]
+
+    with pytest.raises(RuntimeError, match="jumps"):
+        func.grad(f)(0.4)
+
+
+def test_a_fixed_switch_may_hide_one_that_moves_without_a_jump():
+    def f(a):
+        def rhs(t, y):
+            return [(a * y[0] if y[0] > 0 else 0.0) if t < 0.5 else 0.0]
+
+        return integrate.solve_ivp(rhs, (0, 1), [1.0], rtol=1e-7).y[0, -1]
+
+    close(func.grad(f)(1.0), np.exp(0.5) / 2, 1e-4)
+
+
+def test_a_pulse_that_scipy_has_met_is_not_stepped_over():
+    def f(height):
+        def rhs(t, y):
+            return [height * (0.75 < t < 0.9) - y[0] / 100]
+
+        found = integrate.solve_ivp(rhs, (0, 99), [1.0], t_eval=[99], first_step=1.1, rtol=1e-6)
+        return found.y[0, 0]
+
+    close(func.grad(f)(0.01), 0.15 * np.exp(-0.98175), 1e-3)
+
+
+def test_a_right_side_with_a_memory_is_refused():
+    def f(power):
+        relay = {"on": True}
+
+        def rhs(t, y):
+            relay["on"] = y[0] < 0.4 or (relay["on"] and y[0] < 0.6)
+            return [power * relay["on"] - y[0]]
+
+        return integrate.solve_ivp(rhs, (0, 3), [0.0], max_step=0.05).y[0, -1]
+
+    with pytest.raises(RuntimeError, match="remembers"):
+        func.grad(f)(1.0)
+
+
+def test_a_slope_may_be_infinite_at_the_start():
+    def f(inflow):
+        return integrate.solve_ivp(lambda t, h: inflow - np.sqrt(h), (0, 60), [0.0]).y[0, -1]
+
+    close(func.grad(f)(0.8), 1.6, 1e-2)

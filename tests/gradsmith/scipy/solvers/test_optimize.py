@@ -135,6 +135,10 @@ def test_a_by_product_has_no_derivative():
         (lambda a: optimize.fsolve(lambda x: x * x + a, 1.0)[0], "did not converge"),
         (lambda a: optimize.brentq(cubic, 0, 50, (a,), maxiter=3, disp=False), "did not converge"),
         (lambda a: optimize.newton(lambda x: x * x + (a - 1), 1.0, lambda x: 2 * x), "singular"),
+        (
+            lambda a: optimize.newton(lambda x: x * x + a - 1, 1.0, lambda x: 2 * x, tol=1e-9),
+            "singular",
+        ),
         (lambda a: optimize.brentq(lambda x: x - a + 9.0 * (x > 0.5), 0, 2), "did not converge"),
         (lambda a: optimize.minimize(lambda x: (x.sum() - a) ** 2, [0, 0]).x[0], "singular"),
         (lambda a: optimize.brentq(lambda x: x + (np.sign(x) - a / 2) / 1e3, -1, 2), "smooth"),
@@ -167,3 +171,29 @@ def test_a_minimum_moves_with_the_constraints_that_bind():
 
     expected = [[0, 3, 0], [0.5, -1.5, -0.5], [0.5, -1.5, -0.5], [0, 0, 1]]
     close(func.jacrev(f)(np.array([4.0, 1.5, 0.25])), expected, atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore:delta_grad")
+@pytest.mark.parametrize("method", ["SLSQP", "trust-constr"])
+def test_bounds_and_constraints_may_be_objects(method):
+    def f(p):
+        limits = [
+            optimize.LinearConstraint([[1, 1, 0, 0]], p[0]),
+            optimize.NonlinearConstraint(lambda x: x[2] / p[1], 1, 1),
+        ]
+        bounds = optimize.Bounds([-9, -9, -9, p[2]])
+        return optimize.minimize(
+            lambda x: x @ x, np.full(4, 3), (), method, lambda x: 2 * x, None, None, bounds, limits
+        ).x
+
+    expected = [[0.5, 0, 0], [0.5, 0, 0], [0, 1, 0], [0, 0, 1]]
+    close(func.jacrev(f)(np.array([1.0, 2.0, 0.5])), expected, atol=1e-3)
+
+
+def test_a_fit_may_omit_missing_data():
+    def slope(y):
+        return optimize.curve_fit(lambda t, a, b: a + b * t, np.arange(4), y, nan_policy="omit")[0][
+            1
+        ]
+
+    close(func.grad(slope)(np.array([0, 1, 2.5, np.nan])), [-0.5, 0, 0.5, 0], atol=1e-7)

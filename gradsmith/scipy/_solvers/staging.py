@@ -23,6 +23,7 @@ from gradsmith._compiler.solvers.closures import traced
 from gradsmith._compiler.solvers.flows import EXPLICIT
 from gradsmith.frontend import nests, rewritten
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
+from gradsmith.scipy._solvers.records import FIELDS, MARKS
 from runtime.dtypes import PUBLIC
 from runtime.kernels import callbacks
 from runtime.tensor import Tensor
@@ -30,12 +31,13 @@ from runtime.tensor import Tensor
 Path = tuple[int | str, ...]
 # For a part of the result, and its example: its shape, with None where that depends on values.
 Shapes = Callable[[Path, Any], tuple[int | None, ...]]
-_LITERALS = (bool, int, float, complex, str, type(None))
-_RECORDS: dict[type, tuple[str, ...]] = {
-    optimize.Bounds: ("lb", "ub", "keep_feasible"),
-    optimize.LinearConstraint: ("A", "lb", "ub", "keep_feasible"),
-    optimize.NonlinearConstraint: ("fun", "lb", "ub", "jac", "hess", "keep_feasible"),
+_VARIABLES = {
+    ("dblquad", "func"): 2,
+    ("tplquad", "func"): 3,
+    ("tplquad", "qfun"): 2,
+    ("tplquad", "rfun"): 2,
 }
+_LITERALS = (bool, int, float, complex, str, type(None))
 
 
 @dataclasses.dataclass
@@ -94,17 +96,15 @@ class _Writer:
             return {key: self.part(item, key) for key, item in value.items()}
         if kind is Stepped:
             return recipes.Method(value.name, self.part(value.field, name))
-        if kind in _RECORDS:
-            fields = {field: getattr(value, field) for field in _RECORDS[kind]}
+        if kind in FIELDS:
+            fields = {field: getattr(value, field) for field in FIELDS[kind]}
             return Invocation(kind, (), self.part(fields, name))
         if kind is optimize.BFGS:
             options = value.exception_strategy, value.min_curvature, value.init_scale
             return Invocation(kind, self.part(options, name))
         if id(value) not in self.parts:
             self.parts[id(value)] = self._new(value, name)
-        marks = {
-            key: getattr(value, key) for key in ("terminal", "direction") if hasattr(value, key)
-        }
+        marks = {key: getattr(value, key) for key in MARKS if hasattr(value, key)}
         part = self.parts[id(value)]
         return Invocation(callbacks.event, (part,), self.part(marks, name)) if marks else part
 
@@ -116,14 +116,19 @@ class _Writer:
             raise Untraceable(f"a solver's `{name}` is a {type(value).__name__}")
         return _Lazy(name, value)
 
-    def settle(self) -> None:
-        """A function that the example did not need, such as a Jacobian, takes what the first did."""
+    def settle(self, solver: str) -> None:
+        """Traces the functions that the example did not need.
+
+        A Jacobian takes what the first function did, and over an empty range an integrand takes numbers.
+        """
         lazy = {key: part for key, part in self.parts.items() if isinstance(part, _Lazy)}
         known = next((part.closure for part in lazy.values() if part.closure), None)
         for key, part in lazy.items():
-            if known is None:
-                raise Untraceable("a solver did not call its function")
-            closure = part.traced(known.callback.examples[: known.points])
+            if known is None or "quad" in solver:
+                examples = [np.array(0.5)] * _VARIABLES.get((solver, part.name), 1)
+            else:
+                examples = known.callback.examples[: known.points]
+            closure = part.traced(examples)
             several = len(closure.callback.graph.outputs) > 1
             first = len(self.tensors)
             self.parts[key] = closure.callback.function(part.name, first, closure.points, several)
@@ -146,7 +151,7 @@ def result(
     first = call()
     with warnings.catch_warnings(action="ignore"):  # The graph will give them when it runs.
         example = nodes.result_of(first, [example_of(tensor)[()] for tensor in writer.tensors])
-    writer.settle()
+    writer.settle(function.__name__)
     if not writer.tensors:
         return example, []
     outputs: list[Output] = []

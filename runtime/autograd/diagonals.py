@@ -45,7 +45,7 @@ class Diagonal:
         backward, names = operator.backward, (*operator.names, *operator.outputs)
         assert backward is not None
         self.operator, self.body = operator, backward.on_arrays
-        self.saved, self.options = _taker(names, backward.saves), _taker(names, backward.notes)
+        self.saved, self.options = taker(names, backward.saves), taker(names, backward.notes)
         count = len(backward.inputs)
         # For each input: its place among the arguments and among the gradients, and `wanted`.
         self.inputs = [
@@ -131,7 +131,7 @@ class Diagonal:
         return total
 
 
-def _taker(names: Sequence[str], taken: Any) -> Callable[[list[Any]], Sequence[Any]]:
+def taker(names: Sequence[str], taken: Any) -> Callable[[list[Any]], Sequence[Any]]:
     """The function that picks these values, or fields of them such as `self.dtype`."""
     parts = [name.partition(".") for name in taken]
     positions = [names.index(name) for name, _, _ in parts]

@@ -70,8 +70,10 @@ class Visitor:
     def visit(self, node: Node, wanted: Edges) -> Sequence[Any]:
         grad = self.accumulator.take(node)
         extras = node.extras
-        hooks = extras.hooks if extras is not None else None
         is_target = self.targets is not None and node in self.targets
+        if type(grad) is Tensor and extras is None and not (is_target or mode.monitors):
+            return self._run(node, grad, wanted, False) if any(wanted) else ()
+        hooks = extras.hooks if extras is not None else None
         is_leaf = type(node) is AccumulateGrad
         is_kept = is_leaf or is_target or (extras is not None and extras.retained is not None)
         if grad is ZERO and node.shape is not None and (is_kept or hooks):

@@ -1,9 +1,7 @@
-"""The interpreter that runs an operator on a batch: by a rule if there is one, or else in a loop."""
+"""One batch from its start to its end: what enters and leaves it, its draws and its writes."""
 
 from __future__ import annotations
 
-import copy
-import functools
 import gc
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -11,18 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd.batching import plans, terms, written
-from runtime.autograd.batching.members import ESCAPED, Batched, Members, Memory, Outside, Pick
+from runtime.autograd.batching import plans, terms
+from runtime.autograd.batching.members import ESCAPED, Batched, Memory, Outside, Pick
 from runtime.autograd.batching.plans import Stacks
+from runtime.autograd.batching.stacking import Stacking
 from runtime.dispatch import boxes, general, layouts, views, writes
 from runtime.dispatch.regions import Region
-from runtime.dispatch.saved import buffers_of
-from runtime.dtypes import REAL
-from runtime.errors import BadValue
 from runtime.facts import Facts
 from runtime.graph.nodes import Node, Refusal, rebind
 from runtime.graph.recording import announce, mode, switched
-from runtime.kernels.blocks import LARGE
 from runtime.memory import strides, write_log
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
@@ -33,7 +28,7 @@ from runtime.tensor import Tensor, make, set_payload
 RANDOMNESS = ("error", "same", "different")
 
 
-class Batch(Members):
+class Batch(Stacking):
     """One call of `vmap`, or one chunk of it."""
 
     def __init__(self, size: int, randomness: str) -> None:
@@ -43,7 +38,6 @@ class Batch(Members):
         self.converted: list[tuple[weakref.ref[Tensor], Any, Node | None]] = []
         self.handed_out: dict[int, Any] = {}
         self.before_draw: Callable[[Any], None] | None = None  # It is given the generator.
-        self.stamps: dict[tuple[int, int], int] = {}
 
     def entered(self, stack: Tensor) -> Tensor:
         """The tensor that stands for each item along the first axis of `stack`."""
@@ -53,17 +47,6 @@ class Batch(Members):
             lying = layouts.strided(stack)
             box.outline = None if lying is None else strides.settled(lying)[0]
         return make(box, Outside([stack._edge], box) if stack._edge and mode.enabled else None)
-
-    def stack_of(self, tensor: Tensor) -> Tensor:
-        """The stack of a batched tensor. Any other is returned as it is."""
-        box, edge = tensor._box, tensor._edge
-        if box is None or box.interpreter is not self:
-            return tensor
-        if box.pick is not None:
-            box.pick.check()
-        if type(edge) is Refusal:  # What has no derivative for a member has none for the stack.
-            return make(box.payload, Refusal(edge.edges, box.payload, *edge.options))
-        return make(box.payload, edge and box.edge)
 
     def left(self, tensor: Tensor) -> Tensor:
         """The stack of any result, as a tensor that shares memory with no other."""
@@ -79,168 +62,10 @@ class Batch(Members):
                 return stack
         return ops.clone(stack)
 
-    def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
-        if "pointwise" in operator.kind or written.written_rule(operator):
-            return False
-        return self._derived(operator, arguments) is None
-
-    def short_call(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
-        """A pointwise call whose arguments need no conversion, or else None."""
-        if "pointwise" not in operator.kind or not _is_simple(operator):
-            return None
-        dtype, is_batched = None, False
-        for kind, value in zip(operator.types, given, strict=True):
-            if kind != "Tensor":
-                if kind != "Scalar" or type(value) not in (int, float):
-                    return None
-                continue
-            if not isinstance(value, Tensor) or not (value._box is None or self.holds(value)):
-                return None
-            own, is_batched = (value._box or value._array).dtype, is_batched or bool(value._box)
-            if own is not dtype and (dtype is not None or own not in REAL):
-                return None
-            dtype = own
-        return self.call(operator, given)[0] if is_batched and not mode.interceptor else None
-
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         if not self.open:
             raise RuntimeError(ESCAPED)
-        tensors = general.tensors_in(arguments)
-        if operator.is_random:
-            return self._drawn(operator, arguments, tensors)
-        results: Any = self.is_lazy and terms.applied(self, operator, arguments)
-        is_view, is_recorded = "view" in operator.kind, False
-        if mode.enabled and operator.backward is not None:
-            is_recorded = any([tensor._edge for tensor in tensors])
-            if is_recorded and not is_view:
-                arguments = self._for_saving(operator, arguments)
-        if results:
-            pass
-        elif operator.function is ops.clone and tensors[0]._box.memory is None:
-            results = [Batched(self, self.stack_of(tensors[0]))]  # It never changes.
-            results[0].is_sound = tensors[0]._box.is_sound
-        else:
-            stacks = general.each_tensor(arguments, self.stack_of)
-            results = list(map(self._box, self._stacks(operator, list(arguments), stacks)))
-            if len(operator.factors) == 2 and mode.current_pass is not None:
-                results[0].is_sound = _is_sound_product(results[0].payload, stacks)
-        if is_recorded or mode.unrecorded is not None:
-            outputs = general.recorded(operator, arguments, results)
-            if (node := general.node_of(outputs)) is not None:
-                node.extend().boxed = any(map(_is_sharded, results))
-        else:
-            outputs = list(map(make, results))
-        if is_view:
-            self._viewed(operator, arguments, results)
-        elif any([len(box.shape) > 1 for box in results]):
-            _lay_out(operator, outputs, tensors)
-        return outputs
-
-    def _for_saving(self, operator: Operator, arguments: Sequence[Any]) -> list[Any]:
-        """The arguments, with a copy of each that the call may save and a write may then change."""
-
-        def private(tensor: Tensor) -> Tensor:
-            box = tensor._box
-            if not self.holds(tensor) or box.memory is None or not box.memory.is_own:
-                return tensor
-            stack, box = ops.clone(self.stack_of(tensor)), copy.copy(box)
-            box.payload, box.edge, box.memory = stack._payload, stack._edge, None
-            return make(box, tensor._edge)
-
-        assert operator.backward is not None
-        pairs, saves = zip(operator.names, arguments, strict=True), operator.backward.saves
-        return [general.each_tensor([v], private)[0] if name in saves else v for name, v in pairs]
-
-    def _box(self, stack: Tensor | None) -> Any:
-        if stack is None:
-            return ops.zeros((0,))._payload
-        if self.holds(stack):  # A written rule has worked on members.
-            return Batched(self, self.stack_of(stack))
-        return Batched(self, stack)
-
-    def _stacks(self, operator: Operator, members: list[Any], stacks: list[Any]) -> Stacks:
-        if "pointwise" in operator.kind and operator.axes is None:
-            places = [at for at in operator.tensor_positions if members[at] is not None]
-            rank, given = max([len(members[at]._payload.shape) for at in places]), list(stacks)
-            for at in places:
-                if stacks[at] is not members[at]:
-                    given[at] = plans.padded(stacks[at], rank)
-            if rank == 2 and operator.function is ops.mul_tensor:
-                if (product := written.outer_product(*given)) is not None:
-                    return [product]
-            return list(operator.unpacked(operator.call(given)))
-        if operator.name == "_at_tip" and not operator.is_users:
-            return self._marked(operator, members, stacks)
-        if self.size and (by_hand := written.written_rule(operator)):
-            if (found := by_hand(written.Call(operator, members, stacks, self.size))) is not None:
-                return found
-        if rule := self._derived(operator, members):
-            return rule(stacks)
-        return self.looped(operator, members)
-
-    def _derived(self, operator: Operator, members: Sequence[Any]) -> plans.Rule | None:
-        if operator.function is None or written.couples_members(operator, list(members)):
-            return None
-        batched = tuple(map(self.holds, general.tensors_in(members)))
-        return plans.derived_rule(operator, members, batched, self.size)
-
-    def looped(
-        self,
-        operator: Operator,
-        members: list[Any],
-        options: Callable[[int], list[Any]] = lambda _: [],
-    ) -> Stacks:
-        """One call for each member. `options` may give each its own last arguments."""
-        if not self.size:
-            raise BadValue("vmap: it runs once for each member, and the batch is empty")
-        tensors = general.tensors_in(members)
-        parts = [ops.unbind(self.stack_of(t), 0) if self.holds(t) else None for t in tensors]
-        call = operator.call if operator.function else lambda a: general.general_call(operator, a)
-        results = []
-        for k in range(self.size):
-            supply = (
-                t if part is None else part[k] for t, part in zip(tensors, parts, strict=True)
-            )
-            given, own = general.each_tensor(members, lambda _, s=supply: next(s)), options(k)
-            results.append(operator.unpacked(call([*given[: len(given) - len(own)], *own])))
-        caches = Facts(operator, members).caches if operator.axes and "~" in operator.axes else ()
-        shapes = [[t.shape for at, t in enumerate(r) if at not in caches] for r in results]
-        if self.has_drawn and operator.axes and Facts(operator, members).depends_on_values:
-            self.part()
-        if other := next((found for found in shapes if found != shapes[0]), None):
-            self.part(np.array([self.number(tuple(found)) for found in shapes]))
-            raise RuntimeError(
-                f"vmap: the members of the batch give results of different shapes, "
-                f"{[*map(list, shapes[0])]} and {[*map(list, other)]}. In place of `x[mask]`, "
-                "which keeps a different number of elements in each, write `where(mask, x, 0)`."
-            )
-        columns = enumerate(zip(*results, strict=True))
-        return [None if at in caches else ops.stack(list(column), 0) for at, column in columns]
-
-    def _marked(self, operator: Operator, members: list[Any], stacks: list[Any]) -> Stacks:
-        """A marker's cotangent must have the shape of its cone: see `runtime.autograd.cones`."""
-        call = written.Call(operator, members, stacks, self.size)
-        if call.is_batched(2):
-            return [operator.call([*map(call.stack, range(3)), *members[3:]])]
-        # The members share the cone, so each is a first pass of its own.
-        stamp = members[-1]
-        return self.looped(
-            operator, members, lambda k: [self.stamps.setdefault((stamp, k), write_log.tick())]
-        )
-
-    def _viewed(self, operator: Operator, arguments: Sequence[Any], results: list[Any]) -> None:
-        source = arguments[0]._box
-        lying = source.strided()
-        try:
-            found = operator.unpacked(operator.forward(lying, *arguments[1:]))
-        except (AttributeError, TypeError):  # A size is a value of a graph.
-            found = [None] * len(results)
-        for box, outline in zip(results, found, strict=True):
-            box.outline, box.memory, box.is_sound = outline, source.memory, source.is_sound
-            box.is_alias = outline is None or views.shares_memory(outline, lying)
-            box.pick = source.pick if box.is_alias else None
-            if not box.is_alias and box.memory is not None:  # Its stack may be a view all the same.
-                box.memory.is_own = False
+        return (self._drawn if operator.is_random else super().call)(operator, arguments)
 
     def picked(self, row: Tensor, whole: Tensor, indices: list[Tensor | None]) -> None:
         """Make `row`, which is `whole[indices]`, act as a view."""
@@ -263,9 +88,8 @@ class Batch(Members):
                 'randomness="different" to give each member its own, or "same" to share them.'
             )
 
-    def _drawn(
-        self, operator: Operator, arguments: Sequence[Any], tensors: list[Tensor]
-    ) -> list[Tensor]:
+    def _drawn(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
+        tensors = general.tensors_in(arguments)
         self.check_draw(arguments[[kind.rstrip("?") for kind in operator.types].index("Generator")])
         is_batched = any(map(self.holds, tensors))
         with inside(self.outer):
@@ -405,40 +229,5 @@ def opened(
         batch.close(tidy)
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_simple(operator: Operator) -> bool:
-    """Whether the general way would hand a call on real values of one dtype over as it is."""
-    if operator.forward is None or operator.backward is None or operator.returns is not None:
-        return False
-    return operator.promotion in (None, "common", "float", "same") and not operator.is_random
-
-
 def _is_packed(payload: Any) -> bool:
     return type(payload) is np.ndarray and payload.flags.c_contiguous and payload.flags.writeable
-
-
-def _is_sound_product(product: Any, stacks: list[Any]) -> bool:
-    """Finite factors meet no zero with an infinity, and may be far quicker to search."""
-    if type(product) is not np.ndarray or product.size < LARGE:
-        return False
-    factors = [tensor._array for tensor in general.tensors_in(stacks)]
-    is_small = 8 * sum([factor.size for factor in factors]) < product.size
-    return is_small and all([np.isfinite(factor).all() for factor in factors])
-
-
-def _is_sharded(payload: Any) -> bool:
-    return mode.interceptor is None and not buffers_of(payload)
-
-
-def _lay_out(operator: Operator, outputs: list[Tensor], operands: list[Tensor]) -> None:
-    """Give each result the strides that one member's would have, since they decide what is a view."""
-    if not all(map(_is_row_major, operands)) or "columns" in operator.layout:
-        for rule, output in zip(operator.layout * len(outputs), outputs, strict=False):
-            layouts.lay_out(rule, output, *operands)
-
-
-def _is_row_major(tensor: Tensor) -> bool:
-    box = tensor._box
-    if isinstance(box, Batched):
-        return box.outline is None or box.outline.flags.c_contiguous
-    return layouts.is_plainly_row_major(tensor)

@@ -79,6 +79,21 @@ def signature(value: Any) -> object:
     return value
 
 
+def literal(value: Any) -> object:
+    """What tells an option from any other, or NotImplemented if it is no plain literal."""
+    kind = type(value)
+    if kind is int or value is None or value is ... or kind is str:
+        return value
+    if kind is slice:
+        value = value.start, value.stop, value.step
+    elif kind is bool or kind is float:
+        return kind, repr(value)
+    elif not isinstance(value, tuple | list):
+        return NotImplemented
+    items = [item if type(item) is int or item is None else literal(item) for item in value]
+    return NotImplemented if NotImplemented in items else (kind, *items)
+
+
 def _derive(
     operator: Operator, arguments: Sequence[Any], batched: tuple[bool, ...], size: int
 ) -> Rule | None:

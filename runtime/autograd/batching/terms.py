@@ -88,11 +88,12 @@ class Sum(Batched):
 def units(batch: Members, like: Tensor, start: int) -> Tensor:
     """In member k, a tensor like `like` with a one at the position `start + k` alone."""
     shape, dtype, count = like._payload.shape, like._payload.dtype, like.numel()
-    owners = ops.arange(1 - start, count + 1 - start)
+    ends = 1 - start, count + 1 - start
+    owners = ops.arange(*ends) if mode.interceptor else wrap(np.arange(*ends, dtype=_OWNER))
     number = _IDENTITY
     if start or count != batch.size:
         owners, number = owners * ((owners > 0) & (owners <= batch.size)), batch.number(object())
-    box = Sum(batch, {(number, shape): Term(ops.reshape(owners, shape), None)}, shape, dtype)
+    box = Sum(batch, {(number, shape): Term(_reshaped(owners, shape), None)}, shape, dtype)
     is_worth = batch.is_lazy and dtype in REAL and _has_room(batch, box.terms)
     return make(box if is_worth else Batched(batch, make(box.payload)))
 
@@ -265,6 +266,10 @@ def _placed(
     return [Sum(batch, terms, tuple(shape), values._box.dtype)]
 
 
+def _reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return ops.reshape(tensor, shape) if mode.interceptor else wrap(tensor._array.reshape(shape))
+
+
 def _spread(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     if tensor._payload.shape == shape:
         return tensor
@@ -348,7 +353,7 @@ def _rows_scaled(batch: Members, left: Tensor, right: Tensor) -> list[Batched] |
     if len(rows) != batch.size:
         return None
     factor = _or_one(terms[_IDENTITY, vector.shape].factor, vector._box.dtype)
-    return [Batched(batch, _computed(np.multiply, rows, ops.reshape(factor, (-1, 1))))]
+    return [Batched(batch, _computed(np.multiply, rows, _reshaped(factor, (-1, 1))))]
 
 
 def _multiplied_out(box: Sum) -> Tensor:

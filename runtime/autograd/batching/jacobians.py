@@ -67,7 +67,7 @@ def rows_at_once(outputs: Sequence[Tensor], count: int) -> int:
     if count < 2:
         return 1
     nodes = count_dependencies([output._edge for output in outputs if output._edge])
-    if not all(map(_takes_batches, nodes)):
+    if any(map(_is_watched, nodes)):
         return 1
     if mode.interceptor is not None:  # The size of a graph must not grow with its data.
         return MOST_ELEMENTS
@@ -79,11 +79,10 @@ def rows_at_once(outputs: Sequence[Tensor], count: int) -> int:
     return chunk if len(nodes) * _BATCHED_NODE < chunk * plain else 1
 
 
-def _takes_batches(node: Node) -> bool:
-    """A hook is shown one gradient at a time, and a traced loop has a body for one."""
+def _is_watched(node: Node) -> bool:
+    """A hook is shown one gradient at a time."""
     extras = node.extras
-    is_watched = extras is not None and (any(extras.hooks.values()) or extras.retained is not None)
-    return not is_watched and getattr(node, "takes_batches", True)
+    return extras is not None and (any(extras.hooks.values()) or extras.retained is not None)
 
 
 def pulled(pull: Pull, seeds: Callable[[Batch | None], Seeds], size: int) -> list[Tensor]:

@@ -63,6 +63,15 @@ def _remembered(
     return found
 
 
+def examples(value: Any) -> Any:
+    """Options with a number for each size of a trace, which must not be asked for its own."""
+    if type(value) is slice:
+        return slice(*examples((value.start, value.stop, value.step)))
+    if isinstance(value, list | tuple):
+        return [*map(examples, value)] if type(value) is list else tuple(map(examples, value))
+    return getattr(value, "example", value) if isinstance(value, Symbolic) else value
+
+
 def signature(value: Any) -> object:
     """All of an argument that can bear on the facts."""
     if isinstance(value, Tensor):

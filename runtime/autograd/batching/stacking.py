@@ -278,8 +278,8 @@ class Stacking(Members):
         source = arguments[0]._box
         lying = source.strided()
         try:
-            found = operator.unpacked(operator.forward(lying, *arguments[1:]))
-        except (AttributeError, TypeError):  # A size is a value of a graph.
+            found = operator.unpacked(operator.forward(lying, *plans.examples(arguments[1:])))
+        except (AttributeError, IndexError, TypeError, ValueError):  # A size is a value of a graph.
             found = [None] * len(results)
         for box, outline in zip(results, found, strict=True):
             box.outline, box.memory, box.is_sound = outline, source.memory, source.is_sound

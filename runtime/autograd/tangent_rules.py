@@ -9,6 +9,7 @@ from runtime.autograd import engine
 from runtime.autograd.zeros.transposition import transposed
 from runtime.dispatch import byproducts, general
 from runtime.dispatch.gradients import ZERO, Expected
+from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -62,9 +63,10 @@ def tangents(
 
 
 def _like(tangent: Tensor, output: Tensor) -> Tensor:
-    if tangent._payload.shape != output._payload.shape:
-        return ops.expand(tangent, output.shape)
-    return tangent
+    # A trace would have to guard on the sizes that it compared.
+    if mode.interceptor is None and tangent._payload.shape == output._payload.shape:
+        return tangent
+    return ops.expand(tangent, output.shape)
 
 
 def _flat(operator: Operator, primals: list[Any], moving: dict[str, Any]) -> list[Any]:

@@ -22,6 +22,7 @@ class Colouring(NamedTuple):
     columns: Indices
     # Where each entry stands among the results of the backward passes, and then the forward ones.
     places: Indices
+    counts: tuple[int, int]  # The colours of the rows, and of the columns.
 
 
 def coloured(pattern: sparse.csr_array, may_push: bool) -> Colouring:
@@ -33,13 +34,13 @@ def coloured(pattern: sparse.csr_array, may_push: bool) -> Colouring:
     rows = _greedy(row[~is_pushed], column[~is_pushed], height, width)
     order = np.argsort(column[is_pushed], kind="stable")
     columns = _greedy(column[is_pushed][order], row[is_pushed][order], width, height)
-    pulled = (int(rows.max(initial=-1)) + 1) * width
+    colours = int(rows.max(initial=-1)) + 1, int(columns.max(initial=-1)) + 1
     places = np.where(
         is_pushed,
-        pulled + columns[column] * np.intp(height) + row,
+        colours[0] * width + columns[column] * np.intp(height) + row,
         rows[row] * np.intp(width) + column,
     )
-    return Colouring(pattern, rows, columns, places)
+    return Colouring(pattern, rows, columns, places, colours)
 
 
 def _best_limit(row: Indices, counts: Indices) -> int:

@@ -15,7 +15,7 @@ from gradsmith.func._linear import can_transpose, transposed
 from gradsmith.func._reverse import Pullback
 from gradsmith.func._sparse.colouring import Colouring, Indices, coloured
 from gradsmith.func._sparse.patterns import Pattern, patterns_of
-from gradsmith.func._sparse.tapes import NeedsValues, Step, Tape
+from gradsmith.func._sparse.tapes import NeedsValues, Step, Tape, outline_of, reads_values
 from gradsmith.numpy._values import seeks_pattern
 from runtime.autograd import engine
 from runtime.autograd.batching import jacobians
@@ -36,6 +36,7 @@ class Known(NamedTuple):
     hides_flows: bool
     colouring: Colouring
     seeds: Kept
+    graph: object  # Its outline, if the same one is sure to give the same steps.
 
 
 def matrix(
@@ -68,16 +69,19 @@ def matrix(
         known = _known(pullback, known, True, is_symmetric)
     pull = functools.partial(pullback, retain_graph=True)
     colouring, push = known.colouring, None
-    if (colouring.columns >= 0).any():
+    if colouring.counts[1]:
         push = pull if is_symmetric else transposed(pullback)
         if push is None:
             colouring = coloured(colouring.pattern, may_push=False)
-    chunk = jacobians.rows_at_once(outputs, 1 + int(max(c.max(initial=0) for c in colouring[1:3])))
+    chunk = jacobians.rows_at_once(outputs, max(1, *colouring.counts))
     kept = known.seeds if colouring is known.colouring else {}
-    values = _passes(pull, colouring.rows, outputs, inputs, chunk, kept)
+    values = _passes(pull, colouring.rows, colouring.counts[0], outputs, inputs, chunk, kept)
     if push:
         values = np.concatenate(
-            [values, _passes(push, colouring.columns, inputs, outputs, chunk, {})]
+            [
+                values,
+                _passes(push, colouring.columns, colouring.counts[1], inputs, outputs, chunk, {}),
+            ]
         )
     pattern = colouring.pattern
     entries = indexing.take(values, colouring.places, 0)
@@ -87,8 +91,11 @@ def matrix(
 
 def _known(pullback: Pullback, known: Known | None, hides_flows: bool, is_symmetric: bool) -> Known:
     """`known` if this call's backward pass does the same again, and otherwise what that shows."""
-    tape = Tape(known.steps if known else (), hides_flows)
     outputs, inputs = pullback.outputs, pullback.variables
+    graph = outline_of(outputs, inputs) if known is None or known.graph is not None else None
+    if known and graph is not None and graph == known.graph:
+        return known
+    tape = Tape(known.steps if known else (), hides_flows)
     live = [
         (y, seed) for y, seed in zip(outputs, [*map(tape.seed, outputs)], strict=True) if y._edge
     ]
@@ -116,19 +123,20 @@ def _known(pullback: Pullback, known: Known | None, hides_flows: bool, is_symmet
             a.astype(np.int32) for a in (pattern.indices, pattern.indptr)
         )
     colouring = coloured(pattern, is_symmetric or can_transpose(pullback))
-    return Known(tape.steps, outline, hides_flows, colouring, {})
+    graph = None if reads_values(tape.steps) else graph
+    return Known(tape.steps, outline, hides_flows, colouring, {}, graph)
 
 
 def _passes(
     pull: jacobians.Pull,
     colours: Indices,
+    count: int,
     sources: Sequence[Tensor],
     targets: Sequence[Tensor],
     chunk: int,
     kept: Kept,
 ) -> Any:
     """The results for each colour, end to end."""
-    count = int(colours.max(initial=-1)) + 1
     tables = []
     for start in range(0, count, chunk):
         size = min(chunk, count - start)

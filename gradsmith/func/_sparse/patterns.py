@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from gradsmith.func._sparse.tapes import Operand, Step, is_contraction, is_improvised
+from gradsmith.func._sparse.tapes import Operand, Step, is_contraction, is_improvised, operands_in
 from runtime.autograd import engine
 from runtime.dispatch import general
 from runtime.facts import Facts, Labels
@@ -37,10 +37,10 @@ def patterns_of(
     known: dict[int | None, Pattern] = {
         at: _picking(np.arange(n) + starts[at], total) for at, n in enumerate(sizes)
     }
-    last_use = {x.flow: at for at, step in enumerate(steps) for x in _operands(step.arguments)}
+    last_use = {x.flow: at for at, step in enumerate(steps) for x in operands_in(step.arguments)}
     last_use.update(dict.fromkeys(wanted, len(steps)))
     for at, step in enumerate(steps):
-        operands = _operands(step.arguments)
+        operands = operands_in(step.arguments)
         for output, maps in zip(step.outputs, _maps(step, operands), strict=True):
             parts = [_applied(step, found, known[operands[k].flow]) for k, found in maps.items()]
             if output.flow in last_use:
@@ -60,11 +60,6 @@ def _applied(step: Step, factors: Map, pattern: Pattern) -> Pattern:
             )
         pattern = factor @ pattern
     return pattern
-
-
-def _operands(arguments: Sequence[Any]) -> list[Operand]:
-    items = [item for value in arguments for item in (value if type(value) is list else [value])]
-    return [item for item in items if type(item) is Operand]
 
 
 def _maps(step: Step, operands: list[Operand]) -> list[dict[int, Map]]:

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import general
 from runtime.dispatch.boxes import Box, Interpreter
+from runtime.dispatch.saved import each_saved
 from runtime.graph.recording import switched
 from runtime.memory import write_log
 from runtime.operators.operator import Operator
@@ -102,6 +104,33 @@ class Tape(Interpreter):
         if base._box is None:  # It may be a buffer that outlives the pass.
             raise NeedsValues("a write in a hook cannot be followed in the search for a pattern")
         return super().overwrite(base, region, value)
+
+
+def outline_of(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> object:
+    """All that the tape of this graph follows from, apart from values. None if more may count.
+
+    No formula of the table branches on values, so it is cheaper to compare this than to run them.
+    """
+    ends = [tensor._edge for tensor in (*outputs, *inputs)]
+    numbers = {node: at for at, node in enumerate(count_dependencies([*filter(None, ends)]))}
+    outline: list[object] = [[numbers.get(edge) for edge in ends], [y.shape for y in outputs]]
+    for node in numbers:
+        is_ours = node.rule.__module__.startswith(("generated.", "runtime.")) or not node.edges
+        if not is_ours or node.saved is None or (node.extras is not None and node.extras.hooks):
+            return None
+        saved = each_saved(node.saved, lambda v: (np.shape(v), getattr(v, "dtype", v)))
+        edges = [numbers.get(edge) for edge in node.edges]
+        outline.append((node.rule, node.shape, node.dtype, node.options, edges, saved))
+    return outline
+
+
+def reads_values(steps: Sequence[Step]) -> bool:
+    return any(x.contents is not None for step in steps for x in operands_in(step.arguments))
+
+
+def operands_in(arguments: Sequence[Any]) -> list[Operand]:
+    items = [item for value in arguments for item in (value if type(value) is list else [value])]
+    return [item for item in items if type(item) is Operand]
 
 
 def is_contraction(operator: Operator) -> bool:

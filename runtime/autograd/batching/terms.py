@@ -27,7 +27,7 @@ from runtime.dispatch import general
 from runtime.dispatch.saved import buffers_of
 from runtime.dtypes import REAL
 from runtime.graph.recording import mode
-from runtime.kernels import buffers
+from runtime.kernels import buffers, layouts
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import QUIET
@@ -37,6 +37,7 @@ _MOST_TERMS, _MOST_STACKS = 8, 4
 _FEWEST_MEMBERS = 8  # For owners to repay the scattering at their end.
 # Beside the views, those whose every result is one element of an input, or zero.
 _MOVERS = frozenset("_slice_backward _slice_put _spread cat stack index flip roll".split())
+_CACHED = 1 << 19  # Bytes of a sum that stay in the cache while its terms are added.
 _OWNER = np.dtype(np.int64)
 _IDENTITY = 0  # The number of the owners that count 1, 2, 3, ... through a whole batch.
 
@@ -173,6 +174,8 @@ def _called(operator: Operator, arguments: list[Any]) -> list[Tensor]:
     """The results on values that never change, so that they may share memory."""
     if mode.interceptor is not None:
         return operator.unpacked(operator.call(arguments))
+    if operator.function is ops.mul_tensor:
+        return [_computed(np.multiply, *arguments)]
     return list(map(wrap, operator.unpacked(operator.forward(*general.payloads_of(arguments)))))
 
 
@@ -183,7 +186,8 @@ def _computed(ufunc: np.ufunc, first: Tensor, second: Tensor) -> Tensor:
     if max(left.nbytes, right.nbytes) < buffers.SMALLEST:
         return wrap(ufunc(left, right))
     shape = np.broadcast_shapes(left.shape, right.shape)
-    return wrap(ufunc(left, right, buffers.empty(shape, left.dtype)))
+    result = layouts.empty_like(left, left.dtype) if left.shape == shape else None
+    return wrap(ufunc(left, right, buffers.empty(shape, left.dtype) if result is None else result))
 
 
 def _is_bare(payload: Any) -> bool:
@@ -361,7 +365,7 @@ def _multiplied_out(box: Sum) -> Tensor:
     owned = [term for term in terms if not term.is_stack]
     parts = [_scattered(box, owned, box.shape)] if owned else []
     if placed := [term for term in terms if term.place is not None]:
-        parts.append(wrap(_assembled(placed, buffers.zeros(shape, box.dtype))))
+        parts.append(wrap(_assembled(placed, buffers.empty(shape, box.dtype))))
     for term in terms:
         if term.is_stack and term.place is None:
             stack, factor = plans.padded(term.basis, len(box.shape)), term.factor
@@ -371,15 +375,18 @@ def _multiplied_out(box: Sum) -> Tensor:
 
 def _assembled(terms: list[Term], total: np.ndarray) -> np.ndarray:
     terms.sort(key=lambda term: term.factor is None)  # The first product needs no other memory.
-    for term in terms:
-        part = total[(slice(None), *(term.place or ()))]
-        stack = plans.padded(term.basis, part.ndim - 1)
-        if term.factor is None:
-            part += stack._array
-        elif term is terms[0]:
-            np.multiply(stack._array, term.factor._array, part)
-        else:
-            part += _computed(np.multiply, stack, term.factor)._array
+    step = max(1, _CACHED * len(total) // max(total.nbytes, 1))
+    for members in (slice(start, start + step) for start in range(0, len(total), step)):
+        total[members].reshape(-1).view(np.uint8).fill(0)
+        for term in terms:
+            part = total[(members, *(term.place or ()))]
+            stack = plans.padded(term.basis, part.ndim - 1)._array[members]
+            if term.factor is None:
+                part += stack
+            elif term is terms[0]:
+                np.multiply(stack, term.factor._array, part)
+            else:
+                part += _computed(np.multiply, wrap(stack), term.factor)._array
     return total
 
 

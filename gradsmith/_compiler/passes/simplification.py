@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable
 
 import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.passes import ordering, products
+from gradsmith._compiler.passes.hoisting import hoisted
 from gradsmith._compiler.passes.rules import identities
 from runtime.dispatch import general
 
 _FEW = 4096  # Elements.
-# These cost nothing where they stand, as long as a later pass or a back end can see what they are.
-_FREE = ir.Pattern("full | arange | _spread | expand | tape")
 
 
 @ir.stage
@@ -30,34 +29,6 @@ def _has_linear_gradient(node: ir.Node) -> bool:
         for part in ir.walk([node])
         if isinstance(part, ir.Call)
     )
-
-
-def hoisted(graph: ir.Graph, may_move: Callable[[ir.Node], bool] = bool) -> ir.Graph:
-    """The graph with what is the same on every step of a loop computed before it."""
-
-    def parts(node: ir.Node) -> Iterator[ir.Node]:
-        if isinstance(node, ir.Scan) and node.length:  # Any other region may never run.
-            body, split = node.body, node.varying
-            outer = dict(zip(body.inputs[split:], node.arguments[split:], strict=True))
-            fixed, lengths = {*outer}, ordering.lengths_in(body)
-            moved, inside = [], []
-            for inner in body.nodes:
-                is_fixed = all(
-                    v in fixed or v.constant is not None for v in ordering.needs(inner, lengths)
-                )
-                if is_fixed and not (inner.has_effect or _FREE.fits(inner)) and may_move(inner):
-                    fixed.update(inner.outputs)
-                    moved.append(inner)
-                else:
-                    inside.append(inner)
-            if moved:
-                yield from ir.copied(moved, outer)
-                body = ir.Graph((*body.inputs[:split], *outer), tuple(inside), body.outputs)
-                node = node.replace(body=body, arguments=(*node.arguments[:split], *outer.values()))
-                node = ir.trimmed(node, node.outputs)
-        yield node
-
-    return ir.replaced(graph, parts) if any([node.regions for node in graph.nodes]) else graph
 
 
 class Rewriter:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from gradsmith._compiler import ir
 
-_NUMBERS = ir.Pattern("number | compute | extent")
+_FREE = ir.Pattern("number | compute | extent | full | _spread")
 _ROUNDED_ONCE = ir.Pattern(
     "add | sub | rsub | mul | neg | abs | square | sign | maximum | minimum | clamp | relu | _cast"
     " | lt | le | gt | ge | eq | ne | isnan | where.self"
 )
 _DIVIDING = ir.Pattern("div.Tensor | div.Scalar | reciprocal | sqrt")
 _SQUARE = ir.Pattern("pow.Scalar(_, 2)")
-_MOVING = ir.Pattern("full | clone | flip | stack | cat | index | _spread | tril | triu")
+_MOVING = ir.Pattern("clone | flip | stack | cat | index | tril | triu")
 RANGE = ir.Pattern("arange")
 
 
@@ -23,7 +23,7 @@ def effort(node: ir.Node) -> int | None:
     if not isinstance(node, ir.Call) or node.has_effect or not node.outputs:
         return None
     kinds = {value.dtype.kind for value in (*node.operands, *node.outputs)}
-    if _NUMBERS.fits(node) or "view" in node.operator.kind:
+    if _FREE.fits(node) or "view" in node.operator.kind:
         return 0
     if RANGE.fits(node) and kinds == {"i"}:  # A loop over it is a counter.
         return 0

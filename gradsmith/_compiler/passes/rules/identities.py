@@ -23,8 +23,10 @@ _REPEAT = ir.Pattern(f"expand | _spread | _slice | {_RESHAPE[1:-1]}")
 
 
 def simpler(call: Call, makers: Makers) -> Simpler:
-    found = RULES.apply(call, makers=makers) or parts.RULES.apply(call, makers=makers)
-    return found or _without_repeats(call, makers)
+    for rules in (RULES, parts.RULES):
+        if (found := rules.apply(call, makers=makers)) is not None:
+            return found
+    return _without_repeats(call, makers)
 
 
 def _instead(call: Call, name: str, *arguments: object) -> list[Call]:
@@ -111,6 +113,11 @@ def _decided(call: Call, condition: Value, x: Value, y: Value) -> Simpler:
     holds = _number(condition)
     chosen = x if holds or x is y else None if holds is None else y
     return chosen if chosen is not None and _alike(chosen, call) else None
+
+
+@RULES.on("require(size, '==', size)")
+def _evident(call: Call, size: Value) -> Simpler:
+    return []
 
 
 @RULES.on("_let_through(incoming, mask)")

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.passes import ordering, simplification
+from gradsmith._compiler.passes.rules.exactness import RANGE, effort
 from gradsmith._compiler.passes.rules.patches import with_patches
 from gradsmith._compiler.passes.tapes import checkpoints, merging, records, splitting
 from gradsmith._compiler.passes.tapes.costs import Costs
@@ -26,7 +27,7 @@ def taped(graph: ir.Graph, is_native: bool, seeds: Collection[ir.Value] = ()) ->
         return with_patches(graph)
     graph = with_patches(simplification.simplified(graph, False))
     graph = _Pairs(is_native).taped(graph, seeds)
-    return ir.throughout(graph, lambda part: _pushing_early(_counted(part)))
+    return ir.throughout(graph, lambda part: _pushing_early(_own_ranges(_counted(part))))
 
 
 class _Pairs:
@@ -144,4 +145,20 @@ def _pushing_early(graph: ir.Graph) -> ir.Graph:
         while at and needed.isdisjoint(nodes[at - 1].outputs):
             at -= 1
         nodes.insert(at, push)
+    return ir.Graph(graph.inputs, tuple(nodes), graph.outputs)
+
+
+def _own_ranges(graph: ir.Graph) -> ir.Graph:
+    """The backward has its own `arange`, so that a back end sees a counter and no saved array."""
+    if ordering.TURN not in graph.nodes:
+        return graph
+    at = graph.nodes.index(ordering.TURN) + 1
+    ranges = {n.outputs[0]: n for n in graph.nodes[:at] if RANGE.fits(n) and effort(n) == 0}
+    nodes = list(graph.nodes[:at])
+    for node in graph.nodes[at:]:
+        if isinstance(node, ir.Loop):
+            names = {v: ir.like(v, {}) for v in node.arguments[: node.varying] if v in ranges}
+            nodes += [ranges[old].replace(outputs=(new,)) for old, new in names.items()]
+            node = ir.substituted(node, names)
+        nodes.append(node)
     return ir.Graph(graph.inputs, tuple(nodes), graph.outputs)

@@ -1,0 +1,82 @@
+"""Computes before a loop what is the same on all of its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterator
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.passes import ordering
+
+Test = Callable[[ir.Node], bool]
+
+# These cost nothing where they stand, as long as a later pass or a back end can see what they are.
+_FREE = ir.Pattern("full | arange | _spread | expand | tape")
+_ELEMENT, _REQUIRE = ir.Pattern("_slice"), ir.Pattern("require")
+
+
+def hoisted(graph: ir.Graph, may_move: Test = bool) -> ir.Graph:
+    def parts(node: ir.Node) -> Iterator[ir.Node]:
+        if isinstance(node, ir.Loop):
+            yield from _out_of_loop(node, may_move)
+        else:
+            yield node
+
+    return ir.replaced(graph, parts) if any([node.regions for node in graph.nodes]) else graph
+
+
+def _is_harmless(node: ir.Node) -> bool:
+    """Whether it may run where it would not have: it cannot fail, and costs next to nothing."""
+    return _ELEMENT.fits(node) and node.is_static and not node.outputs[0].shape
+
+
+def _out_of_loop(loop: ir.Loop, may_move: Test) -> Iterator[ir.Node]:
+    body, split = loop.body, loop.varying
+    outer = dict(zip(body.inputs[split:], loop.arguments[split:], strict=True))
+    fixed, lengths = {*outer}, ordering.lengths_in(body)
+    runs, is_guarded = bool(getattr(loop, "length", None)), False
+    moved: dict[Hashable, ir.Node] = {}
+    same: dict[ir.Value, ir.Value] = {}
+    inside = []
+    for whole in body.nodes:
+        for node in _out_of_branch(whole, fixed) if isinstance(whole, ir.Branch) else [whole]:
+            node = ir.renamed(node, same)
+            needs = ordering.needs(node, lengths)
+            is_fixed = all(value in fixed or value.constant is not None for value in needs)
+            is_safe = (runs and (node.is_static or not is_guarded)) or _is_harmless(node)
+            stays = (node.has_effect and not _REQUIRE.fits(node)) or _FREE.fits(node)
+            if is_fixed and is_safe and not stays and may_move(node):
+                is_plain = isinstance(node, ir.Call) and node.is_static
+                key = (node.operator, ir.key_of(node.arguments)) if is_plain else node  # type: ignore[union-attr]
+                if (first := moved.setdefault(key, node)) is not node:
+                    same.update(zip(node.outputs, first.outputs, strict=True))
+                fixed.update(node.outputs)
+            else:
+                is_guarded |= node.has_effect  # It may be what makes two lengths agree.
+                inside.append(node)
+    if moved:
+        yield from ir.copied([*moved.values()], outer)
+        outputs = tuple([same.get(value, value) for value in body.outputs])
+        body = ir.Graph((*body.inputs[:split], *outer), tuple(inside), outputs)
+        loop = loop.with_regions([body], arguments=(*loop.arguments[:split], *outer.values()))
+    yield ir.trimmed(loop, loop.outputs) if moved else loop
+
+
+def _out_of_branch(branch: ir.Branch, fixed: Collection[ir.Value]) -> list[ir.Node]:
+    """The branch, after the reads that its arms make of single elements of fixed arrays."""
+    reads: list[tuple[ir.Node, ir.Node]] = []  # Each in an arm, and then before the branch.
+    for arm in branch.regions:
+        given = dict(zip(arm.inputs, branch.arguments, strict=True))
+        for node in filter(_is_harmless, arm.nodes):
+            if given.get(node.operands[0]) in fixed:
+                reads.append((node, *ir.copied([node], given)))  # type: ignore[arg-type]
+    if not reads:
+        return [branch]
+    arms = []
+    for arm in branch.regions:
+        own = {*arm.nodes}
+        inputs = [n.outputs[0] if n in own else ir.like(n.outputs[0], {}) for n, _ in reads]
+        nodes = tuple([node for node in arm.nodes if node not in dict(reads)])
+        arms.append(ir.Graph((*arm.inputs, *inputs), nodes, arm.outputs))
+    before = [node for _, node in reads]
+    arguments = (*branch.arguments, *(node.outputs[0] for node in before))
+    return [*before, ir.trimmed(branch.with_regions(arms, arguments=arguments), branch.outputs)]

@@ -63,20 +63,21 @@ def _out_of_loop(loop: ir.Loop, may_move: Test) -> Iterator[ir.Node]:
 
 def _out_of_branch(branch: ir.Branch, fixed: Collection[ir.Value]) -> list[ir.Node]:
     """The branch, after the reads that its arms make of single elements of fixed arrays."""
-    reads: list[tuple[ir.Node, ir.Node]] = []  # Each in an arm, and then before the branch.
+    before: dict[Hashable, ir.Node] = {}
+    found: list[dict[ir.Node, Hashable]] = []
     for arm in branch.regions:
         given = dict(zip(arm.inputs, branch.arguments, strict=True))
-        for node in filter(_is_harmless, arm.nodes):
-            if given.get(node.operands[0]) in fixed:
-                reads.append((node, *ir.copied([node], given)))  # type: ignore[arg-type]
-    if not reads:
+        reads = [n for n in arm.nodes if _is_harmless(n) and given.get(n.operands[0]) in fixed]
+        found.append({n: (given[n.operands[0]], ir.key_of(n.arguments[1])) for n in reads})
+        before |= {found[-1][node]: next(ir.copied([node], {**given})) for node in reads}
+    if not before:
         return [branch]
     arms = []
-    for arm in branch.regions:
-        own = {*arm.nodes}
-        inputs = [n.outputs[0] if n in own else ir.like(n.outputs[0], {}) for n, _ in reads]
-        nodes = tuple([node for node in arm.nodes if node not in dict(reads)])
-        arms.append(ir.Graph((*arm.inputs, *inputs), nodes, arm.outputs))
-    before = [node for _, node in reads]
-    arguments = (*branch.arguments, *(node.outputs[0] for node in before))
-    return [*before, ir.trimmed(branch.with_regions(arms, arguments=arguments), branch.outputs)]
+    for arm, keys in zip(branch.regions, found, strict=True):
+        inputs = {key: ir.like(node.outputs[0], {}) for key, node in before.items()}
+        nodes = tuple([node for node in arm.nodes if node not in keys])
+        arm = ir.Graph((*arm.inputs, *inputs.values()), nodes, arm.outputs)
+        arms.append(ir.reading(arm, {node.outputs[0]: inputs[key] for node, key in keys.items()}))
+    arguments = (*branch.arguments, *(node.outputs[0] for node in before.values()))
+    branch = branch.with_regions(arms, arguments=arguments)
+    return [*before.values(), ir.trimmed(branch, branch.outputs)]

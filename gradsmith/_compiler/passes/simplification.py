@@ -49,8 +49,8 @@ class Rewriter:
         return ir.Graph(graph.inputs, tuple(nodes), outputs)
 
     def nested(self, node: ir.Nested, nodes: list[ir.Node]) -> None:
-        if (body := _only_region(node)) is not None:
-            for part in ir.inlined(body, node):
+        if (parts := _opened(node)) is not None:
+            for part in parts:
                 self.add(part, nodes)
             return
         regions = [self._region(region, node) for region in node.regions]
@@ -157,11 +157,26 @@ def _without_steady_carries(
     return loop.with_regions([body], outputs=outputs, **changes), lost, fixed
 
 
-def _only_region(node: ir.Nested) -> ir.Graph | None:
-    """The region that can stand in a node's place, now that no derivative will be taken."""
+def _opened(node: ir.Nested) -> list[ir.Node] | None:
+    """The nodes of a branch that is decided, or of a loop of one step, to stand in its place."""
     if isinstance(node, ir.Branch) and (holds := node.arguments[0].constant) is not None:
-        return node.then if holds else node.otherwise
-    return None
+        return [*ir.inlined(node.then if holds else node.otherwise, node)]
+    if not (isinstance(node, ir.Scan) and node.length == 1 and node.is_static):
+        return None
+    count, given = node.carries, node.arguments
+    rows = [
+        ir.call("_slice", rows, (0,), origin=node.origin) for rows in given[count : node.varying]
+    ]
+    results = [ir.like(row, {}) for row in node.body.outputs[count:]]
+    step = node.replace(
+        arguments=(*given[:count], *(row.outputs[0] for row in rows), *given[node.varying :]),
+        outputs=(*node.outputs[:count], *results),
+    )
+    stacks = [
+        ir.Call(primitives.built_in("stack"), ([row], 0), (stack,), node.origin)
+        for row, stack in zip(results, node.outputs[count:], strict=True)
+    ]
+    return [*rows, *ir.inlined(node.body, step), *stacks]
 
 
 @ir.stage

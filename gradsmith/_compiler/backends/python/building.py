@@ -21,6 +21,7 @@ from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.primitives import label
 from gradsmith._compiler.passes.rules.patches import with_patches
 from gradsmith._compiler.passes.simplification import simplified
+from gradsmith._compiler.passes.updates import readers_first
 from runtime import kernels
 from runtime.dispatch import general
 from runtime.kernels import blocks, buffers
@@ -69,7 +70,8 @@ def _function(
     in_block: bool = False,
 ) -> tuple[Callable[..., tuple[Any, ...]], str]:
     """Raw inputs and outputs are residuals, which stay Python floats where they are."""
-    graph = graph if in_block else with_patches(blocking.blocked(graph, _block_function))
+    if not in_block:
+        graph = readers_first(with_patches(blocking.blocked(graph, _block_function)))
     writer = _Writer(graph.nodes, in_block)
     writer.floats = writer.floats if floats is None else floats
     names = [writer.name(value) for value in graph.inputs]

@@ -13,6 +13,7 @@ from gradsmith._compiler.passes.rules.exactness import RANGE, effort
 from gradsmith._compiler.passes.rules.patches import with_patches
 from gradsmith._compiler.passes.tapes import checkpoints, merging, records, splitting
 from gradsmith._compiler.passes.tapes.costs import Costs
+from gradsmith._compiler.passes.updates import readers_first
 
 BUDGET = 1 << 28  # Bytes on the tapes of one loop, past which it is checkpointed.
 _SEGMENT = 1 << 20  # Bytes. A segment's tape of this size is still in the cache when it is read.
@@ -27,6 +28,7 @@ def taped(graph: ir.Graph, is_native: bool, seeds: Collection[ir.Value] = ()) ->
         return with_patches(graph)
     graph = with_patches(simplification.simplified(graph, False))
     graph = _Pairs(is_native).taped(graph, seeds)
+    graph = ir.in_regions(graph, readers_first)
     return ir.throughout(graph, lambda part: _pushing_early(_own_ranges(_counted(part))))
 
 

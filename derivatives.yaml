@@ -4828,7 +4828,8 @@ solvers:
   - name: _solve_columns(Tensor self, Tensor other) -> Tensor
     composite: |
       kernels.matrices.check_system(self.shape, self.dtype, other.shape)
-      if self.dim() == 2 and other.dim() == 2 and self.shape[0] >= 48 and other.shape[1] > 0:
+      is_fixed = all(isinstance(size, int) for size in (*self.shape, *other.shape))
+      if is_fixed and self.dim() == 2 and other.dim() == 2 and self.shape[0] >= 48 and other.shape[1] > 0:
           packed, pivots = linalg_lu_factor(self.detach())
           return _solve_factored(self, other, packed, pivots, False)
       return _solve(self, other)

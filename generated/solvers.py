@@ -187,14 +187,17 @@ def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None 
 def _solve_columns_composite(self: Any, other: Any) -> Any:
     # composite:
     #     kernels.matrices.check_system(self.shape, self.dtype, other.shape)
-    #     if self.dim() == 2 and other.dim() == 2 and (self.shape[0] >= 48) and (other.shape[1] > 0):
+    #     is_fixed = all((isinstance(size, int) for size in (*self.shape, *other.shape)))
+    #     if is_fixed and self.dim() == 2 and (other.dim() == 2) and (self.shape[0] >= 48) and (other.shape[1] > 0):
     #         packed, pivots = linalg_lu_factor(self.detach())
     #         return _solve_factored(self, other, packed, pivots, False)
     #     return _solve(self, other)
     kernels.matrices.check_system(self.shape, self.dtype, other.shape)
+    is_fixed = all(isinstance(size, int) for size in (*self.shape, *other.shape))
     if (
-        len(self.shape) == 2
-        and len(other.shape) == 2
+        is_fixed
+        and len(self.shape) == 2
+        and (len(other.shape) == 2)
         and (self.shape[0] >= 48)
         and (other.shape[1] > 0)
     ):

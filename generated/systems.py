@@ -539,9 +539,11 @@ def _linalg_solve_on_arrays(A: Any, B: Any, left: Any) -> Any:
 
 def _solve_columns_on_arrays(self: Any, other: Any) -> Any:
     kernels.matrices.check_system(self.shape, self.dtype, other.shape)
+    is_fixed = all(isinstance(size, int) for size in (*self.shape, *other.shape))
     if (
-        len(self.shape) == 2
-        and len(other.shape) == 2
+        is_fixed
+        and len(self.shape) == 2
+        and (len(other.shape) == 2)
         and (self.shape[0] >= 48)
         and (other.shape[1] > 0)
     ):

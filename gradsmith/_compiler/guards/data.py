@@ -109,9 +109,18 @@ def array(world: Twins, value: Any, place: Place) -> Any:
     else:
         whole = np.asarray(value)
         is_dense = whole.flags.forc or whole.dtype.kind not in "biufc"
-        twin = whole.copy("K") if is_dense else strides.copy_with(whole, whole.strides)
-        known = guards.known(twin)
-        guards.fail_if(f"{code}.strides != {value.strides} or not same_contents({code}, {known})")
+        if whole.flags.c_contiguous and whole.size and whole.dtype.kind in "biufc":
+            twin = np.ndarray(whole.shape, whole.dtype, raw := whole.tobytes())
+            is_alike = (
+                f"{code}.shape == {whole.shape} and {code}.dtype == {guards.known(whole.dtype)}"
+            )
+            is_same = (
+                f"({is_alike} and {guards.known(raw)}.startswith({code}))"  # At memcmp's speed.
+            )
+        else:
+            twin = whole.copy("K") if is_dense else strides.copy_with(whole, whole.strides)
+            is_same = f"same_contents({code}, {guards.known(twin)})"
+        guards.fail_if(f"{code}.strides != {value.strides} or not {is_same}")
         world.arrays.append(Captured(place, value, twin))
         world.buffers.add(id(root_of(twin)))
     twin.flags.writeable = False

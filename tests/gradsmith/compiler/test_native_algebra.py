@@ -150,3 +150,21 @@ def test_many_points_times_a_small_matrix():
 
     rng = np.random.default_rng(0)
     assert_all_in_c(distances, [rng.normal(size=s) for s in ((12000, 10), (10,), (10, 10))])
+
+
+def test_a_large_singular_matrix_has_a_logarithm_of_minus_infinity():
+    a = np.random.default_rng(0).normal(size=(50, 50))
+    cases = [a], [a[::-1].copy()], [a * (np.arange(50) != 7)]
+    compiled = gs.compile(lambda a: tuple(gs.linalg.slogdet(a)), backend="c", fullgraph=True)
+    for (matrix,) in cases:
+        got = [part.item() for part in compiled(gs.tensor(matrix))]
+        np.testing.assert_allclose(got, np.linalg.slogdet(matrix))
+
+
+def test_unsigned_integers_wrap_around_and_compare_as_in_numpy():
+    def mixed(x, small, wide, signed):
+        return x * (small * small - 7) + (wide + 2**63 > wide) + (signed < wide), -small
+
+    integers = np.array([3, 2**32 - 1], "u4"), np.array([5, 2**63], "u8"), np.array([-1, 4])
+    compiled = gs.compile(mixed, backend="c", fullgraph=True)
+    np.testing.assert_equal(compiled(np.ones(2), *integers), mixed(np.ones(2), *integers))

@@ -18,6 +18,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 _MOST_CALLS = 100  # A longer composite is an unrolled loop, which its kernel runs better.
+_SHARED_FROM = 48  # Rows. From here on, a solve's factors are a call of their own.
 
 _REWRITES = ir.Rules[Form]()
 
@@ -95,5 +96,26 @@ def _by_components(call: Call) -> Form:
     def form(a: Tensor, b: Tensor, dim: int) -> Tensor:
         x, y = a.unbind(dim), b.unbind(dim)
         return ops.stack([x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)], dim)
+
+    return form
+
+
+@_REWRITES.on("(linalg_slogdet | _inverse_or_nan)(a)")
+def _from_factors(call: Call, a: ir.Value) -> Form | None:
+    """A Gaussian likelihood solves with a matrix and takes its determinant, which then share one LU."""
+    if len(a.shape) != 2 or a.shape[0] < _SHARED_FROM:
+        return None
+
+    def form(a: Tensor) -> object:
+        packed, pivots = ops.linalg_lu_factor(a)
+        diagonal, identity = packed.diagonal(), ops.eye(len(a), dtype=a.dtype)
+        is_singular = (diagonal == 0).any()
+        if len(call.outputs) == 1:
+            packed = ops.where(is_singular, identity, packed)
+            inverse = ops._solve_factored(a, identity, packed, pivots, False)
+            return inverse.masked_fill(is_singular, math.nan)
+        flips = ((pivots != ops.arange(1, len(a) + 1)) != (diagonal < 0)).sum()
+        sign = (1 - 2 * (flips % 2)).to(a.dtype).masked_fill(is_singular, 0)
+        return sign, diagonal.abs().log().sum().masked_fill(is_singular, -math.inf)
 
     return form

@@ -21,7 +21,7 @@ C_TYPES: dict[DType, str] = {
     np.dtype(np.float32): "float",
     np.dtype(np.float64): "double",
     np.dtype(np.bool_): "_Bool",
-    np.dtype(np.uint8): "uint8_t",
+    **{np.dtype(f"u{size}"): f"uint{8 * size}_t" for size in (1, 2, 4, 8)},
     **{np.dtype(f"i{size}"): f"int{8 * size}_t" for size in (1, 2, 4, 8)},
 }
 
@@ -138,6 +138,8 @@ class Term(NDArrayOperatorsMixin):
         ]
         signature = (*[None] * ufunc.nin, None if dtype is None else np.dtype(dtype))
         *wanted, result = ufunc.resolve_dtypes((*kinds, None), signature=signature)
+        if {dtype.kind for dtype in wanted} == {"i", "u"}:
+            raise Untranslatable("C would compare these as unsigned")
         terms = [converted(x, dtype) for x, dtype in zip(inputs, wanted, strict=True)]
         return _stored(_applied(ufunc.__name__, terms, result), *out)
 
@@ -196,7 +198,7 @@ def converted(x: Element, dtype: DType) -> Term:
             raise Untranslatable(x)
         return Term(dtype, literal(dtype.type(x)))
     if x.dtype.kind == "f" and dtype.kind in "iu":
-        if dtype.itemsize < 4:
+        if dtype.itemsize < 4 or dtype.kind == "u":
             raise Untranslatable("what this cast gives out of range depends on NumPy's build")
         # C leaves it undefined out of range. The least integer is what NumPy gives on x86.
         bits = 8 * dtype.itemsize
@@ -209,7 +211,8 @@ def converted(x: Element, dtype: DType) -> Term:
 def literal(number: np.floating | np.integer | np.bool_) -> str:
     """A NumPy scalar in C, exactly."""
     if number.dtype.kind != "f":
-        wide = "LL" * (number.dtype.itemsize == 8)  # Or arithmetic on two of them would be narrow.
+        # Or arithmetic on two of them would be narrow, or signed.
+        wide = "U" * (number.dtype in (np.uint32, np.uint64)) + "LL" * (number.dtype.itemsize == 8)
         return "INT64_MIN" if int(number) == -(2**63) else f"({int(number)}{wide})"
     if math.isfinite(number):
         text = repr(abs(float(number))) + "f" * (number.dtype.itemsize == 4)

@@ -86,14 +86,17 @@ def remove_weight_norm(module: M, name: str = "weight") -> M:
     return _remove(module, name, _WeightNorm, "_g", "_v")
 
 
+@dataclass
 class PowerIteration:
     """Estimates the largest singular value of a weight whose rows lie along `dim`."""
 
-    def __init__(self, module: Module, iterations: int, eps: float, dim: int | None) -> None:
-        if iterations <= 0:
-            raise ValueError(f"n_power_iterations must be positive, not {iterations}")
-        self.iterations, self.eps = iterations, eps
-        self.dim = int(getattr(module, "transposed", False)) if dim is None else dim
+    iterations: int
+    eps: float
+    dim: int
+
+    def __post_init__(self) -> None:
+        if self.iterations <= 0:
+            raise ValueError(f"n_power_iterations must be positive, not {self.iterations}")
 
     def matrix(self, weight: Tensor) -> Tensor:
         return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
@@ -115,13 +118,16 @@ class PowerIteration:
 
 
 @dataclass
-class _SpectralNorm(_Derived):
-    method: PowerIteration
-
+class _SpectralNorm(PowerIteration, _Derived):
     def compute(self, module: Module, update: bool) -> Tensor:
-        method, (weight, left, right) = self.method, self.members(module, "_orig", "_u", "_v")
-        method.iterate(method.matrix(weight), left, right, method.iterations if update else 0)
-        return method.normalised(weight, left, right)
+        weight, left, right = self.members(module, "_orig", "_u", "_v")
+        self.iterate(self.matrix(weight), left, right, self.iterations if update else 0)
+        return self.normalised(weight, left, right)
+
+
+def axis_of_rows(module: Module, dim: int | None) -> int:
+    """By default that of the outputs, which a transposed convolution's weight has second."""
+    return int(getattr(module, "transposed", False)) if dim is None else dim
 
 
 def spectral_norm(
@@ -132,9 +138,9 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """Divide a weight by its largest singular value, by power iteration (Miyato et al., 2018)."""
-    method = PowerIteration(module, n_power_iterations, eps, dim)
-    hook, weight = _SpectralNorm(name, method), _take_parameter(module, name)
-    vectors = method.start(weight.detach())
+    hook = _SpectralNorm(name, n_power_iterations, eps, axis_of_rows(module, dim))
+    weight = _take_parameter(module, name)
+    vectors = hook.start(weight.detach())
     delattr(module, name)
     module.register_parameter(f"{name}_orig", weight)
     for suffix, vector in zip(("_u", "_v"), vectors, strict=True):

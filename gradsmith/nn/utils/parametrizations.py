@@ -8,7 +8,7 @@ from typing import Any
 import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn._module import Module
-from gradsmith.nn.utils._weight_norms import PowerIteration, lengths, with_lengths
+from gradsmith.nn.utils._weight_norms import PowerIteration, axis_of_rows, lengths, with_lengths
 from gradsmith.nn.utils.parametrize import M, register_parametrization
 from runtime.tensor import Tensor
 
@@ -76,7 +76,7 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """Divide a weight by its largest singular value, whose estimate each read in training refines."""
-    method = PowerIteration(module, n_power_iterations, eps, dim)
+    method = PowerIteration(n_power_iterations, eps, axis_of_rows(module, dim))
     return register_parametrization(module, name, _SpectralNorm(_weight(module, name), method))
 
 

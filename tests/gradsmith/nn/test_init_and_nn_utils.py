@@ -104,3 +104,11 @@ def test_packing_orders_by_time_and_round_trips():
     ]
     with pytest.raises(RuntimeError, match="enforce_sorted"):
         rnn.pack_sequence(sequences)
+
+
+def test_a_spectral_norm_from_a_stored_pickle_still_runs():
+    layer = nn.utils.spectral_norm(nn.Linear(2, 2, bias=False))
+    (hook,) = layer._call_hooks
+    hook.function.__dict__ = {"name": "weight", "iterations": 30, "eps": 1e-12, "dim": 0}
+    layer.weight_orig.data = gs.tensor([[4.0, 0.0], [0.0, 1.0]])
+    assert layer(gs.ones(2)).tolist() == pytest.approx([1, 0.25])

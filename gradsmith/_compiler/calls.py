@@ -18,6 +18,7 @@ from gradsmith._compiler.passes import ordering, simplification
 from gradsmith._compiler.passes.isolation import isolated
 from gradsmith._compiler.passes.rules import pooling, sums
 from gradsmith._compiler.passes.tapes import taped
+from gradsmith._compiler.passes.witnesses import witnessed
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.pullbacks import gradients
 from gradsmith._compiler.trace.replay import drawn_values, replay
@@ -93,6 +94,10 @@ class Variant:
         simpler = sums.summed_early(simpler)
         seeds = () if simpler.backward is None else simpler.backward.inputs
         simpler = ordering.as_one(simpler, lambda whole: taped(whole, trace.is_native, seeds))
+        self.searched: Sequence[int] = ()  # The outputs in which a NaN calls for a careful trace.
+        if trace.may_spoil:
+            forward, self.searched = witnessed(simpler.forward, trace.outputs)
+            simpler = ir.Program(forward, simpler.backward)
         self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
@@ -127,7 +132,9 @@ class Trace:
         self.steady = {*leaves, *self.private}
         self.outputs = len(self.graph.outputs)
         self.drawn = drawn_values(self.graph)
-        self.kept = self.outputs + len(self.drawn)
+        self.kept = (
+            self.outputs + len(self.drawn) + self.may_spoil
+        )  # The residuals come after these.
         self.differentiable = [at for at, flag in enumerate(found.differentiable) if flag]
         self.intermediate = _intermediate(self.graph, self.differentiable)
         self.is_simple = self.result == 0 and self.leaves == [Leaf("tensor")] and not self.written
@@ -179,7 +186,7 @@ class Trace:
         else:
             edges = [tensor._edge for tensor in inputs]
             wanted = tuple(edges if variant.in_order else [edges[at] for at in variant.receivers])
-            again = Replay(arrays, edges, found[self.outputs : self.kept])
+            again = Replay(arrays, edges, found[self.outputs : self.kept - self.may_spoil])
             saved = list(found[self.kept :]), arrays if mode.savers else None, again
             if self.outputs == 1:
                 node, result = CompiledBackward(), found[0]
@@ -278,7 +285,7 @@ class Trace:
         states = [(stream, stream.state) for stream in self.streams] if self.streams else []
         try:
             found = variant.forward(*arrays)
-            if self.may_spoil and has_nan(found[: self.outputs]):
+            if has_nan([found[at] for at in variant.searched]):
                 raise MetNaN
             states = [] if is_real else states
         finally:

@@ -66,3 +66,19 @@ def test_a_repeated_gradient_gives_arrays_of_its_own(backend):
             grad += 100
         assert type(value) is np.float64 and x.tolist() == [2, 8]
     assert len(calls) == 6
+
+
+def test_a_large_product_is_still_repaired_where_a_factor_is_infinite(backend):
+    def loss(w, x):
+        return np.sum(np.where(x[:, None] < 10, x[:, None] * w, 0) @ np.ones(40))
+
+    def outer(w, x):
+        return np.sum(np.where(w[0] > 0, x @ w, 0)[:20])
+
+    for function, w in ((loss, np.ones((40, 40))), (outer, np.ones((40, 40)))):
+        fast, x = gs.compile(func.grad(function), backend=backend, fullgraph=True), np.ones(40)
+        for x[0] in (1.0, np.inf):
+            with np.errstate(invalid="ignore"):
+                expected = func.grad(function)(w, x)
+            assert not np.isnan(expected).any()
+            close(fast(w, x), expected)

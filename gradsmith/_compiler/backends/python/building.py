@@ -32,6 +32,13 @@ _FEW_TERMS = 1 << 11  # Up to here, the table's sum is NumPy's.
 _SHORTER = ir.Rules[Text]()
 
 
+class _Sealed:
+    """A tape as a residual. The engine looks for arrays in tuples, and a tape's are its own."""
+
+    def __init__(self, contents: object) -> None:
+        self.contents = contents
+
+
 def build(program: ir.Program, steady: Collection[int] = ()) -> ir.Executable:
     forward, backward = ir.split(program)
     floats = _Writer([*forward.nodes, *(backward.nodes if backward else ())]).floats
@@ -81,11 +88,15 @@ def _function(
             writer.write(f"{parameter} = float({parameter})")
         elif writer.is_truth(value):
             writer.write(f"{parameter} = bool({parameter})")
+        elif at < raw_inputs and value.dtype == object:
+            writer.write(f"{parameter} = {parameter}.contents")
     life = writer.block(graph)
     texts = writer.results(
         dataclasses.replace(graph, outputs=graph.outputs[:raw_from]), life, private
     )
-    texts += [writer.text(value) for value in graph.outputs[len(texts) :]]
+    for value in graph.outputs[len(texts) :]:
+        text = writer.text(value)
+        texts.append(called(writer.foreign(_Sealed).code, text) if value.dtype == object else text)
     writer.write(f"return ({''.join(f'{text}, ' for text in texts)})")
     source = "\n".join([f"def {name}({', '.join(names)}):", *writer.lines, ""])
     exec(compile(source, f"<compiled {name}>", "exec"), writer.scope)

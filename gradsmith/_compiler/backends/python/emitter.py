@@ -126,7 +126,10 @@ class Emitter(Expressions):
             name = self.assign(result, text if is_new else self.copy(whole, text))
         if node.operator.types[1] == "Index":
             sign = "+=" if node.operator is primitives.ADD_TO_SLICE else "="
-            line = f"{name}[{subscript(where, self.text)}] {sign} {self.text(part)}"
+            text = self.text(part)
+            if sign == "=" and len(part.shape) == 1 and whole in life.bases.get(part, ()):
+                text = text if part in life.copied else self.copy(part, text)  # NumPy would not.
+            line = f"{name}[{subscript(where, self.text)}] {sign} {text}"
         else:
             adds = node.operator is primitives.ADD_AT or node.arguments[3]
             line = self.scatter(name, where, part, adds)

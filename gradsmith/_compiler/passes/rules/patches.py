@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from typing import cast
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value, primitives
 from gradsmith._compiler.passes import ordering
+from gradsmith._compiler.passes.rules import parts
 
 # The calls that give their first argument with a part changed.
 PUT = ir.Pattern("_slice_put | index_put | add_to_slice | add_at")
@@ -179,6 +181,8 @@ def _rewritten(graph: ir.Graph) -> ir.Graph:
     def add(node: ir.Node) -> None:
         node = ir.substituted(node, names) if names else node
         found = _RULES.apply(node, uses, makers, makers=makers) if isinstance(node, Call) else None
+        if found is None and isinstance(node, Call) and _SLICE_PUT.fits(node):
+            found = cast(list[Call] | None, parts.RULES.apply(node, makers=makers))
         for part in found or ():
             add(part)
         if found is None and isinstance(node, Call) and node.operator is primitives.DETACH:

@@ -167,7 +167,10 @@ def _network(
         if value in kept:
             yield cuts.SOURCE, value, kept[value]
         else:
-            yield makers.get(value, cuts.SOURCE), value, costs.saving(value)
+            # The forward may have no use for what a cheap node makes, or no need to store it.
+            again = costs.repeating(makers[value]) if value in makers else NEVER
+            extra = 1.1 * again if again < NEVER else 0
+            yield makers.get(value, cuts.SOURCE), value, costs.saving(value) + extra
         yield from ((size, value, NEVER) for size in ir.sizes_in([value]) if size in known)
     for node in nodes:
         yield cuts.SOURCE, node, costs.repeating(node)

@@ -48,6 +48,17 @@ int gs_trsm(matrix a, matrix x, int upper, int unit) {
     int64_t n = x.rows, k = x.columns, pitch = by_rows ? a.down : a.across;
     double one = 1;
     if (!trsm || !(by_rows || a.down == 1) || pitch < n || (pitch | k) > INT32_MAX) return 0;
+    void (*gemm)(const char *, const char *, int64_t *, int64_t *, int64_t *, double *, double *, int64_t *,
+                 double *, int64_t *, double *, double *, int64_t *, size_t, size_t) = lent.gemm_double;
+    if (gemm && n > 32 && k > 8) { /* By halves, most of the work is products, which BLAS does far faster. */
+        const long first = upper ? n - n / 16 * 8 : 0, rest = upper ? 0 : n / 16 * 8;
+        int64_t solved = n / 16 * 8, left = n - solved;
+        double minus = -1;
+        gs_trsm((matrix){&AT(a, first, first), solved, solved, a.down, a.across}, (matrix){x.at + first * k, solved, k, k, 1}, upper, unit);
+        gemm("N", by_rows ? "N" : "T", &k, &left, &solved, &minus, x.at + first * k, &k, &AT(a, rest, first), &pitch,
+             &one, x.at + rest * k, &k, 1, 1);
+        return gs_trsm((matrix){&AT(a, rest, rest), left, left, a.down, a.across}, (matrix){x.at + rest * k, left, k, k, 1}, upper, unit);
+    }
     const char *half = upper != by_rows ? "U" : "L", *diagonal = unit ? "U" : "N";
     /* BLAS reads by columns, so it is given the transposed system, unless x is one column. */
     if (k == 1) trsm("L", half, by_rows ? "T" : "N", diagonal, &n, &k, &one, a.at, &pitch, x.at, &n, 1, 1, 1, 1);

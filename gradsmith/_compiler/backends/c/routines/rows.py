@@ -11,7 +11,7 @@ from gradsmith._compiler.backends.c.steps import along, scratch
 from gradsmith._compiler.ir import Call
 from runtime.kernels import axes
 
-_SHORT_ROW = 16  # Many shorter rows vectorise better across than along.
+_SHORT_ROW = 32  # Many shorter rows vectorise better across than along.
 _LONG_SEARCH = 1 << 12  # Along such an axis, NumPy's vectorised search is faster.
 
 

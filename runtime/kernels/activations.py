@@ -73,10 +73,9 @@ def relu_backward(grad: np.ndarray, result: np.ndarray) -> Any:
 
 def scale(values: np.ndarray, factors: np.ndarray) -> Any:
     """The product, in the layout of `factors`."""
-    if not isinstance(factors, np.ndarray):
-        return values * factors
-    values, factors = _broadcast(values, factors)
-    return np.multiply(values, factors, layouts.empty_like(factors))
+    if not isinstance(factors, np.ndarray) or factors.size < _BLOCK:
+        return factors * values
+    return _in_blocks(np.multiply, [factors, values])[0]
 
 
 def dropout(x: np.ndarray, kept: np.ndarray, factor: float) -> Any:
@@ -217,7 +216,7 @@ def _broadcast(a: np.ndarray, b: np.ndarray) -> Sequence[Any]:
 
 
 def _in_blocks(
-    work: Callable[..., None], inputs: Sequence[Any], results: int = 1, spare: int = 0
+    work: Callable[..., object], inputs: Sequence[Any], results: int = 1, spare: int = 0
 ) -> list[Any]:
     """New arrays, laid out as the first input is, which `work` fills a piece at a time.
 

@@ -88,10 +88,9 @@ def attention_backward(
             into = _add_product if at else np.matmul
             into(weights, grad[queries], grad_value[keys])
             scores = buffers.empty(shape, query.dtype)
-            np.matmul(value[keys], grad[queries].swapaxes(-1, -2), scores)
+            np.matmul(value[keys], _columns(grad[queries], scale), scores)
             scores -= np.einsum("...kq,...kq->...q", scores, weights)[..., None, :]
             scores *= weights
-            scores *= scale
             np.matmul(scores.swapaxes(-1, -2), key[keys], grad_query[queries])
             into(scores, query[queries], grad_key[keys])
 
@@ -147,8 +146,7 @@ def _weights(
     keys: Index,
     out: np.ndarray,
 ) -> Any:
-    np.matmul(key[keys], query[queries].swapaxes(-1, -2), out)
-    out *= scale
+    np.matmul(key[keys], _columns(query[queries], scale), out)
     if bias is not None:
         out += bias[(*queries[:-1], keys[-2])].swapaxes(-1, -2)
     if causal:
@@ -160,6 +158,11 @@ def _weights(
     np.exp(out, out)
     out /= np.maximum(np.ones((1, out.shape[-2]), out.dtype) @ out, 1)
     return out
+
+
+def _columns(rows: np.ndarray, scale: float) -> np.ndarray:
+    """A scaled transpose. BLAS multiplies by a small dense one twice as fast as by a view."""
+    return np.multiply(rows.mT, scale, buffers.empty(rows.mT.shape, rows.dtype))  # type: ignore[no-any-return]
 
 
 def _bias(mask: np.ndarray | None, query: np.ndarray, key: np.ndarray) -> Any:

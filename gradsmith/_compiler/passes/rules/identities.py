@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value
 from gradsmith._compiler.ir.patterns import Makers
@@ -71,6 +73,15 @@ def _by_one(call: Call, x: object, factor: object) -> Simpler:
     if not (isinstance(x, Value) and _alike(x, call)):
         return None
     return x if number == 1 else _instead(call, "neg", x)
+
+
+@RULES.on("(mul | div.Tensor | div.Scalar)(neg(x), factor)")
+def _sign_into_number(call: Call, x: Value, factor: object) -> Simpler:
+    number = _number(factor)
+    if not isinstance(number, float | np.floating) or not _is_real(call):
+        return None
+    opposite = ir.constant(-number) if isinstance(factor, Value) else -number
+    return [call.replace(arguments=(x, opposite))]
 
 
 @RULES.on(

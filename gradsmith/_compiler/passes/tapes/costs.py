@@ -10,23 +10,32 @@ from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.passes.rules.exactness import effort
 
 NEVER = math.inf
+_UNKNOWN = 32  # A guess for a length, or a number of steps, of which nothing is known.
+
+
+def _guess(length: int | ir.Size) -> int:
+    if not isinstance(length, ir.Size):
+        return length
+    low, high = length.bounds
+    return int(max(low, 0) + high + 1) // 2 if high < math.inf else _UNKNOWN
 
 
 @dataclass(frozen=True)
 class Costs:
     is_native: bool  # In C a call costs only its elements, and in Python mostly the call.
-    typical: int  # A guess for any length, or number of steps, that is known only at run time.
     per_byte: float = 0.4
 
     def elements(self, value: ir.Value) -> int:
-        return math.prod([n if type(n) is int else self.typical for n in value.shape])
+        return math.prod(map(_guess, value.shape))
 
     def bytes(self, value: ir.Value) -> int:
         return self.elements(value) * value.dtype.itemsize
 
     def steps(self, node: ir.Nested) -> int:
-        length = getattr(node, "length", None) if isinstance(node, ir.Loop) else 1
-        return self.typical if length is None else max(length, 1)
+        if not isinstance(node, ir.Scan):
+            return _UNKNOWN if isinstance(node, ir.Loop) else 1
+        length = node.arguments[node.carries].shape[0] if node.length is None else node.length
+        return max(1, _guess(length))
 
     def saving(self, value: ir.Value) -> float:
         fixed = 1 if self.is_native else 300 if value.shape else 60

@@ -75,9 +75,7 @@ class _Pairs:
         if isinstance(forward, ir.While):  # It can take on no sequence.
             known -= read
         prices, stacks = dict.fromkeys(known | stacks, 0.0), stacks & history
-        extents = [n for value in backward.arguments for n in value.shape if type(n) is int]
-        costs = Costs(self.is_native, max(16, max(extents, default=0) // 2))
-        steps = backward.length or _MANY_STEPS
+        costs, steps = Costs(self.is_native), backward.length or _MANY_STEPS
         halves = splitting.split(backward, prices, stacks, costs)
         if halves and not is_segment and steps * _recorded(halves, costs) > BUDGET:
             costs = dataclasses.replace(costs, per_byte=_THRIFTY * costs.per_byte)

@@ -20,7 +20,7 @@ from gradsmith._compiler.backends.c.steps import INTEGERS, Buffer, Loop, Map, Ro
 _WORK_OF_TASK = 1 << 18  # Operations on elements.
 TASKS = range(1, 33)
 _SHARED_FROM = 1 << 14  # Elements. Fewer are soon fetched from the cache of another core.
-_WIDE_FROM = 128  # Elements of a row, from which the widest vectors leave little over.
+_WIDE_FROM = 64  # Elements of a row, from which the widest vectors leave little over.
 _SHORT_RUN = 128  # Terms of a row that may be added in their own precision, as NumPy adds them.
 _FEW_ROWS = 32  # And rows that may be added into the result itself.
 _CACHE_LINE = 16  # Elements, at least.
@@ -274,9 +274,8 @@ class _Nest:
                 for name, step in running.items()
                 if any(line.startswith(f"{name} ") for line in stage)
             ]
-            if longest >= _WIDE_FROM:
-                narrowest = min((view.dtype.itemsize for view in streams), default=8)
-                clauses.append(f" simdlen({64 // narrowest})")
+            if longest < _WIDE_FROM and longest % 8 and {v.dtype.itemsize for v in streams} == {8}:
+                clauses.append(" simdlen(4)")
             if streams or running or any(" / " in line or "(v" in line for line in stage):
                 lines.append("#pragma omp simd" + "".join(clauses))
             lines += block(

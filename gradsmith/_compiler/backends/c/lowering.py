@@ -12,7 +12,7 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import callbacks, regions, routines
-from gradsmith._compiler.backends.c.builder import Builder, Unsupported, fits, viewed
+from gradsmith._compiler.backends.c.builder import Builder, Unsupported, viewed
 from gradsmith._compiler.backends.c.elements import C_TYPES, binary
 from gradsmith._compiler.backends.c.orders import axis_order
 from gradsmith._compiler.backends.c.routines import contractions, copies, lookups, numbers, tapes
@@ -188,13 +188,33 @@ def _call(builder: Builder, call: Call) -> bool:
                 builder.bind(value, builder.copy(builder.view(value)))
         if routines.lower(builder, call):
             return True
-    if not is_held or not all(fits(value) for value in values if value.is_static):
+    if not is_held:
         return False
+    if any(0 in value.shape for value in values):
+        return _of_nothing(builder, call)
     if not call.operands:
         return _tabulated(builder, call)
     if "view" in call.operator.kind:
         return call.is_static and _view(builder, call)
     return _pointwise(builder, call) or _reduction(builder, call)
+
+
+def _of_nothing(builder: Builder, call: Call) -> bool:
+    """An empty result needs no work, and a sum of no terms is 0."""
+    operator = call.operator
+    is_sum = operator.combine == "sum" and not operator.added
+    is_empty = all(0 in value.shape for value in call.outputs)
+    if is_sum:
+        is_empty = is_empty or all(0 in value.shape for value in call.operands)
+    if (
+        operator.is_users
+        or not is_empty
+        or not (is_sum or {"pointwise", "view"} & {*operator.kind})
+    ):
+        return False
+    for value in call.outputs:
+        copies.zeroed(builder, value)
+    return True
 
 
 def _tabulated(builder: Builder, call: Call) -> bool:

@@ -42,7 +42,7 @@ def _subscripts(
         for own, wanted in zip(views[0].shape, shape[start:end], strict=True):
             builder.require(own, "==", wanted)
         return (*shape[:start], views[0].size, *shape[end:]), axes, [_picked_by(builder, views[0])]
-    return (shape, axes, views) if views and all(v.dtype.kind == "i" for v in views) else None
+    return (shape, axes, views) if views and all(v.dtype.kind in "iu" for v in views) else None
 
 
 def _lookup(call: Call, builder: Builder, action: str) -> bool | None:

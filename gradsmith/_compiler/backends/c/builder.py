@@ -69,6 +69,7 @@ class Builder:
             for value in part.outputs:
                 self.readers[value].append(None)
                 self.last[value] = math.inf
+        self.runs: int = outer.runs if outer else 1  # How many records of each PUSH may pile up.
         self.position = -1  # Of the node that is being lowered.
         self.homes: dict[Value, View] = {}  # Dense memory in which a value is wanted.
         self.carries: list[View] = []

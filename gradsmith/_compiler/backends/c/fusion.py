@@ -171,6 +171,18 @@ def _phases(
                 place = max(place, (phase, level if direct else level + level % 2))
         is_odd = not is_foreign and not _is_scalar(step, tiny)
         places[step] = place[0], place[1] + (place[1] % 2 != is_odd)
+    # One that only overwrites what others read goes last, and so holds none of them back.
+    last = max(places.values(), default=(0, 0))
+    for step in steps:
+        waits = sources[step]
+        if (
+            isinstance(step, Map)
+            and places[step][1] % 2
+            and not followers[step]
+            and places[step][0] == last[0]
+        ):
+            if not any(waits.values()) and any(_reads_from(other, step) for other in waits):
+                places[step] = last[0], last[1] + 1 + last[1] % 2
     # A map moves down to its first reader, so that its result need not wait in memory.
     for step in reversed(steps):
         if isinstance(step, Map) and places[step][1] % 2 and (later := followers[step]):
@@ -184,6 +196,11 @@ def _phases(
     for step in steps:
         phases[places[step][0]][places[step][1]].append(step)
     return [(at, [levels[n] for n in sorted(levels)]) for at, levels in sorted(phases.items())]
+
+
+def _reads_from(reader: Step, writer: Step) -> bool:
+    read = {view.buffer for view in reader.reads} - {view.buffer for view in reader.writes}
+    return any(view.buffer in read for view in writer.writes)
 
 
 def _before(place: Place) -> Place:

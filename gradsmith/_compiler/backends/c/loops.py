@@ -169,6 +169,9 @@ class _Nest:
         self.cut = self.inner if order[-1] == 0 else long[0] if long else 0
         self.piece, self.tasks = self._pieces(tasks)
         self.pooled = [step for step in self.reductions if not self._is_direct(step)]
+        rows = [view for view in loop.writes if self.strides[view][self.inner] == 1]
+        is_long = usual(self.extents[self.inner]) >= _CACHE_LINE * 2
+        self.cold = [view for view in rows if view.buffer.is_cold and is_long]
 
     def _number(self, x: Int) -> str:
         return (
@@ -204,6 +207,8 @@ class _Nest:
         if view.buffer is INTEGERS:
             return f"{self._number(view.offset)} + {self._index(view)}"
         at = self.views.index(view)
+        if view in self.cold:
+            return f"a{at}_block[i{self.inner} - start]"
         return f"a{at}" if self._is_uniform(view) else f"a{at}[{self._index(view)}]"
 
     def _is_uniform(self, view: View) -> bool:
@@ -255,15 +260,16 @@ class _Nest:
     def _innermost(self, running: Mapping[str, Map]) -> list[str]:
         start, end = self._bounds(self.inner)
         longest = max(1, sizes.most(self.extents[self.inner]))
-        is_blocked = longest > _BLOCK
+        is_blocked = longest > _BLOCK or bool(self.cold)
         body = statements(self.loop, self._element, self._accumulate, True)
         index = f"i{self.inner}" + " - start" * is_blocked
         lines, stages = staged(body, min(_BLOCK, longest), index)
-        is_blocked = is_blocked and len(stages) > 1
+        is_blocked = is_blocked and (len(stages) > 1 or bool(self.cold))
         streams = [view for view in self._addressed() if self.strides[view][self.inner] == 1]
+        fetched = [view for view in streams if view not in self.cold and is_blocked and stages[1:]]
         for at, stage in enumerate(stages):
             # Memory would otherwise be idle during the stages that only compute.
-            for view in streams[at :: len(stages)] if is_blocked else ():
+            for view in fetched[at :: len(stages)]:
                 step = f"i{self.inner} += {64 // view.dtype.itemsize}"
                 ahead = f"__builtin_prefetch(&{self._element(view)} + {_BLOCK});"
                 lines.append(
@@ -283,6 +289,15 @@ class _Nest:
             )
         if not is_blocked:
             return lines
+        for view in self.cold:
+            name = f"a{self.views.index(view)}"
+            lines.insert(
+                0, f"{storage(view.dtype)} {name}_block[{_BLOCK}] __attribute__((aligned(64)));"
+            )
+            first = self._index(view).replace(f"i{self.inner}", "start")
+            lines.append(
+                f"gs_stream({name} + {first}, {name}_block, (end - start) * sizeof *{name});"
+            )
         header = f"for (long start = {start}; start < {end}; start += {_BLOCK}) {{"
         return block(header, [f"const long end = MIN(start + {_BLOCK}, {end});", *lines])
 
@@ -309,7 +324,7 @@ class _Nest:
         nest += [self._into_total(step, name) for name, step in running.items()]
         for axis in reversed(range(self.inner)):
             nest = block(_header(axis, *self._bounds(axis)), nest)
-        return lines + nest
+        return lines + nest + ["gs_streamed();"] * bool(self.cold)
 
     def _with_numbers(self, lines: list[str]) -> list[str]:
         """The lines, after those numbers of the call that they use."""

@@ -74,8 +74,19 @@ def _fresh(builder: Builder, value: Value, like: View) -> View:
     return builder.define(value) if value.is_static else builder.new(like.shape, like.dtype)
 
 
+def _results_last(region: Graph) -> Graph:
+    """The later a result is made, the likelier it is that a dead carry can hold it."""
+    read = {value for node in region.nodes for value in node.operands}
+
+    def can_wait(node: Node) -> bool:
+        is_pointwise = isinstance(node, ir.Call) and "pointwise" in node.operator.kind
+        return is_pointwise and not node.has_effect and read.isdisjoint(node.outputs)
+
+    return Graph(region.inputs, tuple(sorted(region.nodes, key=can_wait)), region.outputs)
+
+
 def _entered(builder: Builder, region: Graph, views: Sequence[View]) -> Builder:
-    inner = Builder(readers_first(region), outer=builder)
+    inner = Builder(readers_first(_results_last(region)), outer=builder)
     for value, view in sorted(
         zip(region.inputs, views, strict=True), key=lambda p: len(p[0].shape)
     ):
@@ -223,6 +234,8 @@ def loop(builder: Builder, node: Scan | While, lower: Lowering) -> None:
     views = [carries.get(at) or builder.view(value) for at, value in enumerate(node.arguments)]
     rows = [view.at(step) for view in views[node.carries : node.varying]]
     inner = _entered(builder, body, [*views[: node.carries], *rows, *views[node.varying :]])
+    rewinds = not growth and not any(tapes.new_tapes(body))
+    inner.runs = 1 if rewinds else inner.runs * (sizes.usual(step) + 1)
     inner.steps += growth
     inner.owned.update(view.buffer for view in carries.values())
     inner.carries = [*carries.values()]
@@ -245,7 +258,7 @@ def loop(builder: Builder, node: Scan | While, lower: Lowering) -> None:
             counter,
             is_counted=isinstance(node, Scan),
             reverse=isinstance(node, Scan) and node.reverse,
-            rewinds=not growth and not any(tapes.new_tapes(body)),
+            rewinds=rewinds,
         )
     )
     builder.owned.discard(counter)

@@ -30,6 +30,7 @@ class Buffer:
     given: Value | None = None  # The input, or the result of NumPy, that arrives as an array.
     constant: Any = None
     address: Int | None = None  # Where it lies, if that is in an arena that grows at run time.
+    is_cold: bool = False  # Whether it is only copied to, and out of the caches before it is read.
 
     @property
     def nbytes(self) -> int:

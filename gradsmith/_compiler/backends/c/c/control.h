@@ -63,3 +63,25 @@ INLINE double gs_blended(_Bool condition, double a, double b) {
     x.bits = (x.bits & -(int64_t)condition) | (y.bits & ~-(int64_t)condition);
     return x.real;
 }
+
+/* A copy that goes past the caches, to memory that will not be read for a long time. It need not
+   fetch what it overwrites. Other threads see it after `gs_streamed`. */
+#ifdef __x86_64__
+#include <emmintrin.h>
+INLINE void gs_stream(void *target, const void *source, long bytes) {
+    char *to = target;
+    const char *from = source;
+    long at = 0;
+    for (; at < bytes && (uintptr_t)(to + at) % 8; at++) to[at] = from[at];
+    long long word;
+    if (at + 8 <= bytes && (uintptr_t)(to + at) % 16)
+        memcpy(&word, from + at, 8), _mm_stream_si64((void *)(to + at), word), at += 8;
+    for (; at + 16 <= bytes; at += 16) _mm_stream_si128((void *)(to + at), _mm_loadu_si128((void *)(from + at)));
+    if (at + 8 <= bytes) memcpy(&word, from + at, 8), _mm_stream_si64((void *)(to + at), word), at += 8;
+    for (; at < bytes; at++) to[at] = from[at];
+}
+INLINE void gs_streamed(void) { _mm_sfence(); }
+#else
+INLINE void gs_stream(void *target, const void *source, long bytes) { memcpy(target, source, bytes); }
+INLINE void gs_streamed(void) {}
+#endif

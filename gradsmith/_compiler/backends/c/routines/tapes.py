@@ -24,6 +24,7 @@ from gradsmith._compiler.ir.primitives import POP, PUSH
 
 RULES = ir.Rules[bool]()
 
+_COLD_FROM = 1 << 24  # Bytes of a tape, which the caches then do not hold.
 _ALIGNED_FROM = 512  # Bytes. Such a field starts a cache line.
 
 
@@ -67,7 +68,12 @@ def reserve(builder: Builder) -> None:
             record = builder.taken(layout.size, layout.alignment, lasts=True)
             builder.records[node] = record, _fields(layout, record)
             for value, field in zip(node.operands, builder.records[node][1], strict=True):
-                if value.is_static and value.size > TINY:
+                if (
+                    builder.runs * layout.size >= _COLD_FROM
+                    and field.buffer.nbytes >= _ALIGNED_FROM
+                ):
+                    field.buffer.is_cold = True
+                elif value.is_static and value.size > TINY:
                     builder.homes.setdefault(value, field)
 
 

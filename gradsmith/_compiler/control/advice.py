@@ -38,6 +38,8 @@ class Advice:
         self.failures: Counter[Hashable] = Counter()
         self.reasons: dict[Hashable, tuple[str, ir.Origin | None]] = {}
         self.kept: list[Hashable] = []  # In the latest trace, in their order.
+        self.open_ended: list[Hashable] = []  # Those outside any other, whose steps follow values.
+        self.assumed: list[Hashable] = []
         self.lessons = self.retreats = 0
 
     @property
@@ -66,14 +68,19 @@ class Advice:
     def retreat(self) -> bool:
         """The trace failed outside any kept loop, but perhaps because of one. Is there another way?"""
         kept = [*dict.fromkeys(reversed(self.kept))]
-        while self.retreats < 3:
-            self.retreats += 1
-            if self.retreats == 1:
-                chosen = {code: PEELED for code in kept if self.failures[code] == WHOLE}
-            else:
-                small = [c for c in kept if self.steps[c] * self.work[c] < _HUGE]
-                chosen = dict.fromkeys(small[: 1 if self.retreats == 2 else None], UNROLLED)
+        small = [code for code in kept if self.steps[code] * self.work[code] < _HUGE]
+        ways = [
+            {code: PEELED for code in kept if self.failures[code] == WHOLE},
+            {code: PEELED for code in self.open_ended if self.failures[code] == WHOLE},
+            dict.fromkeys(small[:1], UNROLLED),
+            dict.fromkeys(small, UNROLLED),
+        ]
+        for code in self.assumed:  # To peel such a loop is to assume that it takes a step.
+            self.failures[code] = WHOLE
+        while self.retreats < len(ways):
+            chosen, self.retreats = ways[self.retreats], self.retreats + 1
             if chosen:
                 dict.update(self.failures, chosen)
+                self.assumed = [code for code in chosen if code in self.open_ended]
                 return True
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradsmith._compiler import ir
 from runtime.dispatch import general
@@ -55,33 +55,54 @@ def _may_widen(source: ir.Value, target: ir.Value) -> bool:
     return not (mode.numpy or source.is_inexact) and target.is_inexact and source.shape != ()
 
 
-def sometimes_reached(graph: ir.Graph, blanks: Collection[ir.Value]) -> set[ir.Value]:
-    """The values that an output's gradient reaches through some arms, and not through others.
+class _Sources(NamedTuple):
+    """The variables that a value's gradient reaches, on every way and on some."""
 
-    Eagerly they would then get None, and an optimizer tells that from zero. A loop is taken to run.
+    always: frozenset[ir.Value] = frozenset()
+    ever: frozenset[ir.Value] = frozenset()
+
+
+def is_sometimes_reached(
+    graph: ir.Graph, wanted: Sequence[bool], blanks: Collection[ir.Value]
+) -> bool:
+    """Whether an output's gradient reaches a variable through some arms, and not through others.
+
+    Eagerly it would then get None, and an optimizer tells that from zero. A loop is taken to run.
     """
-    found: set[ir.Value] = set()
-    for output in graph.outputs:
-        found |= _reached(graph, [output], blanks, False) - _reached(graph, [output], blanks, True)
-    return found
+    own = (frozenset([value] * flag) for value, flag in zip(graph.inputs, wanted, strict=True))
+    found = _sources(graph, [_Sources(variables, variables) for variables in own], blanks)
+    return any(sources is not None and sources.always != sources.ever for sources in found)
 
 
-def _reached(
-    graph: ir.Graph, outputs: Iterable[ir.Value], blanks: Collection[ir.Value], always: bool
-) -> set[ir.Value]:
-    reached = set(outputs)
-    for node in reversed(graph.nodes):
-        seeded = [at for at, value in enumerate(node.outputs) if value in reached]
-        if not seeded or (isinstance(node, ir.Call) and node.operator.backward is None):
-            continue
-        ways = [set(node.operands)]
-        if isinstance(node, ir.Branch | ir.Loop):
-            ways = []
-            for region in node.regions:
-                results = {region.outputs[at] for at in (*seeded, *range(node.carries))}
-                if not results.issubset(blanks):
-                    inside = _reached(region, results, blanks, always)
-                    pairs = zip(node.arguments, region.inputs, strict=True)
-                    ways.append({outer for outer, inner in pairs if inner in inside})
-        reached |= set.intersection(*ways) if always and ways else set().union(*ways)
-    return reached
+def _sources(
+    graph: ir.Graph, given: Sequence[_Sources | None], blanks: Collection[ir.Value]
+) -> list[_Sources | None]:
+    """Those of each output, or None for one that nothing will read."""
+    known = dict(zip(graph.inputs, given, strict=True))
+
+    def read(values: Iterable[ir.Value]) -> list[_Sources | None]:
+        return [None if value in blanks else known.get(value, _Sources()) for value in values]
+
+    for node in graph.nodes:
+        operands = read(node.operands)
+        if isinstance(node, ir.Call):
+            parts = [part for part in operands if part and node.operator.backward is not None]
+            both = [frozenset().union(*column) for column in zip(*parts, strict=True)]
+            found: Sequence[_Sources | None] = [_Sources(*both)] * len(node.outputs)
+        else:
+            ways = [_sources(region, operands, blanks) for region in node.regions]
+            found = [*map(_either, ways[0], ways[-1])]
+            while node.carries:
+                step = _sources(
+                    node.regions[0], [*found[: node.carries], *operands[node.carries :]], blanks
+                )
+                if found == (found := [*map(_either, found, step)]):
+                    break
+        known.update(zip(node.outputs, found, strict=True))
+    return read(graph.outputs)
+
+
+def _either(one: _Sources | None, other: _Sources | None) -> _Sources | None:
+    if one is None or other is None:
+        return one or other
+    return _Sources(one.always & other.always, one.ever | other.ever)

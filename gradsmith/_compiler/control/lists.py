@@ -23,6 +23,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 NEST = "nest"  # The form of items that are tuples or lists, and are kept as arrays.
+_MOST_PADDED = 2**16
 
 
 def refuse(*arguments: object, **keywords: object) -> NoReturn:
@@ -39,11 +40,27 @@ class TooShort(BaseException):
 class Run:
     """The items are the `rows` for which `mask` holds. Inside their own loop they have no rows."""
 
+    most = math.inf  # A bound on the number of rows, beside their symbol's own.
+
     def __init__(
         self, form: str, rows: Tensor | None, mask: Tensor | None = None, count: Any = None
     ) -> None:
         self.form, self.rows, self.mask = form, rows, mask
         self.count = count if rows is None or mask is not None else rows._payload.shape[0]
+
+    def padded(self) -> Run:
+        """The same items in a fixed number of rows, so that steps or arms may differ in how many."""
+        rows = refuse() if self.rows is None else self.rows
+        count, *shape = rows._payload.shape
+        if type(count) is int:
+            return self
+        if (most := min(self.most, sizes.bounds_of(count)[1])) > _MOST_PADDED:
+            refuse()
+        parts = []
+        for part, tail in ((rows, shape), (mask_of(self), ())):
+            blanks = ops.zeros((int(most), *tail), dtype=part.dtype)
+            parts.append(ops._slice_put(blanks, (slice(None, count),), part))
+        return Run(self.form, *parts)
 
     def picked(self) -> Tensor:
         if self.rows is None:
@@ -76,6 +93,21 @@ def length(items: Sequence[object]) -> Any:
     runs = [item for item in items if type(item) is Run]
     counts = (run.picked()._payload.shape[0] if run.count is None else run.count for run in runs)
     return sum(counts, len(items) - len(runs))
+
+
+def for_region(items: Sequence[Any]) -> Run:
+    """One run of them all, with a number of rows that is known outside the current region."""
+    scope = mode.interceptor.scope
+    return joined(
+        [
+            item.padded() if type(item) is Run and _scope_of(item) is scope else item
+            for item in items
+        ]
+    )
+
+
+def _scope_of(run: Run) -> object:
+    return run.rows is not None and getattr(run.rows._payload.shape[0], "scope", None)
 
 
 def as_row(item: Any) -> tuple[str, Tensor]:

@@ -211,7 +211,7 @@ class _Loop:
 
     def _rows(self, added: Sequence[list[Any]]) -> list[Tensor]:
         """What a step appends to the lists."""
-        stacks, self.stacked = [], {}
+        stacks, self.stacked, self.widths = [], {}, dict.fromkeys(range(len(added)), 1.0)
         for at, items in enumerate(added):
             self.tracer.keep(items)
             if len(items) == 1 and type(items[0]) is not lists.Run:
@@ -219,9 +219,10 @@ class _Loop:
                 self.stacked[at], self.gains[at] = (form, 0), 1
                 stacks.append(row)
             elif items:
-                run = lists.joined(items)
+                run = lists.for_region(items)
                 parts = [run.rows, run.mask][: 1 + (run.mask is not None)]
                 self.stacked[at] = run.form, len(parts)
+                self.widths[at] = sizes.bounds_of(lists.mask_of(run).shape[0])[1]
                 self.gains[at] = run.count if type(run.count) is int else None
                 stacks += [part for part in parts if part is not None]
             else:
@@ -273,4 +274,6 @@ class _Loop:
         stacks: Iterator[Tensor] = iter(results[count + extra :])
         for at, (form, parts) in self.stacked.items():
             made = [lists.flattened(next(stacks)) for _ in range(parts)] or [next(stacks)]
-            lists.note(statement.around.growing[at]).append(lists.Run(form, *made))
+            lists.note(statement.around.growing[at]).append(run := lists.Run(form, *made))
+            if self.span is not None:
+                run.most = sizes.bounds_of(self.span.length)[1] * self.widths[at]

@@ -116,6 +116,8 @@ def call(
         )
     if any(function is known for known in _SHAPED) and is_hidden(first):
         return functools.partial(_shaped, function, *arguments, **keywords)
+    if function is np.linspace and is_hidden([*arguments[2:3], keywords.get("num")]):
+        return _linspace(*arguments, **keywords)
     if function is np.arange and is_hidden(tuple(arguments)):
         return _arange(*arguments, **keywords)
     given = [*map(opened, arguments)]
@@ -162,6 +164,17 @@ def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> object:
         wrap(ops.arange(0, as_size(n), 1, dtype=_INT)) for n in (N, N if M is None else M)
     )
     return (rows[:, None] + k == columns).astype(dtype or float)
+
+
+def _linspace(
+    start: Any, stop: Any, num: Any, endpoint: bool = True, *rest: object, **others: object
+) -> Thunk | None:
+    start, stop = opened(start), opened(stop)
+    if rest or others or np.ndim(start) or np.ndim(stop):
+        return None
+    counts, length = wrap(ops.arange(0, as_size(num), 1, dtype=_INT)), number(as_size(num))
+    samples = counts * ((stop - start) / np.maximum(length - bool(endpoint), 1)) + start
+    return lambda: np.where((counts == length - 1) & (counts > 0) & bool(endpoint), stop, samples)
 
 
 def _arange(*ends: Any, dtype: Any = None, **others: object) -> Thunk | None:

@@ -122,7 +122,12 @@ class Stager(WorldTracer):
             arm()
             added = [self.keep(items) for items in statement.appended(starts)]
             held, written = statement.held(), {base: alias(base) for base in self.before[region]}
-            return _Way(region, held, written, [lists.joined(a) if a else None for a in added])
+            return _Way(
+                region,
+                held,
+                written,
+                [lists.joined([*map(_fixed, a)]) if a else None for a in added],
+            )
 
     def keep(self, items: list[Any]) -> list[Any]:
         """These are about to be copied to the rows of a Run, which would miss a write to them."""
@@ -263,9 +268,13 @@ class Stager(WorldTracer):
             raise Untraceable("it changes a list that a branch or a loop may have made an alias")
         if self.count and self.world.code.may_identify:
             raise Untraceable("it branches on a value, and may ask whether two objects are one")
-        variables = {*itertools.compress(graph.inputs, wanted)}
-        if not mode.numpy and differences.sometimes_reached(graph, self.blanks) & variables:
+        has_regions = not mode.numpy and any(node.regions for node in graph.nodes)
+        if has_regions and differences.is_sometimes_reached(graph, wanted, self.blanks):
             raise Untraceable("a branch on a value decides whether a tensor gets a gradient")
+
+
+def _fixed(item: object) -> object:
+    return item.padded() if type(item) is lists.Run else item
 
 
 def is_lost(tensor: Tensor) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith._compiler.control import advice, courses, loops, numbers
-from gradsmith._compiler.control.advice import UNROLLED, Advice
+from gradsmith._compiler.control.advice import PEELED, UNROLLED, WHOLE, Advice
 from gradsmith._compiler.control.closures import Closures
 from gradsmith._compiler.control.courses import Course
 from gradsmith._compiler.control.expressions import Expressions
@@ -103,8 +103,16 @@ class Staging(Expressions):
                 work = tracer.work - before
                 if holds is not True or (done > advice.FEW and advice.is_long(done, work)):
                     tracer.again(code, max(work / done, 1))
-            if holds is not True:
-                return keep(holds._tensor) if isinstance(holds, Number) else None
+            if holds is False:
+                return None
+            if isinstance(holds, Number):
+                if done or not is_staged or tracer.advice.failures[code] >= UNROLLED:
+                    return keep(holds._tensor)
+                with tracer.trying(code, None):
+                    if tracer.advice.failures[code] == WHOLE:
+                        return keep(holds._tensor)
+                    tracer.check(holds._tensor, "RuntimeError", "the loop must take a step")
+                    return keep(step(None))
             if done == way != UNROLLED:
                 with tracer.trying(code, _MANY):
                     return keep(self._tensor(True))
@@ -168,15 +176,19 @@ class Staging(Expressions):
         """A loop whose length depends on values is unrolled only if all else fails."""
         tracer, code, length = mode.interceptor, body.__code__, course.span.length
         way = tracer.advice.failures[code]
-        can_peel = sizes.bounds_of(length)[0] > 0 and not jumps
-        if way >= advice.PEELED + can_peel:
+        if way >= UNROLLED:
             if course.plain is None or not sizes.is_real(length) or tracer.is_generic:
                 raise Untraceable(*tracer.advice.reasons[code])
             return False
-        if way == advice.PEELED:
-            body(course.at(0))
         with tracer.trying(code, None):
-            self._kept(course, way, jumps or None, body, cells)
+            going: object = True
+            if way == PEELED:
+                if not length > 0:  # The graph checks whichever it is.
+                    return True
+                going = body(course.at(0))
+                going = self.truth(going) if jumps else True
+            if going is not False:
+                self._kept(course, way, going if jumps else None, body, cells)
         return True
 
     def _kept(
@@ -234,7 +246,7 @@ class Statements(Stager):
 
     def __init__(self, run: Runner, unrolled: Unrolled, advice: Advice) -> None:
         super().__init__(run, unrolled)
-        self.advice, advice.kept = advice, []
+        self.advice, advice.kept, advice.open_ended = advice, [], []
         self.tried: list[Hashable] = []
 
     @property
@@ -259,7 +271,9 @@ class Statements(Stager):
                 self.is_spoilt = True
                 self.advice.blame(code, refusal, self.tried[start:])
             raise
-        if steps is not None:
+        if steps is None and not self.in_region:
+            self.advice.open_ended.append(code)
+        elif steps is not None:
             self.advice.kept.append(code)
             self.advice.steps[code] = max(steps, self.advice.steps.get(code, 0))
 

@@ -80,9 +80,10 @@ class Surroundings:
         self._cells = [(Cell(v), Cell(v).get()) for v in met.values() if type(v) is types.CellType]
         holders = (v if type(v) in (list, dict) else _attributes(v) for v in met.values())
         self._holders = [(holder, copy.copy(holder)) for holder in holders if holder is not None]
-        roots = {id(r): r for v in met.values() if type(v) is np.ndarray for r in [root_of(v)]}
+        self._met = _arrays_among(met)
+        roots = {id(root): root for root in map(root_of, self._met)}
         plain = (root for root in roots.values() if root.flags.writeable and seen(root) is root)
-        self._arrays = [(root, root.copy("K")) for root in plain if not root.dtype.hasobject]
+        self._arrays = [(root, root.copy("K")) for root in plain]
 
     def has_grown(self) -> bool:
         """Takes back what a try has changed, and says whether there was any such thing."""
@@ -108,8 +109,11 @@ class Surroundings:
             with ensured(setattr, self.tracer, "scope", self.tracer.scope):
                 self.tracer.scope = self.scope
                 lifetime.writable(root)
-        found = self.tracer.footprint(self.code, {}), mode.enabled
-        if found != (self._footprint, self.enabled):
+        met: dict[int, Any] = {}
+        found = self.tracer.footprint(self.code, met), mode.enabled
+        pairs = zip(self._met, _arrays_among(met), strict=False)  # Pickling may have made them.
+        is_same = all(one is other or same_contents(one, other) for one, other in pairs)
+        if found != (self._footprint, self.enabled) or not is_same:
             raise Untraceable("a branch or a loop on a value has a side effect")
         if written:
             self._look()
@@ -131,6 +135,10 @@ class Surroundings:
             changed = (key for key, item in before.items() if holder[key] is not item)
             self.variables += [Item(holder, key) for key in changed]
             holder.update(before)
+
+
+def _arrays_among(met: dict[int, Any]) -> list[np.ndarray]:
+    return [v for v in met.values() if type(v) is np.ndarray and not v.dtype.hasobject]
 
 
 def _attributes(value: object) -> dict[str, object] | None:

@@ -42,6 +42,7 @@ from runtime.tensor import Tensor, make, wrap
 Given = tuple[tuple[object, ...], dict[str, object]]  # A call's arguments and keywords.
 
 _MOST_TRIES = 3  # While what the function reads keeps changing under the trace.
+_MOST_UNROLLED = 100_000  # Nodes.
 _pauses: set[object] = set()
 
 
@@ -127,13 +128,24 @@ def capture(
             if is_cautious or not tracer.has_guessed:
                 raise
             found = None
-        if found is None or (tracer.has_guessed and not (is_cautious or _runs(found, inputs, run))):
+        is_doubtful = found and (tracer.has_guessed or (tracer.may_overflow and _is_brief(found)))
+        if found is None or (is_doubtful and not (is_cautious or _runs(found, inputs, run))):
             is_cautious = True
         elif found.guard() is not None:
             return found
         else:
             tries += 1
     raise Untraceable("what it reads changes while it is traced", start_of(function))
+
+
+def _is_brief(found: Capture) -> bool:
+    """Whether its loops could be unrolled instead."""
+
+    def work(graph: ir.Graph) -> int:
+        steps = [(getattr(node, "length", None) or 1, node.regions) for node in graph.nodes]
+        return sum(1 + count * sum(map(work, regions)) for count, regions in steps)
+
+    return work(found.graph) < _MOST_UNROLLED
 
 
 def _runs(found: Capture, inputs: Sequence[Tensor], run: Runner) -> bool:

@@ -122,6 +122,8 @@ class _Footprint(pickle.Pickler):
             tensor = value if issubclass(kind, Tensor) else value._tensor
             state = id(tensor._view) if tensor._view else (tensor._edge is None, tensor.ndim)
             return f"{id(value)} {id(tensor)} {state}"
+        if issubclass(kind, type) and "<locals>" in value.__qualname__:
+            return str([id(value), *map(id, vars(value).values())])
         is_fixed = issubclass(kind, type | types.ModuleType)
         is_ours = kind.__module__.startswith(("runtime.", "gradsmith._compiler."))
         is_ours = is_ours or kind.__module__.startswith("gradsmith.frontend.")
@@ -131,7 +133,7 @@ class _Footprint(pickle.Pickler):
             return None
         self.met[id(value)] = value
         is_array = kind is np.ndarray and not value.dtype.hasobject
-        return f"{id(value)} {value.shape} {value.dtype}" if is_array else None
+        return f"{value.shape} {value.dtype}" if is_array else None
 
     def reducer_override(self, value: object) -> Any:
         if type(value) is types.FunctionType:

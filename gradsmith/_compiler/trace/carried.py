@@ -86,6 +86,10 @@ def _check(name: str, function: Callable[..., Any], given: list[Any], result: nd
         check(lift(given[1] != 0)._tensor, "ZeroDivisionError", "division by zero")
     if result.dtype.kind != "i" or max(map(abs, _bounds(result))) < 2**62:
         return
+    if name in ("mul", "pow", "lshift"):
+        mode.interceptor.may_overflow = True
+        if mode.interceptor.is_cautious:
+            raise Untraceable("a Python integer outgrows an int64, or becomes a fraction")
     if name not in _HARMLESS or type(given[-1]) is not int or abs(given[-1]) > 2**32:
         # Doubles tell where an int64 overflows or stands for a fraction.
         if name in ("lshift", "rshift"):
@@ -107,6 +111,11 @@ def _method(name: str, counts: bool, reflected: bool = False) -> Callable[..., o
             _operand(weakly(value, None if is_python else other, name), counts and is_python)
             for value, other in zip(operands, operands[::-1], strict=True)
         ]
+        if name == "pow" and is_python and -np.inf < _bounds(given[1])[0] < 0:
+            if all(lift(value).dtype.kind == "i" for value in given):
+                if _bounds(given[1])[1] >= 0:
+                    raise Untraceable("a power of Python's integers may be an int or a float")
+                given[0] = given[0] * 1.0
         result = function(*given)
         if is_python and mode.interceptor.checks_integers:
             _check(name, function, given, result)

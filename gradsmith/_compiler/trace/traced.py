@@ -12,6 +12,7 @@ from gradsmith._compiler.ir import Array, primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import bounds, sizes
 from gradsmith._compiler.trace.integers import FORMULAS
+from gradsmith._compiler.trace.scopes import Scope
 from gradsmith._compiler.trace.sizes import Symbol
 from runtime.dispatch import layouts, views
 from runtime.dispatch.boxes import Box
@@ -21,6 +22,7 @@ from runtime.operators.operator import Operator
 from runtime.tensor import Tensor, make
 
 Shape = tuple[int | Symbol, ...]
+_LONGEST_CHAIN = 32
 
 LEAKED = (
     "this tensor was kept from inside a compiled function, where it only stood for a value. "
@@ -40,6 +42,8 @@ class Traced(Box):
     made_by: tuple[Operator, list[Any]] | None = None  # Kept for an int64 with no axes.
     original: Box | None = None  # The dual or batched value that it stands for in a region.
     symbol: Symbol | int | None = None  # That integer as a size.
+    symbol_scope: Scope | None = None
+    chain = 0  # How many calls lie between it and integers whose sizes are known.
 
     def __init__(
         self, tracer: Any, value: ir.Value, example: Array, varies: bool, shape: Shape | None = None
@@ -65,15 +69,21 @@ class Traced(Box):
             return int(self.example)
         if self.scope.closed:
             raise Untraceable("a tensor is used outside the traced call or loop that made it")
-        if self.symbol is None or getattr(self.symbol, "scope", self.scope).closed:
-            self.symbol = self._computed()
+        if self.symbol is None or (self.symbol_scope or self.scope).closed:
+            # It may rest on an equality that is checked in this scope alone.
+            self.symbol, self.symbol_scope = self._computed(), self.interpreter.scope
         if self.symbol is None:
             limits = np.iinfo(self.dtype)
             known = bounds.ANY if limits.bits == 64 else (limits.min, limits.max)
             example = int(self.example) if like is None or self.is_real else like.example
             given = example, like.bounds if like else known, self.is_real, self.scope
-            self.symbol = self.interpreter.sizes.number(self.value, *given)
+            self.symbol, self.symbol_scope = self.interpreter.sizes.number(self.value, *given), None
         return self.symbol
+
+    def note_making(self, operator: Operator, arguments: list[Any]) -> None:
+        operands = (box for box in arguments if isinstance(box, Traced) and box.symbol is None)
+        self.chain = 1 + max((box.chain for box in operands), default=0)
+        self.made_by = (operator, arguments) if self.chain < _LONGEST_CHAIN else None
 
     def _computed(self) -> Symbol | int | None:
         if self.made_by is None:

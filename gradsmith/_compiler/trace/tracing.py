@@ -54,6 +54,7 @@ class Tracer(Interpreter):
     checks_integers = False  # Whether the graph checks that Python's integers do not overflow.
     is_cautious = False
     has_guessed = False  # Whether Python has gone by an example that was made up.
+    may_overflow = False  # Whether it multiplies Python's integers that have no known bounds.
 
     def __init__(self, run: Runner | None = None) -> None:
         self.run = run
@@ -284,7 +285,7 @@ class Tracer(Interpreter):
             outputs.append(box := Traced(self, value, result, varies, shape))
             box.is_real, box.is_view = is_real, is_made_up
             if not shape and value.dtype == np.int64:
-                box.made_by = operator, given
+                box.note_making(operator, given)
             if check:
                 self.emit(primitives.REQUIRE_SHAPE, (value, value.shape), ())
         return outputs

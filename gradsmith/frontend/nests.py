@@ -111,7 +111,7 @@ def mapped(value: Any, change: Callable[[Any], Any], fresh: bool = False, depth:
     if type(value) in ATOMS or depth > _DEEPEST:
         return value
     if isinstance(value, dict):
-        keys, items = list(value), list(value.values())
+        keys, items = list(value.keys()), list(value.values())
     elif isinstance(value, _NESTS):
         items = value  # type: ignore[assignment]
     elif fresh and is_record(value):

@@ -56,7 +56,8 @@ class Run:
             return self
         if (most := min(self.most, sizes.bounds_of(count)[1])) > _MOST_PADDED:
             refuse()
-        parts = []
+        known, parts = mode.interceptor.sizes, []
+        known.require(known.computed(count, "min", int(most)), "==", count)
         for part, tail in ((rows, shape), (mask_of(self), ())):
             blanks = ops.zeros((int(most), *tail), dtype=part.dtype)
             parts.append(ops._slice_put(blanks, (slice(None, count),), part))

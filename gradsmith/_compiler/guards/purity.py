@@ -106,7 +106,10 @@ def takes_seed(function: Callable[..., object]) -> bool:
         return name not in ("Generator", "BitGenerator")
     if not home.startswith(("scipy.", "pandas.", "statistics.")):
         return False
-    if hasattr(function, "rvs") or name == "iqr":  # Its `rng` is a range.
+    if hasattr(function, "rvs") or name in (
+        "iqr",
+        "eigsh",
+    ):  # A range, and a start that may be any.
         return False
     return name == "rvs" or _position_of_seed(function) is not None
 

@@ -63,6 +63,8 @@ class World(Twins):
             return value  # An entry of a table replaces it.
         if kind in _INERT or kind.__module__ == "typing" or kind.__module__.startswith("runtime."):
             return value
+        if kind.__name__ == "SuperLU":  # SciPy's factors cannot change.
+            return value
         if issubclass(kind, (enum.Enum, *ATOMS)):
             self.kind(kind)
             self._guard_attributes(value)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import bounds, sizes
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._compiler.trace.traced import Traced, identity_of

@@ -18,19 +18,23 @@ special:
     forward: sp.dawsn(self)
     self: grad * (1 - 2 * self * result)
     kind: pointwise
+
+  - name: soft_product(Tensor self, Tensor other, float sharpness=2.0) -> Tensor
+    forward: np.tanh(sharpness * self * other)
+    self: grad * (1 - result * result) * sharpness * other
+    other: grad * (1 - result * result) * sharpness * self
+    kind: pointwise
 """
 
 
-class ForTransforms(torch.autograd.Function):
-    """The form that `torch.func` needs, as the generated one is."""
+class Dawson(torch.autograd.Function):
+    """The cheapest form: it has no forward mode, and `torch.func` refuses it."""
 
     @staticmethod
-    def forward(x):
-        return torch.from_numpy(scipy.special.dawsn(x.detach().numpy()))
-
-    @staticmethod
-    def setup_context(ctx, inputs, output):
-        ctx.save_for_backward(*inputs, output)
+    def forward(ctx, x):
+        result = torch.from_numpy(scipy.special.dawsn(x.detach().numpy()))
+        ctx.save_for_backward(x, result)
+        return result
 
     @staticmethod
     def backward(ctx, grad):
@@ -38,22 +42,27 @@ class ForTransforms(torch.autograd.Function):
         return grad * (1 - 2 * x * result)
 
 
-class BackwardOnly(torch.autograd.Function):
+class SoftProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, x):
-        result = torch.from_numpy(scipy.special.dawsn(x.detach().numpy()))
-        ctx.save_for_backward(x, result)
+    def forward(ctx, x, y, sharpness):
+        result, ctx.sharpness = torch.tanh(sharpness * x * y), sharpness
+        ctx.save_for_backward(x, y, result)
         return result
 
-    backward = ForTransforms.backward
+    @staticmethod
+    def backward(ctx, grad):
+        x, y, result = ctx.saved_tensors
+        grad_x = grad * (1 - result * result) * ctx.sharpness * y
+        return grad_x, grad * (1 - result * result) * ctx.sharpness * x, None
 
 
-def seconds(function, x, with_backward):
+def seconds(function, arguments, with_backward):
+    inputs = [value for value in arguments if isinstance(value, torch.Tensor)]
     start = time.process_time()
-    for _ in range(300):
-        result = function(x)
+    for _ in range(100):
+        result = function(*arguments)
         if with_backward:
-            torch.autograd.grad(result, x, x)
+            torch.autograd.grad(result, inputs, inputs[0])
     return time.process_time() - start
 
 
@@ -63,15 +72,21 @@ def report():
         (Path(folder) / "ops.yaml").write_text(TABLE)
         main([f"{folder}/ops.yaml", "--out", f"{folder}/myops", "--target", "torch"])
         sys.path.insert(0, folder)
-        functions = importlib.import_module("myops").dawson, ForTransforms.apply, BackwardOnly.apply
+        pack = importlib.import_module("myops")
     for size in (8, 4096):
-        x = torch.rand(size, dtype=torch.float64, requires_grad=True)
-        for with_backward in (False, True):
-            rounds = [[seconds(f, x, with_backward) for f in functions] for _ in range(5)]
-            ours, full, plain = map(min, zip(*rounds, strict=True))
+        x, y = (torch.rand(size, dtype=torch.float64, requires_grad=True) for _ in range(2))
+        cases = (pack.dawson, Dawson, (x,)), (pack.soft_product, SoftProduct, (x, y, 2.0))
+        for generated, by_hand, arguments in cases:
+            ratios = []
+            for with_backward in (False, True):
+                functions = generated, by_hand.apply
+                rounds = [
+                    [seconds(f, arguments, with_backward) for f in functions] for _ in range(15)
+                ]
+                ours, theirs = map(min, zip(*rounds, strict=True))
+                ratios.append(ours / theirs)
             print(
-                f"{size:5} elements, {'with backward' if with_backward else 'call alone':13}: "
-                f"{ours / full:.2f} of one for torch.func, {ours / plain:.2f} of a backward-only one"
+                f"{generated.__name__:12} {size:5} elements: call {ratios[0]:.2f}, with backward {ratios[1]:.2f}"
             )
 
 

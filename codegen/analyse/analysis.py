@@ -14,9 +14,9 @@ from codegen.check import forwards, kinds, replacing, resolving
 from codegen.check.catalog import Catalog, gives_floats
 from codegen.check.marks import entries_of
 from codegen.diagnostics import Mistake, Report, listing, nearest
-from codegen.parse.entries import FIXED_DTYPES, SAMPLE_FUNCTIONS
 from codegen.parse.entry import Entry
 from codegen.parse.facts import Stated
+from codegen.parse.keys import FIXED_DTYPES, SAMPLE_FUNCTIONS
 from codegen.parse.reading import Text
 from codegen.parse.schema import REQUIRED, Schema
 from codegen.parse.syntax import check_comments

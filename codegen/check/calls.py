@@ -9,18 +9,10 @@ from typing import Any
 from codegen import trees
 from codegen.check import binding, kinds
 from codegen.check.catalog import gives_floats, is_ufunc
-from codegen.check.expressions import (
-    BUILTINS,
-    CASTS,
-    ERRORS,
-    METADATA,
-    METADATA_CALLS,
-    NO_BRANCHING,
-    Expressions,
-    metadata,
-)
+from codegen.check.expressions import Expressions, metadata
 from codegen.check.kinds import BOOL, INT, INTS, STATIC, TENSOR, UNKNOWN, Kind, kind_of, typed
 from codegen.check.marks import entries_of
+from codegen.check.words import BUILTINS, CASTS, ERRORS, METADATA, METADATA_CALLS, NO_BRANCHING
 from codegen.diagnostics import counted
 from codegen.parse.imports import root_name
 

@@ -28,118 +28,26 @@ from codegen.check.kinds import (
     typed,
 )
 from codegen.check.marks import entries_of
+from codegen.check.words import (
+    ALONE,
+    BUILTINS,
+    CASTS,
+    DTYPE_TESTS,
+    ERRORS,
+    EXAMPLES,
+    INSTEAD,
+    LACKING,
+    LANGUAGE,
+    METADATA,
+    METADATA_CALLS,
+    NO_BRANCHING,
+    PROPERTIES,
+    VISIBLE,
+)
 from codegen.diagnostics import Mistake, Report, nearest
 from codegen.parse.entry import Entry
 from codegen.parse.imports import import_hint, root_name
 from codegen.parse.syntax import Formula
-
-BUILTINS = (
-    "abs",
-    "all",
-    "any",
-    "bool",
-    "complex",
-    "dict",
-    "divmod",
-    "enumerate",
-    "filter",
-    "float",
-    "int",
-    "isinstance",
-    "len",
-    "list",
-    "map",
-    "max",
-    "min",
-    "next",
-    "pow",
-    "range",
-    "repr",
-    "reversed",
-    "round",
-    "set",
-    "slice",
-    "sorted",
-    "str",
-    "sum",
-    "tuple",
-    "zip",
-    "Ellipsis",
-)
-ERRORS = ("IndexError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError")
-METADATA: dict[str, tuple[str, Kind]] = {
-    "shape": ("x.shape", INTS),
-    "dtype": ("x.dtype", DTYPE),
-    "ndim": ("len(x.shape)", INT),
-}
-METADATA_CALLS: dict[str, tuple[str, Kind]] = {
-    **dict.fromkeys(("size", "sizes", "sym_sizes"), METADATA["shape"]),
-    **dict.fromkeys(("numel", "sym_numel", "nelement"), ("math.prod(x.shape)", INT)),
-    **dict.fromkeys(("dim", "ndimension"), METADATA["ndim"]),
-    "scalar_type": METADATA["dtype"],
-    "is_complex": ("x.dtype.kind == 'c'", BOOL),
-    "is_floating_point": ("x.dtype.kind == 'f'", BOOL),
-    "element_size": ("x.dtype.itemsize", INT),
-}
-_DTYPE_TESTS = {"is_complex": "dtype.kind == 'c'", "is_floating_point": "dtype.kind == 'f'"}
-_PROPERTIES = {
-    "T": ("T",),
-    "mT": ("mT",),
-    "H": ("T", "conj"),
-    "mH": ("mT", "conj"),
-    "real": ("real",),
-    "imag": ("imag",),
-}
-CASTS = {
-    **dict.fromkeys(("to", "type", "type_as")),
-    "half": "float16",
-    "float": "float32",
-    "double": "float64",
-    "int": "int32",
-    "long": "int64",
-    "bool": "bool_",
-}
-_INSTEAD = {
-    "true": "True",
-    "false": "False",
-    "nullopt": "None",
-    "nullptr": "None",
-    "M_PI": "math.pi",
-    "pi": "math.pi",
-    "INFINITY": "math.inf",
-    "NAN": "math.nan",
-    "defined": "x is not None",
-    "has_value": "x is not None",
-    "options": "dtype=x.dtype",
-    "maybe_multiply": "a * b",
-    "handle_r_to_c": "the gradient alone",
-    "astype": "x.to(dtype)",
-    "copy": "x.clone()",
-    "conjugate": "x.conj()",
-    "value_or": "a if x is None else x",
-    "at": "operator(x)",
-    "torch": "operator(x)",
-    "F": "operator(x)",
-    "auto_element_wise": "kind: pointwise",
-    "auto_linear": "kind: linear",
-    "tensor": "np.array(...)",
-    "Tensor": "None",
-}
-NO_BRANCHING = (
-    "use `where(condition, a, b)`, or move the branch to the `forward` of a private operator"
-)
-LANGUAGE = "formulas have assignments, `if`, `for`, `return` and comprehensions"
-# A value of each kind that is not a tensor, by which its attributes are checked.
-_EXAMPLES = {INT: 0, kinds.FLOAT: 0.0, kinds.NUMBER: 0.0, BOOL: True, INTS: (), kinds.STR: ""}
-_VISIBLE = "formulas see arguments, outputs, operators and `imports`"
-_ALONE = {"non_differentiable": "non_differentiable", "not_implemented": 'not_implemented("why")'}
-_LACKING = {
-    ast.Lambda: "`lambda`",
-    ast.NamedExpr: "`:=`",
-    ast.Await: "`await`",
-    ast.Yield: "`yield`",
-    ast.YieldFrom: "`yield`",
-}
 
 
 class Expressions:
@@ -157,8 +65,8 @@ class Expressions:
 
     def expression(self, node: Any) -> Any:
         with self.report:
-            if type(node) in _LACKING:
-                message = f"the formula language has no {_LACKING[type(node)]}"
+            if type(node) in LACKING:
+                message = f"the formula language has no {LACKING[type(node)]}"
                 raise self.mistake(node, message, LANGUAGE)
             return getattr(self, f"_{type(node).__name__.lower()}", self._composed)(node)
         return typed(ast.Constant(None), UNKNOWN)
@@ -238,14 +146,14 @@ class Expressions:
         if hasattr(builtins, node.id):
             hint = f"the builtins of formulas are {', '.join(BUILTINS[:-1])}"
             return self.mistake(node, f"the formula language has no `{node.id}`", hint)
-        if node.id in _ALONE:
-            hint = f"make `{_ALONE[node.id]}` the whole formula"
+        if node.id in ALONE:
+            hint = f"make `{ALONE[node.id]}` the whole formula"
             return self.mistake(node, f"`{node.id}` stands alone", hint)
-        if node.id in _INSTEAD:
-            hint = f"write `{_INSTEAD[node.id]}`"
+        if node.id in INSTEAD:
+            hint = f"write `{INSTEAD[node.id]}`"
         else:
-            known = (*self.scope, *self.imports.by_name, *self.catalog.names(), *BUILTINS, *_ALONE)
-            anywhere = nearest(node.id, known, _VISIBLE)
+            known = (*self.scope, *self.imports.by_name, *self.catalog.names(), *BUILTINS, *ALONE)
+            anywhere = nearest(node.id, known, VISIBLE)
             hint = import_hint(node.id) or nearest(node.id, first, anywhere)
         return self.mistake(node, f"unknown name `{node.id}`", hint)
 
@@ -410,8 +318,8 @@ class Expressions:
             check_import_attribute(node, self.imports, self.formula)
             if type(self.imports.lookup(node)) is float:
                 return typed(ast.Attribute(value, node.attr, ast.Load()), kinds.FLOAT)
-        if kind is DTYPE and node.attr in _DTYPE_TESTS:
-            return typed(trees.build(_DTYPE_TESTS[node.attr], dtype=value), BOOL)
+        if kind is DTYPE and node.attr in DTYPE_TESTS:
+            return typed(trees.build(DTYPE_TESTS[node.attr], dtype=value), BOOL)
         if node.attr in kind.fields:
             at = kind.fields.index(node.attr)
             return typed(ast.Subscript(value, ast.Constant(at), ast.Load()), kind.items[at])
@@ -424,8 +332,8 @@ class Expressions:
             )
         if kind.is_tensor and node.attr in METADATA:
             return metadata(METADATA[node.attr], value)
-        if kind.is_tensor and node.attr in _PROPERTIES:
-            for name in _PROPERTIES[node.attr]:
+        if kind.is_tensor and node.attr in PROPERTIES:
+            for name in PROPERTIES[node.attr]:
                 value = self.operator_call(node, name, self.catalog.method(name), [value], [])
                 if name != "conj" and entries_of(value):  # An ndarray has the same attribute.
                     typed(value, TENSOR, attribute=name)
@@ -440,7 +348,7 @@ class Expressions:
         if kind is DTYPE and not hasattr(self.imports.value("np").dtype, node.attr):
             hint = "it is NumPy's, with `kind` and `itemsize`"
             raise self.mistake(node, f"a dtype has no attribute `{node.attr}`", hint)
-        if kind in _EXAMPLES and not hasattr(_EXAMPLES[kind], node.attr):
+        if kind in EXAMPLES and not hasattr(EXAMPLES[kind], node.attr):
             what = "a list of ints" if kind is INTS else f"a Python `{kind.name}`"
             hint = "use `len(...)`" if kind is INTS else "use `math`, or declare it as a `Tensor`"
             raise self.mistake(node, f"{what} has no attribute `{node.attr}`", hint)
@@ -454,7 +362,7 @@ class Expressions:
         known = (
             *METADATA,
             *METADATA_CALLS,
-            *_PROPERTIES,
+            *PROPERTIES,
             *CASTS,
             "detach",
             "contiguous",
@@ -464,8 +372,8 @@ class Expressions:
         plain = node.attr.removesuffix("_symint").rstrip("_")
         if node.attr in ("item", "numpy", "tolist", "data"):
             hint = "formulas cannot read values; " + NO_BRANCHING
-        elif node.attr in _INSTEAD or (plain and plain != node.attr and self.catalog.method(plain)):
-            hint = f"write `{_INSTEAD.get(node.attr, plain)}`"
+        elif node.attr in INSTEAD or (plain and plain != node.attr and self.catalog.method(plain)):
+            hint = f"write `{INSTEAD.get(node.attr, plain)}`"
         return self.mistake(node, f"a Tensor has no attribute `{node.attr}` in a formula", hint)
 
     def operator_call(

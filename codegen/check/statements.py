@@ -9,9 +9,9 @@ from typing import Any
 from codegen import trees
 from codegen.check import kinds
 from codegen.check.calls import Calls
-from codegen.check.expressions import LANGUAGE
 from codegen.check.forwards import check_compiles
 from codegen.check.kinds import UNKNOWN, Kind, kind_of, typed, variable
+from codegen.check.words import LANGUAGE
 from codegen.diagnostics import Mistake, Report
 from codegen.parse.syntax import always_returns
 from codegen.trees import Block

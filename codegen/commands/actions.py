@@ -21,6 +21,7 @@ from codegen.commands.verification.progress import Progress
 from codegen.diagnostics import InputError, counted, nearest, printable
 from codegen.emit import rendering, writing
 from codegen.emit.targets import packs
+from codegen.parse import keys
 from codegen.parse.imports import beside, check_not_shadowed
 from codegen.parse.packages import unwritten
 
@@ -31,6 +32,7 @@ _OUR_PACKAGES = ("codegen", "generated", "gradsmith", "runtime")
 _DEPENDENCIES = ("numpy", "scipy", "yaml", "jinja2", "black")
 _GENERATED = loading.HOME / "generated"
 _REFERENCE = loading.HOME / "docs" / "operators.md"
+_SCHEMA = loading.HOME / "codegen" / "table.schema.json"
 _EXAMPLE = "`ops.yaml --out myops`"
 _STARTER_PACKAGE = "myops"
 
@@ -49,6 +51,7 @@ def generate(path: Path | None, out: Path | None, check: bool, target: str | Non
     found = writing.changes(texts, out)
     if is_built_in and _REFERENCE.parent.is_dir():
         found += writing.change_of(_REFERENCE, explaining.reference(table))
+        found += writing.change_of(_SCHEMA, keys.json_schema())
     shown = out.name if out == _GENERATED else out
     if check:
         if found:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codegen.analyse.model import Operator, Table
+from codegen.parse.keys import KEYS, SOFT_KEYS
 from codegen.parse.syntax import Formula
 
 
@@ -31,51 +32,35 @@ def saved_values(operator: Operator) -> dict[str, tuple[str, ...]]:
 def facts(operator: Operator) -> dict[str, str]:
     """What an entry says, by key, however it was spelled."""
     entry = operator.entry
-
-    def text(formula: Formula | None) -> str:
-        return formula.normalised if formula else ""
-
     flags = [output in entry.differentiable_outputs for output in entry.schema.named_results]
     rule, promoted = entry.promote or ("", ())
-    found = {
-        "name": str(entry.schema),
-        "family": entry.family,
-        "forward": text(entry.forward),
-        "derive": "true" if entry.derived else "",
-        "composite": text(entry.composite),
-        **{", ".join(d.inputs): text(d.formula) for d in entry.derivatives if not entry.derived},
-        **{
-            a.name: "non_differentiable"
-            for a in entry.schema.tensors
-            if entry.derivatives and a not in entry.inputs
-        },
-        "result": "" if entry.derived else text(entry.tangent),
+    fields = vars(entry.facts) | vars(entry)
+    found: dict[str, object] = {
+        key: fields.get(key) for key in ("name", "family", *KEYS, *SOFT_KEYS)
+    } | {
+        "name": entry.schema,
+        "derive": bool(entry.derived),
         "output_differentiability": "" if all(flags) else str(flags).lower(),
-        "kind": ", ".join(entry.kind),
-        "complex": "true" if entry.complex else "",
         "promote": f"{rule}({', '.join(promoted)})" if promoted else rule,
-        "variants": ", ".join(entry.variants),
-        "aliases": ", ".join(entry.aliases),
-        "copies": ", ".join(entry.copies),
-        "layout": ", ".join(entry.layout),
-        "factors": ", ".join(entry.factors),
-        "contiguous": "true" if entry.contiguous else "",
-        "locally_constant": ", ".join(entry.locally_constant),
-        "patch": text(entry.patch),
-        "ufunc": ", ".join(map(text, entry.ufuncs)),
-        "replaces": ", ".join(map(text, entry.replaces)),
-        "sharding": entry.sharding or "",
-        "axes": entry.facts.axes or "",
-        "where": text(entry.facts.where),
-        "dtype": ", ".join(entry.facts.dtype),
-        "combine": text(entry.facts.combine),
-        "fresh": "true" if entry.facts.fresh else "",
+        "ufunc": entry.ufuncs,
         "samples": "\n".join(sample.value for sample in entry.samples),
-        "tolerance": str(entry.tolerance or ""),
-        "verify_through": text(entry.verify_through),
-        "doc": entry.doc or "",
     }
-    return {key: value for key, value in found.items() if value}
+    still = [a.name for a in entry.schema.tensors if entry.derivatives and a not in entry.inputs]
+    formulas = {", ".join(d.inputs): d.formula for d in entry.derivatives} | {
+        "result": entry.tangent
+    }
+    first = {key: found[key] for key in ("name", "family", "forward", "composite")}
+    first |= dict.fromkeys(still, "non_differentiable") | ({} if entry.derived else formulas)
+    rest = {key: value for key, value in found.items() if key not in first}
+    return {key: _shown(value) for key, value in (first | rest).items() if value}
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_shown, value))
+    return (
+        value.normalised if isinstance(value, Formula) else "true" if value is True else str(value)
+    )
 
 
 def compare(old: Table, new: Table) -> list[Difference]:

@@ -10,7 +10,8 @@ from collections.abc import Collection
 from typing import Any
 
 from codegen import trees
-from codegen.lower.portable.formulas import Function, Unspoken
+from codegen.lower.portable.formulas import Unspoken
+from codegen.lower.sections import Function
 from codegen.parse.imports import DERIVED, Imports, beside, check_not_shadowed
 
 

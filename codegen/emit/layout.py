@@ -11,7 +11,7 @@ from codegen.analyse.model import Forward, Operator, Table
 from codegen.check.catalog import Claim
 from codegen.lower import bodies, sections, signatures, tangents
 from codegen.lower.filling import LINE_LENGTH, filled
-from codegen.lower.lowering import ArrayFunction, ArrayLowering, Scope, on_tensors
+from codegen.lower.lowering import ArrayLowering, Scope, on_tensors
 from codegen.lower.naming import (
     EntryNames,
     Group,
@@ -20,23 +20,12 @@ from codegen.lower.naming import (
     overload_name,
     parameter_names,
 )
-from codegen.lower.sections import Body
+from codegen.lower.sections import Body, Function
 from codegen.lower.short_paths import ShortPath, short_path
 from codegen.lower.signatures import Signature
 from codegen.parse.entry import Entry
 from codegen.parse.facts import where_function
 from codegen.parse.schema import Argument
-
-
-@dataclass(frozen=True)
-class Function:
-    """A private function whose parameters are untyped."""
-
-    name: str
-    parameters: tuple[str, ...]
-    quote: tuple[str, ...]
-    code: tuple[str, ...]
-    decorator: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +103,7 @@ class ModuleLayout:
         parameters = tuple(renames.get(a.name, a.name) for a in entry.schema.arguments)
         code = (*sections.declarations(body, parameters), *trees.lines(body))
         quote = sections.quoted("composite", entry.composite)
-        return Function(self.names.of[entry].composite, parameters, quote, code)
+        return Function(self.names.of[entry].composite, parameters, code, quote)
 
     def forward(self, operator: Operator, forward: Forward) -> Function:
         entry = operator.entry
@@ -143,7 +132,7 @@ class ModuleLayout:
             and not forwards.walks_own_blocks(entry, self.table.imports)
         )
         decorator = "rt.blockwise" if is_blockwise else None
-        return Function(self.names.of[entry].forward, parameters, (), tuple(code), decorator)
+        return Function(self.names.of[entry].forward, parameters, tuple(code), (), decorator)
 
     def source(self, operator: Operator) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
         """An entry's `forward` as text that stands without the runtime."""
@@ -244,7 +233,7 @@ class ModuleLayout:
     def borrowed(self) -> list[Function]:
         """The array functions that this module's bodies call, and that it does not have anyway."""
         needed = sorted(set(self.arrays.called) - self.defined)
-        return [_function(self.arrays.functions[name]) for name in needed]
+        return [self.arrays.functions[name] for name in needed]
 
 
 def _fact_functions(operator: Operator, names: EntryNames) -> dict[str, Function]:
@@ -256,8 +245,7 @@ def _fact_functions(operator: Operator, names: EntryNames) -> dict[str, Function
         bodies["term"] = (f"return {ast.unparse(facts.combination.term)}",)
     parameters = tuple(argument.name for argument in operator.schema.arguments)
     return {
-        key: Function(f"{names.forward}_{key}", parameters, (), code)
-        for key, code in bodies.items()
+        key: Function(f"{names.forward}_{key}", parameters, code) for key, code in bodies.items()
     }
 
 
@@ -271,11 +259,6 @@ def _in_place_doc(entry: Entry) -> str:
     if schema.is_in_place and entry.doc:
         return entry.doc
     return f"`{schema.name.rstrip('_')}`, written over `{schema.arguments[0].name}`."
-
-
-def _function(function: ArrayFunction) -> Function:
-    code = (*sections.declarations(function.body, function.parameters), *trees.lines(function.body))
-    return Function(function.name, function.parameters, (), code)
 
 
 def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:

@@ -151,7 +151,7 @@ def _unchecked_rules(used: frozenset[str]) -> list[str]:
     return [rule for rule in applies if applies[rule]]
 
 
-def import_sections(imports: Iterable[Import], used: Collection[str]) -> list[list[str]]:
+def import_sections(imports: Iterable[Import], used: Collection[str]) -> str:
     """The statements that bind the used names, in isort's order."""
 
     def section(item: Import) -> int:
@@ -162,7 +162,7 @@ def import_sections(imports: Iterable[Import], used: Collection[str]) -> list[li
         return section(item), item.attribute is not None, item.module.lower(), item.attribute or ""
 
     needed = sorted((item for item in imports if item.name in used), key=order)
-    return [_import_lines(items) for _, items in itertools.groupby(needed, section)]
+    return "\n\n".join("\n".join(_import_lines(x)) for _, x in itertools.groupby(needed, section))
 
 
 def _import_lines(items: Iterable[Import]) -> list[str]:

@@ -18,9 +18,10 @@ from codegen.check.marks import entries_of, is_marked
 from codegen.check.resolving import composite_of
 from codegen.lower import dtypes
 from codegen.lower.naming import Names, local_names
-from codegen.parse.entries import FIXED_DTYPES
+from codegen.lower.sections import Function, declarations
 from codegen.parse.entry import Entry
 from codegen.parse.imports import root_name
+from codegen.parse.keys import FIXED_DTYPES
 from codegen.parse.schema import Argument
 from codegen.trees import Block
 
@@ -49,15 +50,6 @@ def on_tensors(node: Any, entry: Entry) -> Any:
 
 
 @dataclass(frozen=True)
-class ArrayFunction:
-    """An operator's value on arrays, as a function at the top of a generated module."""
-
-    name: str
-    parameters: tuple[str, ...]
-    body: Block
-
-
-@dataclass(frozen=True)
 class Scope:
     """What is known of the variables of a NumPy body."""
 
@@ -71,7 +63,7 @@ class ArrayLowering:
 
     def __init__(self, catalog: Catalog, names: Names) -> None:
         self.catalog, self.names = catalog, names
-        self.functions: dict[str, ArrayFunction] = {}
+        self.functions: dict[str, Function] = {}
         self.called: list[str] = []
         self._expanding: list[Entry] = []
 
@@ -193,9 +185,9 @@ class ArrayLowering:
             parameters = [argument.name for argument in entry.schema.arguments]
             renames = {} if entry.forward else local_names(entry, self.catalog, body)
             body = tuple(trees.renamed(statement, renames) for statement in body)
-            self.functions[name] = ArrayFunction(
-                name, tuple(renames.get(p, p) for p in parameters), body
-            )
+            parameters = [renames.get(parameter, parameter) for parameter in parameters]
+            code = (*declarations(body, parameters), *trees.lines(body))
+            self.functions[name] = Function(name, tuple(parameters), code)
         self.called.append(name)
         return name
 

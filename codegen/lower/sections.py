@@ -16,6 +16,17 @@ from codegen.parse.syntax import Formula, always_returns
 
 
 @dataclass(frozen=True)
+class Function:
+    """A private function, under the formula that it comes from."""
+
+    name: str
+    parameters: tuple[str, ...]
+    code: tuple[str, ...]
+    quote: tuple[str, ...] = ()
+    decorator: str | None = None
+
+
+@dataclass(frozen=True)
 class Section:
     """Code that runs if `condition` holds, under the formula that it comes from."""
 

@@ -11,7 +11,7 @@ from codegen.analyse.model import Forward, Operator
 from codegen.lower.filling import LINE_LENGTH, filled
 from codegen.lower.naming import EntryNames
 from codegen.lower.signatures import Signature
-from codegen.parse.entries import FIXED_DTYPES
+from codegen.parse.keys import FIXED_DTYPES
 from codegen.parse.schema import Argument
 
 _CONVERSIONS = {

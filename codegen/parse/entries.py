@@ -12,53 +12,21 @@ from dataclasses import dataclass
 from codegen.diagnostics import Mistake, Report, counted, listing, nearest
 from codegen.parse import facts
 from codegen.parse.entry import Derivative, Entry
+from codegen.parse.keys import (
+    GRADIENT_NAMES,
+    KEYS,
+    KINDS,
+    LAYOUTS,
+    LOOSEST,
+    PROMOTIONS,
+    SOFT_KEYS,
+    VARIANTS,
+)
 from codegen.parse.reading import Mapping, Node, Sequence, Text
 from codegen.parse.schema import Schema, parse_schema
 from codegen.parse.syntax import Formula
 
-KEYS = (
-    "name",
-    "forward",
-    "composite",
-    "result",
-    "output_differentiability",
-    "kind",
-    "complex",
-    "variants",
-    "sharding",
-    "samples",
-    "verify_through",
-    "doc",
-)
-# A Tensor input may have one of these names, and the key is then its gradient.
-SOFT_KEYS = (
-    "promote",
-    "patch",
-    "aliases",
-    "ufunc",
-    "replaces",
-    "derive",
-    "tolerance",
-    "copies",
-    "factors",
-    "contiguous",
-    "locally_constant",
-    "layout",
-    "axes",
-    "where",
-    "dtype",
-    "combine",
-    "fresh",
-)
-KINDS = ("pointwise", "reduction", "view", "linear", "cone")
-LAYOUTS = ("rows", "columns", "operands", "first", "channels")
-VARIANTS = ("method", "inplace", "out")
-FIXED_DTYPES = ("float32", "float64", "complex64", "complex128", "int32", "int64")
-PROMOTIONS = ("common", "float", "real", "same", "none", *FIXED_DTYPES)
-GRADIENT_NAMES = ("grad", "grads", "grad_input_mask")
-SAMPLE_FUNCTIONS = ("rand", "randn", "randint", "mask", "spd", "tensor")
 DEFAULT_FAMILY = "operators"
-LOOSEST = 1e-5
 _TRUTH = {"true": True, "false": False}
 
 

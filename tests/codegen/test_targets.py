@@ -177,7 +177,9 @@ def test_torch_has_every_order_and_compiles(project):
             np.testing.assert_allclose(found, dawson_curvature(x.numpy()))
     matrix = (torch.eye(3) + x.outer(x**2)).requires_grad_()
     inputs = matrix, x.clone().requires_grad_()
-    torch.autograd.gradgradcheck(pack.solved, inputs, check_fwd_over_rev=True)
+    torch.autograd.gradgradcheck(
+        pack.solved, inputs, check_fwd_over_rev=True, check_batched_grad=True
+    )
 
     def model(matrix, x, mesh):
         y = pack.sealed(pack.roots(pack.dawson(pack.solved(matrix, x)) ** 2).plain)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from codegen.parse.entries import LOOSEST
+from codegen.parse.keys import LOOSEST
 
 TOLERANCE = 1e-6
+SINGLE = {np.dtype("f8"): np.dtype("f4"), np.dtype("c16"): np.dtype("c8")}
 # A long step can cross a kink and a short one drowns in rounding, so any of these may confirm.
 _STEPS = (1e-4, 1e-5, 1e-3, 1e-6, 1e-2, 1e-7)
 _MOST_NOISE = 2e-3  # Of the derivative. A noisier estimate would confirm anything.

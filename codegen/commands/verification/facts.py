@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from codegen.commands.verification.checks import Outcome, attempt
-from codegen.commands.verification.differences import Mismatch, agree
+from codegen.commands.verification.differences import SINGLE, Mismatch, agree
 from runtime.dispatch import general
 from runtime.dispatch.objects import ObjectOperator
 from runtime.facts import Facts, Labels, Unknown, may_alias, widened
@@ -22,7 +22,6 @@ Array = np.ndarray[Any, Any]
 
 AXES, DTYPE, COMBINE, MEMORY = "`axes`", "`dtype`", "`combine`", "`fresh`"
 _JOINS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-_NARROW = {np.dtype("f8"): np.dtype("f4"), np.dtype("c16"): np.dtype("c8")}
 
 
 def outcomes(operator: Operator, given: Sequence[Any]) -> Iterator[Outcome]:
@@ -154,7 +153,7 @@ def _stacked(facts: Facts) -> None:
 
 def _dtypes(operator: Operator, given: Sequence[Any]) -> None:
     """On the sample, in single precision, and on integers unless only formulas call it."""
-    changes: list[dict[Any, Any]] = [{}, _NARROW]
+    changes: list[dict[Any, Any]] = [{}, SINGLE]
     if not operator.name.startswith("_"):
         changes.append({np.dtype("f8"): np.dtype("i4")})
     for change in changes:

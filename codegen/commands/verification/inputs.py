@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from codegen.commands.verification.checks import Case, attempt, values_of
-from codegen.commands.verification.differences import Inconclusive, Mismatch, Refused, agree
+from codegen.commands.verification.differences import SINGLE, Inconclusive, Mismatch, Refused, agree
 from runtime.tensor import wrap
 
 _CURE = "If its code reads raw memory, add `contiguous: true`, and `promote: float64` for one dtype"
 _PATIENCE = 120  # Seconds.
-_SINGLE = {np.dtype("f8"): np.dtype("f4"), np.dtype("c16"): np.dtype("c8")}
 
 
 def _placed(values: Any, dtype: Any = None) -> Any:
@@ -65,7 +64,7 @@ def _trials(case: Case, is_pointwise: bool) -> Iterator[tuple[str, list[Any], li
             same = np.array(np.broadcast_to(changed, array.shape), order="C")
             before, after = plain[:at], plain[at + 1 :]
             yield f"{name} is {how}", [*before, changed, *after], [*before, same, *after]
-    singles = [_placed(array, _SINGLE.get(array.dtype)) for array in plain]
+    singles = [_placed(array, SINGLE.get(array.dtype)) for array in plain]
     doubles = [single.astype(array.dtype) for single, array in zip(singles, plain, strict=True)]
     yield "the inputs are float32", singles, doubles
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from codegen.parse.entries import SAMPLE_FUNCTIONS
 from codegen.parse.entry import Entry
+from codegen.parse.keys import SAMPLE_FUNCTIONS
 from codegen.parse.schema import REQUIRED
 from runtime.dispatch import general
 from runtime.operators import registry

@@ -56,6 +56,7 @@ VOCABULARY = {
     "linspace": "xp.linspace(start, end, steps, dtype=dtype)",
     "flatten": "self.reshape(*self.shape[:start_dim], math.prod(self.shape[start_dim:end_dim + 1 or None]),"
     " *self.shape[end_dim + 1 or self.ndim:])",
+    "split_with_sizes": "xp.split(self, np.cumsum(split_sizes)[:-1], dim)",
     "index_select": "xp.take(self, index.reshape(-1), dim) if self.ndim else self",
     "linalg_cross": "xp.cross(self, other, axis=dim)",
     **{

@@ -15,7 +15,7 @@ _SAME = """
     hypot logaddexp logaddexp2 copysign remainder fmod atan2 xlogy logical_and
     logical_or logical_xor bitwise_and bitwise_or bitwise_xor zeros ones full linspace zeros_like
     ones_like full_like diag tril triu diagonal diag_embed cumsum cumprod logcumsumexp cummax
-    cummin cat stack unsqueeze unbind permute flip flatten tile clamp reshape movedim transpose
+    cummin cat stack unsqueeze unbind split_with_sizes permute flip flatten tile clamp reshape movedim transpose
     select narrow gather index_select take_along_dim argmax argmin topk outer complex
     lerp isclose linalg_inv linalg_det linalg_slogdet linalg_solve linalg_solve_triangular
     linalg_cholesky linalg_cross linalg_eigvalsh linalg_svdvals linalg_matrix_exp

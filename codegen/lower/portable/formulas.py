@@ -13,6 +13,7 @@ from codegen.check import binding, kinds, resolving
 from codegen.check.catalog import Catalog
 from codegen.check.kinds import kind_of
 from codegen.check.marks import entries_of, is_marked
+from codegen.lower.sections import Function
 from codegen.parse.entry import Entry
 from codegen.parse.imports import Import
 from codegen.parse.schema import REQUIRED, Schema
@@ -37,14 +38,6 @@ class Target:
     needs_tensors: bool = False  # Its functions take neither numbers nor ndarrays.
     is_static: bool = False  # Its arrays never change, and no shape depends on values.
     brings: tuple[str, ...] = ()  # The libraries that are installed with it, besides NumPy.
-
-
-@dataclass(frozen=True)
-class Function:
-    name: str
-    parameters: tuple[str, ...]
-    code: tuple[str, ...]
-    quote: tuple[str, ...] = ()
 
 
 class Unspoken(Exception):

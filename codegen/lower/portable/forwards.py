@@ -15,10 +15,10 @@ from typing import Any
 from codegen import trees
 from codegen.check import kinds
 from codegen.check.catalog import Catalog
-from codegen.check.expressions import BUILTINS, ERRORS
 from codegen.check.kinds import kind_of
 from codegen.check.marks import entries_of, is_marked
 from codegen.check.statements import Statements
+from codegen.check.words import BUILTINS, ERRORS
 from codegen.diagnostics import Mistake, Report, TableError
 from codegen.lower.lowering import numpy_may_reorder
 from codegen.parse.entry import Entry
@@ -64,7 +64,8 @@ _NUMPY = {
 _SPELLINGS = {
     "numpy": _NUMPY,
     "numpy.linalg": {
-        **{name: f"a: linalg_{name}(a)" for name in ("inv", "det", "cholesky", "slogdet")},
+        **{name: f"a: linalg_{name}(a)" for name in ("inv", "det", "slogdet")},
+        "cholesky": "a: linalg_cholesky(tril(a) + tril(a, -1).mH)",  # JAX would read both halves.
         # With one axis fewer than `a`, it would take a stack of matrices for one of vectors.
         "solve": "a, b: linalg_solve(a, b[None] if 1 < b.ndim == a.ndim - 1 else b)",
         "norm": "x, *, axis=None, keepdims=False: linalg_vector_norm(x, 2, axis, keepdims)",

@@ -18,17 +18,16 @@ from codegen.lower.portable import forwards
 from codegen.lower.portable.formulas import (
     BUILTINS,
     Copier,
-    Function,
     Lowering,
     Target,
     Unspoken,
     has_derivative_of_parts,
 )
-from codegen.lower.sections import quoted, quoted_derivative
+from codegen.lower.sections import Function, quoted, quoted_derivative
 from codegen.lower.zeros import of_grads
-from codegen.parse.entries import GRADIENT_NAMES
 from codegen.parse.entry import Entry
 from codegen.parse.facts import where_function
+from codegen.parse.keys import GRADIENT_NAMES
 from codegen.parse.schema import Argument
 from codegen.parse.syntax import Formula
 from codegen.trees import Block

@@ -67,8 +67,9 @@ def odes():
         ("1,000 parameters, 1,000 states", ring, 1 + FREQUENCIES),
     ]:
         forms = function, gs.compile(function), gs.compile(function, backend="c")
-        plain = seconds(function, x, 8)
-        ratios = "".join(f"{seconds(func.grad(form), x, 8) / plain:8.2f}" for form in forms)
+        calls = function, *map(func.grad, forms)
+        plain, *others = np.min([[seconds(call, x, 2) for call in calls] for _ in range(8)], 0)
+        ratios = "".join(f"{taken / plain:8.2f}" for taken in others)
         print(f"{name:<44}{1000 * plain:6.1f} ms{ratios}")
 
 

@@ -54,7 +54,7 @@ def tensor(world: Twins, value: Tensor, place: Place) -> Any:
     elif has_tangent(value) and not is_batched(value) and (held := buffers_of(value._payload)):
         # Only a solver's callback is traced while forward mode is on.
         guards.fail_if(
-            f"(box := {code}._box).shape != {value.shape} "
+            f"(box := {code}._box).shape != {value._box.shape} "
             f"or box.dtype != {guards.known(held[0].dtype)} "
             f"or not box.has_tangent() or box.is_batched()"
         )

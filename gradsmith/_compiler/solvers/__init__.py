@@ -6,6 +6,7 @@ Its derivative is another such operator, on graphs that are derived from the fir
 
     callbacks   a function as a graph, and those that are derived from it
     closures, mirrors   tracing the user's function, and knowing it again on a later call
+    scalars     the code of a tiny derived function, on Python's floats
     nodes       the operator, and the one that applies a callback to each row
     watching    the switches in a callback that may make it jump
     roots, integrals, flows   the derivatives of the three kinds of answer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -14,11 +15,14 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python import building
 from gradsmith._compiler.guards.capture import uncollected
 from gradsmith._compiler.ir import Array, recipes
+from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes.simplification import simplified
+from gradsmith._compiler.solvers.scalars import scalarised
 from gradsmith._compiler.trace.pullbacks import Differentiating, gradients
 from gradsmith._compiler.trace.replay import replay
 from gradsmith._compiler.trace.traced import Traced
 from runtime.autograd.zeros.marks import marked, unmarked
+from runtime.dispatch.boxes import is_batched
 from runtime.dispatch.saved import buffers_of
 from runtime.graph.recording import switched
 from runtime.operators.registry import ops
@@ -36,13 +40,19 @@ QUIET: dict[str, Any] = {
 class Callback:
     """A closed graph, with examples of its inputs and whatever has been made from it."""
 
-    def __init__(self, graph: ir.Graph, examples: Sequence[Array]) -> None:
+    def __init__(
+        self, graph: ir.Graph, examples: Sequence[Array], is_derived: bool = False
+    ) -> None:
         self.graph, self.examples = graph, list(examples)
+        self.is_derived = is_derived  # The user's own function must round as it does in NumPy.
         self._made: dict[Hashable, Any] = {}
 
     @functools.cached_property
     def code(self) -> Callable[..., tuple[Any, ...]]:
-        return building.build(ir.Program(simplified(self.graph))).forward.__wrapped__  # type: ignore[attr-defined]
+        """Its caller silences NumPy's warnings, once for all calls."""
+        graph = simplified(self.graph)
+        graph = simplified(scalarised(graph)) if self.is_derived else graph
+        return inspect.unwrap(building.build(ir.Program(graph)).forward)  # type: ignore[no-any-return]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         return replay(self.graph, inputs)
@@ -127,10 +137,12 @@ def sketched(function: Callable[..., Sequence[Tensor]], examples: Sequence[Array
         return ir.without_dead_code(ir.Graph(values, tuple(tracer.root.nodes), outputs))
 
     with uncollected():
-        return Callback(contextvars.Context().run(trace), examples)
+        return Callback(contextvars.Context().run(trace), examples, True)
 
 
 def example_of(tensor: Tensor) -> Array:
     """Its values on this call."""
+    if is_batched(tensor):
+        raise Untraceable("a solver is called under vmap")
     box = tensor._box
     return box.example if isinstance(box, Traced) else np.asarray(buffers_of(tensor._payload)[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
@@ -49,8 +50,6 @@ _callbacks: dict[Hashable, Callback] = {}  # By the graph.
 
 def traced(function: Callable[..., Any], *examples: Array) -> Closure:
     """A function of NumPy's arrays, which gives one array or a tuple. It raises Untraceable."""
-    if boxes.batch.get() is not None:
-        raise Untraceable("a solver is called under vmap")
     arrays = list(map(np.asarray, examples))
     if mode.interceptor is not None:
         return _on_reals(_region(mode.interceptor, function, arrays))
@@ -69,8 +68,8 @@ def traced(function: Callable[..., Any], *examples: Array) -> Closure:
 
 
 def _region(tracer: object, function: Callable[..., Any], examples: list[Array]) -> Closure:
-    if mode.levels or not isinstance(tracer, WorldTracer):
-        raise Untraceable("a solver is called in forward mode")
+    if mode.levels or boxes.batch.get() is not None or not isinstance(tracer, WorldTracer):
+        raise Untraceable("a solver is called in forward mode or under vmap")
 
     def on_tensors(inputs: list[Tensor]) -> list[Tensor]:
         result = function(*[for_numpy(tensor, True) for tensor in inputs])
@@ -91,9 +90,13 @@ def _region(tracer: object, function: Callable[..., Any], examples: list[Array])
 def _captured(outline: Outline, examples: list[Array]) -> tuple[_Captured, list[Tensor]]:
     given: Any = tuple(example[()] for example in examples), {}
     inputs, mirror = [make(x, source_of(x)) for x in examples], Mirror(outline)
+    context = contextvars.copy_context()
+    context.run(boxes.batch.set, None)  # A Jacobian's tangents are a batch, and the trace has none.
     try:
         with switched(**QUIET), uncollected(), mirror.of(outline) as function:
-            found = control.captured(function, given, inputs, building.evaluated, careful=True)
+            found = context.run(
+                control.captured, function, given, inputs, building.evaluated, careful=True
+            )
     except GradientCut as error:
         raise Untraceable(str(error)) from error
     graph, count = found.graph, len(inputs)

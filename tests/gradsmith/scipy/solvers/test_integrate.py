@@ -329,3 +329,14 @@ def test_a_slope_may_be_infinite_at_the_start():
         return integrate.solve_ivp(lambda t, h: inflow - np.sqrt(h), (0, 60), [0.0]).y[0, -1]
 
     close(func.grad(f)(0.8), 1.6, 1e-2)
+
+
+def test_forward_mode_traces_a_right_side_that_reads_a_filled_array(monkeypatch):
+    monkeypatch.delattr("gradsmith.scipy._solvers.ode.Recorded")
+
+    def f(k):
+        rates = np.zeros(2)
+        rates[0] = k
+        return integrate.odeint(lambda y, t: -rates * y, [1.0, 1.0], [0, 2])[1].sum()
+
+    close([func.jacfwd(f)(0.5), func.jacfwd(f)(1.0)], -2 * np.exp([-1, -2]), 1e-5)

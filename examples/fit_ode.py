@@ -2,7 +2,7 @@
 
     python examples/fit_ode.py [--plot fit.png]
 
-The model is plain NumPy and SciPy, loop and assignments included. Only `func` knows of derivatives.
+The model is plain NumPy and SciPy, `solve_ivp` included. Only `func` knows of derivatives.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.integrate import solve_ivp
 from scipy.optimize import minimize
 
 from gradsmith import func
@@ -21,23 +22,16 @@ TRUTH = {"infection rate": 0.6, "recovery rate": 0.2, "first cases": 8.0}
 
 
 def simulate(log_parameters: Any) -> Any:
-    """The number of people who are ill on each day of an SIR epidemic, by Runge-Kutta steps."""
+    """The number of people who are ill on each day of an SIR epidemic."""
     infection, recovery, first = np.exp(log_parameters)
 
-    def slope(state: Any) -> Any:
+    def slope(day: Any, state: Any) -> Any:
         susceptible, ill = state
         new_cases = infection * susceptible * ill / POPULATION
-        return np.array([-new_cases, new_cases - recovery * ill])
+        return [-new_cases, new_cases - recovery * ill]
 
-    states = np.zeros((DAYS + 1, 2))
-    states[0] = POPULATION - first, first
-    for day in range(DAYS):
-        k1 = slope(states[day])
-        k2 = slope(states[day] + k1 / 2)
-        k3 = slope(states[day] + k2 / 2)
-        k4 = slope(states[day] + k3)
-        states[day + 1] = states[day] + (k1 + 2 * k2 + 2 * k3 + k4) / 6
-    return states[:, 1]
+    start, days = [POPULATION - first, first], np.arange(DAYS + 1)
+    return solve_ivp(slope, (0, DAYS), start, t_eval=days, rtol=1e-8, atol=1e-8).y[1]
 
 
 def negative_log_likelihood(log_parameters: Any, counts: Any) -> Any:

@@ -97,9 +97,12 @@ def panels(integrand: Integrand, tolerance: float, is_infinite: bool) -> list[Pa
     return sorted(best, key=lambda panel: panel.start)
 
 
-def watched_places(found: list[Panel]) -> list[tuple[float, float]]:
+def watched_places(found: list[Panel], is_infinite: bool) -> list[tuple[float, float]]:
     """Where to look at the switches. A pulse may lie beyond the outermost nodes."""
-    return [(1e-9, 1 - 1e-9), *(panel.places[_NODES // 2] for panel in found), (1 - 1e-9, 1e-9)]
+    first, last = (1e-9, 1 - 1e-9), (1 - 1e-9, 1e-9)
+    if is_infinite:  # Further out than the nodes, the function may overflow.
+        first, last = found[0].places[0], found[-1].places[-1]
+    return [first, *(panel.places[_NODES // 2] for panel in found), last]
 
 
 def check_agreement(gap: float, error: float, size: float, tolerance: float) -> None:
@@ -144,6 +147,6 @@ def integral(
     except NoDerivative as failure:
         raise NoDerivative(f"there is no derivative, since {failure}") from None
     if visit is not None:
-        for u, v in watched_places(found):
+        for u, v in watched_places(found, is_infinite):
             visit(u, np.array([v]))
     return total[count:]

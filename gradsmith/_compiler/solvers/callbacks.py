@@ -52,7 +52,7 @@ class Callback:
         """Its caller silences NumPy's warnings, once for all calls."""
         graph = simplified(self.graph)
         graph = simplified(scalarised(graph)) if self.is_derived else graph
-        return inspect.unwrap(building.build(ir.Program(graph)).forward)  # type: ignore[no-any-return]
+        return inspect.unwrap(building.build(ir.Program(graph)).forward)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         return replay(self.graph, inputs)

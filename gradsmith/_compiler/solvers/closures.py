@@ -6,7 +6,7 @@ import contextvars
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def traced(function: Callable[..., Any], *examples: Array) -> Closure:
     arrays = list(map(np.asarray, examples))
     if mode.interceptor is not None:
         return _on_reals(_region(mode.interceptor, function, arrays))
-    outline = Outline(function if type(function) is FunctionType else lambda *x: function(*x))
+    outline = Outline(cast(FunctionType, lambda *points: function(*points)))
     key = outline.key, default_dtype(), *[(x.shape, x.dtype) for x in arrays]
     known, tensors = _captures.pop(key, None), None
     if known is not None:
@@ -175,10 +175,10 @@ def _key(graph: ir.Graph) -> Hashable:
             return "constant", value.shape, value.dtype, value.constant.tobytes()
         return "value", numbers.setdefault(value, len(numbers))
 
-    def defined(values: Sequence[ir.Value]) -> Hashable:
+    def defined(values: Sequence[ir.Value]) -> Any:
         return tuple([(named(v), type(v), ir.mapped(v.shape, named), v.dtype) for v in values])
 
-    def described(node: ir.Node) -> Hashable:
+    def described(node: ir.Node) -> Any:
         given = ir.key_of(ir.mapped(node.arguments, named)), defined(node.outputs)
         if isinstance(node, ir.Call):
             return node.operator, given

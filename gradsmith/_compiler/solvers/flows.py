@@ -123,9 +123,8 @@ class Flow:
         return watching.watch(function, self.size, self.parent is not None, flows.REMEDY)
 
     def _rule(self, given: Pass) -> dict[int, Tensor]:
-        return self.gradients(
-            self.unpacked(given.arguments), *given.results, *given.grads, given.chosen
-        )
+        ours, (states,), (grad,) = self.unpacked(given.arguments), given.results, given.grads
+        return self.gradients(ours, states, grad, given.chosen)
 
     def slopes(self, given: Given, times: Tensor, states: Tensor) -> Tensor:
         farthest = ops.sum(detach(given.times - given.t0))
@@ -306,13 +305,9 @@ class Flow:
                 found.update(zip(chosen, each(pulled, 3, 0)(weight, *inputs), strict=True))
             return found
 
-        if ("events", callback) not in self.made:
-            outputs = Output((_TIMES,), path=(0,)), Output((_TIMES, self.size), path=(1,))
-            recipe = Recipe((_TIMES, _KNOWN), outputs)
-            self.made["events", callback] = Solver(
-                "events", count + len(condition.invariants), recipe, rule
-            )
-        return self.made["events", callback](*given.flat(), *condition.invariants)
+        outputs = Output((_TIMES,), path=(0,)), Output((_TIMES, self.size), path=(1,))
+        arguments = *given.flat(), *condition.invariants
+        return Solver("events", len(arguments), Recipe((_TIMES, _KNOWN), outputs), rule)(*arguments)
 
 
 _CROSSINGS = Solver(

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from types import CellType, FunctionType
+from typing import TypeGuard, TypeVar
 
 from runtime.scopes import ensured, scope
 
+_Item = TypeVar("_Item")
 _EMPTY = CellType()
 
 
@@ -26,7 +28,7 @@ class Outline:
                 if _is_local(inner := _contents(cell)):
                     self._note(inner, self.functions)
 
-    def _note(self, item: object, found: list) -> None:  # type: ignore[type-arg]
+    def _note(self, item: _Item, found: list[_Item]) -> None:
         if id(item) not in self.places:
             self.places[id(item)] = len(found)
             found.append(item)
@@ -85,7 +87,7 @@ def _contents(cell: CellType) -> object:
         return _EMPTY
 
 
-def _is_local(value: object) -> bool:
+def _is_local(value: object) -> TypeGuard[FunctionType]:
     """One that is marked, as a library marks its own, must stay what it is."""
     if type(value) is not FunctionType or hasattr(value, "__wrapped__"):
         return False

@@ -144,7 +144,7 @@ class _Elements:
         if operator.returns is not None or not call.operands:
             return None
         if any(pattern.fits(call) for pattern in (*_SUMS, _PRODUCTS)):
-            return operator.forward  # type: ignore[no-any-return]
+            return operator.forward
         if "pointwise" not in operator.kind:
             return operator.forward if {"linear", "view"} & operator.kind else None
 

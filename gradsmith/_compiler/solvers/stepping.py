@@ -127,7 +127,7 @@ class _Steps:
     invariants: list[Array]
 
     def __init__(self: Any, fun: Any, *arguments: Any, **options: Any) -> None:
-        super().__init__(fun, *arguments, **options)
+        super().__init__(fun, *arguments, **options)  # type: ignore[call-arg]
         self.piece = getattr(fun, "piece", None)
         self.attempt = self.built(self.piece is not None, hasattr(fun, "is_kept"))
         self.limits = np.empty((2, self.n))

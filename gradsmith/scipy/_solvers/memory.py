@@ -19,10 +19,10 @@ class Memory:
 
     def __init__(self, function: object) -> None:
         self.function = function
-        self._calls: list[tuple[Callable[[], object], Array]] = []
+        self._calls: list[tuple[Callable[[], Array], Array]] = []
         self._count, self._stride = 0, 1
 
-    def note(self, again: Callable[..., object], given: Sequence[object], result: object) -> None:
+    def note(self, again: Callable[..., Array], given: Sequence[object], result: object) -> None:
         self._count += 1
         if self._stride and not self._count % self._stride:
             first = [copy.copy(x) for x in given[:2]]  # The time and the state.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from gradsmith.frontend import nests
+from gradsmith.frontend import lifetime, nests
 from gradsmith.numpy._array import lift, unwrap, wrap
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, pinned, solver
@@ -28,14 +28,12 @@ _VALUE_ERRORS = (ArithmeticError, LookupError, RuntimeError, ValueError)
 class Solution:
     """A dense solution, in place of SciPy's `OdeSolution`."""
 
-    def __init__(self, states: Traced | Recorded, dense: Any, values: Callable[[Any], Any]) -> None:
-        self._states, self._dense, self._values = states, dense, values
+    def __init__(self, states: Traced | Recorded, ts: Any, values: Callable[[Any], Any]) -> None:
+        self._states, self.ts, self._values = states, ts, values
         self._trace, self._looks = mode.interceptor, 0
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("ts", "t_min", "t_max", "n_segments", "ascending"):
-            raise AttributeError(f"a differentiated OdeSolution has no attribute {name!r}")
-        return getattr(self._dense, name)
+        self.t_min, self.t_max = np.minimum(ts[0], ts[-1]), np.maximum(ts[0], ts[-1])
+        self.n_segments, self.ascending = ts.shape[0] - 1, ts[-1] >= ts[0]
+        lifetime.note_attribute(self, lifetime.ALL)
 
     def __call__(self, t: Any) -> Any:
         if is_tracing():
@@ -87,6 +85,14 @@ def _shapes(size: int, is_fixed: bool, path: tuple[Any, ...], example: Any) -> t
     return (*np.shape(example)[:-1], None) if is_open else np.shape(example)
 
 
+def _between(start: Any, steps: Any, end: Any) -> Any:
+    """The ends of SciPy's steps, of which the first and the last may move."""
+    if not nests.carries([start, end]):
+        return steps
+    count = wrap(ops.cumsum(ops.ones_like(unwrap(steps)), 0))
+    return pinned(steps, np.where(count == 1, lift(start), np.where(count == count[-1], end, 0.0)))
+
+
 @solver(integrate.solve_ivp)
 def _solve_ivp(call: Call) -> Any:
     (t0, t1), t_eval, events = call["t_span"], call["t_eval"], call["events"]
@@ -123,31 +129,30 @@ def _solve_ivp(call: Call) -> Any:
         return result
     defaults = {"rtol": 1e-3, "atol": 1e-6, "max_step": np.inf}
     tolerances = Tolerances(*(_option(call, *pair) for pair in defaults.items()))
+    mesh = result.t if t_eval is None else dense and dense.ts
     states: Traced | Recorded
     if is_tracing():
         call.require(result.success, "the solver failed")
     if traced is not None and (is_tracing() or result.success):
-        mesh = dense.ts if dense is not None else result.t if t_eval is None else ()
         is_dense = bool(call["dense_output"]) and not is_tracing()
         name = method if method in _METHODS else "LSODA"
-        states = traced.follow(name, tolerances, mesh, (), _band(call, "lband", "uband"), is_dense)
+        states = traced.follow(
+            name, tolerances, mesh, None, _band(call, "lband", "uband"), is_dense
+        )
     else:
         states = Recorded(problem, type(result)(result, sol=dense), tolerances)
     end = np.where(result.status == 0, lift(t1), 0.0)
     for at, found in enumerate(result.t_events or ()):
         if is_tracing() or len(found):
             result.t_events[at], result.y_events[at] = states.event(at, found, result.y_events[at])
-            if is_terminal[at] and t_eval is None:
-                is_end = (result.status == 1) & (found == result.t[-1])
+            if is_terminal[at] and mesh is not None:
+                is_end = (result.status == 1) & (found == mesh[-1])
                 end = end + np.sum(np.where(is_end, result.t_events[at], 0.0))
     t, y = result.t, result.y
-    if not is_tracing() and not np.size(y):
-        pass
-    elif t_eval is not None:
-        t = pinned(t, lift(t_eval)[: t.shape[0]]) if nests.carries([t_eval]) else t
-    elif nests.carries([t0, end]):
-        count = wrap(ops.cumsum(ops.ones_like(unwrap(t)), 0))
-        t = pinned(t, np.where(count == 1, lift(t0), np.where(count == count[-1], end, 0.0)))
+    if t_eval is None:
+        t = _between(t0, t, end)
+    elif nests.carries([t_eval]) and (is_tracing() or len(t)):
+        t = pinned(t, lift(t_eval)[: t.shape[0]])
     y = states.at(t, y.T).T if is_tracing() or np.size(y) else y
     if not call["dense_output"]:
         return call.deliver(result, y, t=t, y=y)
@@ -157,7 +162,8 @@ def _solve_ivp(call: Call) -> Any:
             return call.staged(flows.dense, times, **changes)
         return dense(call.plain(times))
 
-    return call.deliver(result, y, t=t, y=y, sol=Solution(states, dense, values))
+    solution = Solution(states, _between(t0, dense.ts, end), values)
+    return call.deliver(result, y, t=t, y=y, sol=solution)
 
 
 @solver(integrate.odeint)
@@ -185,8 +191,9 @@ def _odeint(call: Call) -> Any:
         if traced is None:
             states = Recorded(problem, _again(problem, times, y, tolerances), tolerances)
         else:
-            critical = () if call["tcrit"] is None else call["tcrit"]
-            states = traced.follow("LSODA", tolerances, (), critical, _band(call, "ml", "mu"))
+            states = traced.follow(
+                "LSODA", tolerances, None, call["tcrit"], _band(call, "ml", "mu")
+            )
         if is_tracing() or report["message"].startswith(("Integration succ", "Nothing")):
             y = states.at(times, y)
         else:

@@ -139,7 +139,7 @@ class Integrals:
     def _recorded(self, part: Part) -> tuple[Tensor, float]:
         probes = Probes()
 
-        def integrand(u: float, v: float) -> tuple[list[float], Tensor]:
+        def integrand(u: float, v: float) -> tuple[list[Any], Tensor]:
             call = Linearisation(lambda _: part.at(u, v), np.zeros(0))
             seed = 1 + np.sin(np.arange(call.image.numel())) / 2
             row = [seed @ values(call.image), *probes.rows(call, seed[None])[1][0]]
@@ -155,7 +155,7 @@ class Integrals:
             sample
         )
         with np.errstate(all="ignore"):
-            for place in integrals.watched_places(panels):
+            for place in integrals.watched_places(panels, part.is_infinite):
                 found.visit(*place)
         self.order = min(self.order, found.order)
         weights = constant(np.concatenate([panel.weights for panel in panels]))

@@ -179,7 +179,7 @@ def _rebuilt(value: Any, path: Path, change: Callable[[Path, Any], object]) -> o
         found.update({key: _rebuilt(x, (*path, step(key)), change) for key, x in value.items()})
         return found
     if isinstance(value, list | tuple):
-        items = [_rebuilt(item, (*path, at), change) for at, item in enumerate(value)]
+        items: list[Any] = [_rebuilt(item, (*path, at), change) for at, item in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if hasattr(value, "ts"):  # It is a dense solution.
         return types.SimpleNamespace(ts=change((*path, Attribute("ts")), value.ts))

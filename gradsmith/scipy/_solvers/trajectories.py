@@ -103,9 +103,9 @@ class Traced:
         self,
         method: str,
         tolerances: Tolerances,
-        mesh: Any = (),
-        critical: Any = (),
-        band: int | None = None,
+        mesh: Any,
+        critical: Any,
+        band: int | None,
         is_dense: bool = False,
     ) -> Traced:
         from gradsmith._compiler.solvers.flows import EXPLICIT, Flow, Given, Settings
@@ -119,7 +119,8 @@ class Traced:
         make = functools.partial(Flow, callback, (size,), settings, is_dense)
         self.flow = make() if is_dense else callback.once(settings, make)
         atol = unwrap(np.maximum(np.resize(np.asarray(tolerances.atol, float), size), 1e-30))
-        rest = atol, flat(mesh), flat(critical), [problem.y0], self.field.invariants
+        mesh, critical = (flat(() if times is None else times) for times in (mesh, critical))
+        rest = atol, mesh, critical, [problem.y0], self.field.invariants
         self.given = lambda t, y: Given(t, self.t0, y, ops.ones_like(t, dtype=bool), *rest)
         return self
 

@@ -96,7 +96,8 @@ def test_parameters_states_and_times(agrees):
         solution = integrate.solve_ivp(
             pendulum, p[:2], p[2:4], args=[p[4]], dense_output=True, **TIGHT
         )
-        return np.r_[solution.y[:, -1], solution.t[-1], solution.sol(p[1] / 2), solution.sol(0.5)]
+        dense = solution.sol
+        return np.r_[solution.y[:, -1], solution.t[-1], dense(dense.t_max / 2), dense(0.5)]
 
     agrees(f, [0.1, 1.0, 0.5, 0.2, 2.0])
 

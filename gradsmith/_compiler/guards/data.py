@@ -7,7 +7,8 @@ import functools
 import io
 import pickle
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -23,17 +24,18 @@ from gradsmith._compiler.guards.classes import (
 from gradsmith._compiler.guards.guards import MISSING, Place, is_constant, same_items
 from gradsmith._compiler.guards.namespaces import Namespace
 from gradsmith._compiler.guards.twins import Captured, Change, Twins
+from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace.tracing import source_of
 from gradsmith.frontend.shadows import seen
 from gradsmith.func._boundary import for_numpy, is_scalar
-from runtime.dispatch.boxes import has_tangent, is_batched
-from runtime.dispatch.saved import buffers_of
 from runtime.generator import Generator
 from runtime.memory import strides
 from runtime.memory.ownership import root_of
 from runtime.tensor import Tensor, make
 
+# What gives the values in a box. A solver's callback is traced in the midst of other transforms.
+unboxing = ContextVar[Callable[[Tensor], Array] | None]("unboxing", default=None)
 _MUTABLE = (list, dict, set, collections.deque)
 _COPIED = (*_MUTABLE, tuple, frozenset, object, types.SimpleNamespace)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -51,15 +53,14 @@ def tensor(world: Twins, value: Tensor, place: Place) -> Any:
             f"or {code}._edge {'is' if value._edge else 'is not'} None"
         )
         twin = world.stand_in(value)
-    elif has_tangent(value) and not is_batched(value) and (held := buffers_of(value._payload)):
-        # Only a solver's callback is traced while forward mode is on.
+    elif (example_of := unboxing.get()) is not None:
+        example = example_of(value)
         guards.fail_if(
-            f"(box := {code}._box).shape != {value._box.shape} "
-            f"or box.dtype != {guards.known(held[0].dtype)} "
-            f"or not box.has_tangent() or box.is_batched()"
+            f"(box := {code}._box).shape != {example.shape} "
+            f"or box.dtype != {guards.known(example.dtype)} or box.is_batched()"
         )
-        twin = world.stand_in(make(held[0], source_of(held[0])))
-    else:  # It is batched or sharded.
+        twin = world.stand_in(make(example, source_of(example)))
+    else:  # It is dual or sharded.
         return world.sealed(value, place.name)
     world.tensors.append(Captured(place, value, twin))
     twin.__class__ = world.kind(type(value))

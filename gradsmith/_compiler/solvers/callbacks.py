@@ -21,9 +21,9 @@ from gradsmith._compiler.solvers.scalars import scalarised
 from gradsmith._compiler.trace.pullbacks import Differentiating, gradients
 from gradsmith._compiler.trace.replay import replay
 from gradsmith._compiler.trace.traced import Traced
+from runtime.autograd.duals import Dual
 from runtime.autograd.zeros.marks import marked, unmarked
-from runtime.dispatch.boxes import is_batched
-from runtime.dispatch.saved import buffers_of
+from runtime.dispatch.boxes import Box
 from runtime.graph.recording import switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
@@ -142,7 +142,11 @@ def sketched(function: Callable[..., Sequence[Tensor]], examples: Sequence[Array
 
 def example_of(tensor: Tensor) -> Array:
     """Its values on this call."""
-    if is_batched(tensor):
-        raise Untraceable("a solver is called under vmap")
-    box = tensor._box
-    return box.example if isinstance(box, Traced) else np.asarray(buffers_of(tensor._payload)[0])
+    payload = tensor._payload
+    while isinstance(payload, Dual):
+        payload = payload.primal
+    if isinstance(payload, Traced):
+        return payload.example
+    if isinstance(payload, Box):
+        raise Untraceable("a solver is given a batched or sharded value")
+    return np.asarray(payload)

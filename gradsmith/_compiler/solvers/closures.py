@@ -12,6 +12,7 @@ import numpy as np
 
 from gradsmith._compiler import control, ir
 from gradsmith._compiler.backends.python import building
+from gradsmith._compiler.guards import data
 from gradsmith._compiler.guards.capture import uncollected
 from gradsmith._compiler.guards.guards import Guard
 from gradsmith._compiler.guards.staging import WorldTracer
@@ -51,26 +52,25 @@ _callbacks: dict[Hashable, Callback] = {}  # By the graph.
 def traced(function: Callable[..., Any], *examples: Array) -> Closure:
     """A function of NumPy's arrays, which gives one array or a tuple. It raises Untraceable."""
     arrays = list(map(np.asarray, examples))
-    if mode.interceptor is not None:
-        return _on_reals(_region(mode.interceptor, function, arrays))
+    tracer = mode.interceptor
+    # A region has no room for the tangents of what it closes over.
+    if isinstance(tracer, WorldTracer) and not mode.levels and boxes.batch.get() is None:
+        return _on_reals(_region(tracer, function, arrays))
     outline = Outline(cast(FunctionType, lambda *points: function(*points)))
     key = outline.key, default_dtype(), *[(x.shape, x.dtype) for x in arrays]
-    known, tensors = _captures.pop(key, None), None
+    known, tensors = None if tracer else _captures.pop(key, None), None
     if known is not None:
         with known.mirror.of(outline):
             tensors = known.guard()
     if known is None or tensors is None:
         known, tensors = _captured(outline, arrays)
-    if _is_small(known.callback.examples):
+    if tracer is None and _is_small(known.callback.examples):
         _keep(_captures, key, known)
     invariants = [*(ops.clone(tensors[at]) for at in known.used), *map(wrap, known.constants)]
     return _on_reals(Closure(known.callback, invariants, known.has_effects))
 
 
-def _region(tracer: object, function: Callable[..., Any], examples: list[Array]) -> Closure:
-    if mode.levels or boxes.batch.get() is not None or not isinstance(tracer, WorldTracer):
-        raise Untraceable("a solver is called in forward mode or under vmap")
-
+def _region(tracer: WorldTracer, function: Callable[..., Any], examples: list[Array]) -> Closure:
     def on_tensors(inputs: list[Tensor]) -> list[Tensor]:
         result = function(*[for_numpy(tensor, True) for tensor in inputs])
         return [x.__gradsmith_tensor__() for x in (result if type(result) is tuple else [result])]
@@ -92,6 +92,7 @@ def _captured(outline: Outline, examples: list[Array]) -> tuple[_Captured, list[
     inputs, mirror = [make(x, source_of(x)) for x in examples], Mirror(outline)
     context = contextvars.copy_context()
     context.run(boxes.batch.set, None)  # A Jacobian's tangents are a batch, and the trace has none.
+    context.run(data.unboxing.set, example_of)
     try:
         with switched(**QUIET), uncollected(), mirror.of(outline) as function:
             found = context.run(
@@ -100,6 +101,8 @@ def _captured(outline: Outline, examples: list[Array]) -> tuple[_Captured, list[
     except GradientCut as error:
         raise Untraceable(str(error)) from error
     graph, count = found.graph, len(inputs)
+    if found.effects and mode.interceptor is not None:
+        raise Untraceable("a solver's callback has a side effect")
     if any(at >= count for at in found.written):
         raise Untraceable("a solver's callback writes to an array from outside it")
     outputs = graph.outputs[: len(found.leaves)]

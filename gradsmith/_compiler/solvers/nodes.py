@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from runtime.autograd.zeros.marks import is_marked, marked, unmarked
 from runtime.dispatch import general
 from runtime.dispatch.gradients import Gradients, each_gradient
 from runtime.graph.nodes import Edges, Node
-from runtime.graph.recording import switched
+from runtime.graph.recording import mode, switched
 from runtime.kernels import callbacks
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
@@ -192,10 +193,12 @@ def each(callback: Callback, rows: int, stacked: int | None = None) -> Solver:
 
 
 def undefined(x: Tensor, cause: Tensor, reason: str) -> Tensor:
-    """`x` in a trace, where asking for its derivative is an error."""
+    """`x` in a trace, where asking for its derivative is an error, and NaN in forward mode."""
 
     def rule(given: Pass) -> dict[int, Tensor]:
-        raise RuntimeError(reason)
+        if not mode.transposing:
+            raise RuntimeError(reason)
+        return {0: ops.expand(given.grads[0] * math.nan, cause.shape)}
 
     zero = Solver(
         "undefined", 1, Recipe(Invocation(float, ()), (Output((), x._payload.dtype),)), rule

@@ -35,7 +35,7 @@ _SPAN = 12  # One step covers at most this many of SciPy's, so it sees whatever 
 _FILTER = 0.05  # The part of a step over which a wrong slope at its start is taken to act.
 
 # On [-1, 1]. A step's polynomial is known at its start and at the stages, the last of which ends it.
-_POINTS = np.r_[-1, legendre.legroots([0] * (_STAGES - 1) + [-1, 1])[:-1], 1]
+_POINTS = np.r_[-1, legendre.legroots([0] * (_STAGES - 1) + [-1, 1]).real[:-1], 1]
 _TO_POWERS = np.linalg.inv(polynomial.polyvander(_POINTS, _STAGES))
 _TAIL = np.linalg.inv(legendre.legvander(_POINTS, _STAGES))[-2:] * [[0.1], [1]]
 _SLOPES = 2 * polynomial.polyval(_POINTS, polynomial.polyder(_TO_POWERS)).T  # For a step of 1.

@@ -110,3 +110,8 @@ def test_steps_in_c_are_scipy_s_and_so_is_the_adjoint_s_trajectory():
     slope, times = func.grad(compiled, has_aux=True)(rates)
     close(times, f(rates)[1], 1e-8)
     close(slope, -np.exp(-rates), 1e-4)
+
+
+def test_forward_mode_through_a_solver_compiles():
+    slopes = gs.compile(func.jacfwd(fitted), fullgraph=True)
+    close([slopes(np.array([0.7, 1.2])), slopes(np.array([2.0, 3.0]))], [[1.2, 0.7], [3, 2]], 1e-6)

@@ -5089,7 +5089,7 @@ solvers:
   - name: _finite(Tensor self) -> Tensor
     forward: np.asarray_chkfinite(self)
     self: grad
-    kind: linear
+    result: self_t
     axes: ...
     complex: true
 

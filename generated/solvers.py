@@ -1119,9 +1119,16 @@ class FiniteBackward0(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        # result: self_t
+        return (self_t,)
+
     __slots__ = ()
     inputs = ("self",)
-    forward_mode = "linear"
+    forward_mode = "formula"
 
 
 def _finite(input: Tensor) -> Tensor:
@@ -1261,7 +1268,7 @@ INVERSE = rt.Operator("inverse(Tensor self) -> Tensor", inverse, composite=_inve
 CHOLESKY = rt.Operator("cholesky(Tensor self, bool upper=False) -> Tensor", cholesky,
     composite=_cholesky_composite, complex=True)
 _FINITE = rt.Operator("_finite(Tensor self) -> Tensor", _finite, forward=_finite_forward,
-    backward=FiniteBackward0, kind=("linear",), complex=True, axes="...")
+    backward=FiniteBackward0, complex=True, axes="...")
 _NONZERO_DIAGONAL = rt.Operator("_nonzero_diagonal(Tensor self) -> Tensor", _nonzero_diagonal,
     forward=_nonzero_diagonal_forward, backward=NonzeroDiagonalBackward0, complex=True,
     axes="... (n n)")

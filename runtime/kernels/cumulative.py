@@ -8,6 +8,7 @@ import numpy as np
 from runtime.kernels import axes, reduction
 
 _RUN = 256  # Terms that may be combined one after another before rounding errors pile up.
+_SAFE_LOGARITHM = 300
 _WIDE_ROW = 256  # From here on, a call for each row beats NumPy's walk down each column.
 
 
@@ -97,6 +98,9 @@ def cumprod_backward(grad: np.ndarray, x: np.ndarray, products: np.ndarray, dim:
         if np.isfinite(quotient).all():
             return quotient
     wide = x.astype(_doubled(products.dtype))
+    logs = running(np.add, np.log(np.where(wide == 0, 1, np.abs(wide))), dim)
+    if np.abs(logs).max(initial=0) > _SAFE_LOGARITHM:  # The two factors below may leave the range.
+        wide = wide.astype(np.promote_types(wide.dtype, np.longdouble))
     before = shifted(running(np.multiply, wide, dim), dim, 1, False)
     times = _absorbing_product if np.isfinite(x).all() and np.isfinite(grad).all() else np.multiply
     return times(before, recurrence(wide, grad, dim, True)).astype(products.dtype)

@@ -162,7 +162,7 @@ def _weights(
 
 def _columns(rows: np.ndarray, scale: float) -> np.ndarray:
     """A scaled transpose. BLAS multiplies by a small dense one twice as fast as by a view."""
-    return np.multiply(rows.mT, scale, buffers.empty(rows.mT.shape, rows.dtype))  # type: ignore[no-any-return]
+    return np.multiply(rows.mT, scale, buffers.empty(rows.mT.shape, rows.dtype))
 
 
 def _bias(mask: np.ndarray | None, query: np.ndarray, key: np.ndarray) -> Any:

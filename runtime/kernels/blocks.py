@@ -62,7 +62,7 @@ def _for_outer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """
     longest = shape.index(max(shape)) if len(shape) > 1 else 0
     if len(shape) < 2 or not 1 < shape[-1] <= _SHORT_ROW or shape[longest] < _LONG_ROW:
-        return buffers.empty(shape, dtype)  # type: ignore[no-any-return]
+        return buffers.empty(shape, dtype)
     moved = buffers.empty((*shape[:longest], *shape[longest + 1 :], shape[longest]), dtype)
     return np.moveaxis(moved, -1, longest)
 

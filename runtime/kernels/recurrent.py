@@ -81,7 +81,7 @@ def lstm_backward(
         np.add(one, opened[2], of_tanh)
         slopes *= parts
         placed[t] = slopes
-        np.add.reduce(np.matmul(slopes, blocks, parts), 0, None, to_hidden)
+        np.add.reduce(np.matmul(slopes, blocks, parts), 0, out=to_hidden)
     return to_gates, to_hidden, to_cell
 
 
@@ -129,5 +129,5 @@ def gru_backward(
         placed[t], given[t, :2], given[t, 2] = slopes[:3], slopes[:2], of_new
         np.matmul(slopes[:3], blocks, parts[:3])
         np.multiply(to_hidden, keep, parts[3])
-        np.add.reduce(parts, 0, None, to_hidden)
+        np.add.reduce(parts, 0, out=to_hidden)
     return to_gates, to_own, to_hidden

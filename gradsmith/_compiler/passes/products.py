@@ -8,7 +8,7 @@ before derivation, so the gradients are large products too.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value
@@ -29,7 +29,7 @@ class _Factor(NamedTuple):
     summed: int  # The axis of `whole` that the product sums over.
     span: slice  # Of that axis. It is the same on every step.
     picks: tuple[object, ...]  # The key for the other axis, if there is one.
-    count: float  # About how many places of that axis a step picks.
+    places: float  # About how many places of that axis a step picks.
     is_row: bool = False  # Whether the loop itself walks that axis.
 
     @property
@@ -46,8 +46,9 @@ def _with_grams(graph: ir.Graph) -> ir.Graph:
     makers = {value: node for node in graph.nodes for value in node.outputs}
 
     def changed(node: ir.Node) -> list[ir.Node]:
-        if node.is_static and _GRAM.fits(node, makers):
-            x, turn = node.arguments[1], makers[node.arguments[0]].arguments[1:]
+        if isinstance(node, Call) and node.is_static and _GRAM.fits(node, makers):
+            x = node.operands[1]
+            turn: tuple[Any, ...] = makers[node.operands[0]].arguments[1:]
             is_turned = (turn[0] - turn[1]) % 2 if len(turn) == 2 else turn[0][0] % 2
             if len(x.shape) == 2 and x.dtype.kind == "f" and is_turned:
                 return [ir.call("_gram", x, origin=node.origin).replace(outputs=node.outputs)]
@@ -105,7 +106,8 @@ def _factor(
     if operand in rows:
         is_plain = rank == 1 and rows[operand].is_static
         return _Factor(rows[operand], 1, _ALL, (_ALL,), 1, True) if is_plain else None
-    source, key = maker.arguments if maker and _SLICE.fits(maker) else (operand, ())
+    given: tuple[Any, ...] = maker.arguments if maker and _SLICE.fits(maker) else (operand, ())
+    source, key = given
     whole = fixed.get(source, source if source.constant is not None else None)
     if whole is None or not whole.is_static or whole.dtype.kind != "f" or rank > 2:
         return None
@@ -118,12 +120,12 @@ def _factor(
     span, pick = key[summed], key[1 - summed]
     if type(span) is not slice or ir.values_in([span]) or None in key:
         return None
-    count = operand.shape[side] if rank == 2 else 1
+    places = operand.shape[side] if rank == 2 else 1
     if (
-        type(count) is not int
+        type(places) is not int
     ):  # A triangle has half the elements. Of other shapes nothing is known.
-        count = whole.shape[1 - summed] / 2 * (len(ir.values_in([pick])) == 1)
-    return _Factor(whole, summed, span, (pick,), count)
+        places = whole.shape[1 - summed] / 2 * (len(ir.values_in([pick])) == 1)
+    return _Factor(whole, summed, span, (pick,), places)
 
 
 def _repays(first: _Factor, second: _Factor, steps: int) -> bool:
@@ -134,7 +136,7 @@ def _repays(first: _Factor, second: _Factor, steps: int) -> bool:
     elif not ir.values_in([*first.picks, *second.picks]):
         return False  # It is the same on every step.
     size = first.extent * second.extent
-    is_used = size <= _MOST_WASTE * steps * first.count * second.count
+    is_used = size <= _MOST_WASTE * steps * first.places * second.places
     return is_used and size <= max(_LARGEST, first.whole.size, second.whole.size)
 
 

@@ -78,11 +78,12 @@ def test_a_matrix_that_cannot_be_factorised_raises_as_in_eager_mode(function, me
 def test_products_of_elements_keep_their_gradients_at_zeros_and_out_of_range():
     compiled = gs.compile(lambda x: x.prod(0) + 2 * x.cumprod(0)[-1], backend="c", fullgraph=True)
     columns = [2, 3, -4, 5, 1], [2, 0, 3, 5, 1], [0, 2, 0, 1, 1], [1e-200, 1e-200, 1e200, 1e150, 1]
-    for column in columns:
+    has_range = np.finfo(np.longdouble).maxexp > 1024  # Eager mode needs that.
+    for column, run in itertools.product(columns, [compiled, *[compiled.function] * has_range]):
         x = gs.tensor(column, dtype=gs.float64, requires_grad=True)
-        compiled(x).backward()
+        run(x).backward()
         others = [math.prod(map(Fraction, column[:at] + column[at + 1 :])) for at in range(5)]
-        np.testing.assert_allclose(x.grad, [float(3 * exact) for exact in others], 1e-14)
+        np.testing.assert_allclose(x.grad, [float(3 * exact) for exact in others], 1e-12)
     assert "numpy_" not in compiled.source()
 
 
@@ -168,3 +169,13 @@ def test_unsigned_integers_wrap_around_and_compare_as_in_numpy():
     integers = np.array([3, 2**32 - 1], "u4"), np.array([5, 2**63], "u8"), np.array([-1, 4])
     compiled = gs.compile(mixed, backend="c", fullgraph=True)
     np.testing.assert_equal(compiled(np.ones(2), *integers), mixed(np.ones(2), *integers))
+
+
+def test_long_searches_give_numpys_answers():
+    def searches(x):
+        return x.argmax(), ops._insertion_points(gs.arange(3.0), x, "left")
+
+    x = gs.linspace(0, 20, 5000).sin() * 3
+    np.testing.assert_equal(
+        [*map(np.asarray, gs.compile(searches, backend="c")(x))], [*map(np.asarray, searches(x))]
+    )

@@ -117,6 +117,6 @@ def convolve(builder: Builder, call: Call) -> bool:
 
 
 def insertion_points(builder: Builder, call: Call) -> bool:
-    if call.outputs[0].size > _MOST_SEARCHES and not builder.in_region:
+    if call.outputs[0].size > _MOST_SEARCHES and builder.outer is None:
         return False
     return _on_vectors(builder, call, "insertion_points", call.argument("side") == "right")

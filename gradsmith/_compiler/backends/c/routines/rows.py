@@ -125,7 +125,7 @@ def running_sum(builder: Builder, call: Call, reverse: bool) -> bool:
 def position(builder: Builder, call: Call, beats: str) -> bool:
     source, dim = call.operands[0], call.argument("dim")
     sizes = along(source.shape, None if dim is None else [dim])
-    if sizes is None or sizes["n"] >= _LONG_SEARCH and not builder.in_region:
+    if sizes is None or (sizes["n"] >= _LONG_SEARCH and builder.outer is None):
         return False
     builder.routine(
         "position",

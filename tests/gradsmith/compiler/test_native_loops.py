@@ -154,6 +154,23 @@ def test_stencils_that_would_not_fit_in_the_cache(function, sign, monkeypatch):
     assert sign in native.source()
 
 
+def periodic(a, x):
+    for _ in range(20):
+        around = np.roll(a, 1, 0) + np.roll(a * x, -2, 1) - np.pad(a[2:, 1:-1], 1)
+        marked = around.copy()
+        marked[0] = x
+        a = np.sin(a + 0.1 * around) * np.concatenate([a[:, 5:], a[:, :5]], 1) + marked / 9
+    return np.sin(a).sum()
+
+
+def test_what_is_rolled_or_padded_is_read_where_it_came_from():
+    assert_as_numpy(periodic, compiled(periodic)[1], inputs(side=40))
+    native = gs.compile(lambda a: np.roll(a, 1, 0) * np.roll(a, 1, 1), backend="c", fullgraph=True)
+    a = inputs(side=200)[0]
+    assert_allclose(native(a), np.roll(a, 1, 0) * np.roll(a, 1, 1), rtol=0)
+    assert native.source().count("pooled(") == 1  # The result alone.
+
+
 def test_division_by_a_constant_rounds_as_numpys():
     rng = np.random.default_rng(0)
     x = rng.normal(size=50_000) * 10.0 ** rng.integers(-280, 280, 50_000)

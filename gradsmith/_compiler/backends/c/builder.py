@@ -150,8 +150,11 @@ class Builder:
         if own is None or value in self.homes or sizes.most(own.size) <= TINY:
             return None
         maps = [step for step in self.steps if isinstance(step, Map)]
-        shape = own.squeezed().shape
-        seen = [*map(View.squeezed, reads), *(v for m in maps if m.shape == shape for v in m.reads)]
+        least = sizes.usual(own.size) // 2
+        seen = [
+            *map(View.squeezed, reads),
+            *(v for m in maps for v in m.reads if sizes.usual(v.size) > least),
+        ]
         for carry in (own, *self.carries):
             # A loop that reads it in another order could not fuse with the write.
             is_aligned = {view for view in seen if view.buffer is carry.buffer} == {

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradsmith._compiler.backends.c import bands, sizes, sweeps
+from gradsmith._compiler.backends.c import bands, joins, sizes, sweeps
 from gradsmith._compiler.backends.c.steps import (
     INTEGERS,
     TINY,
@@ -70,7 +70,8 @@ def scheduled(procedures: Sequence[Procedure]) -> list[list[Phase]]:
 
 def _schedule(steps: Sequence[Step], needed: set[Buffer], tiny: int) -> list[Phase]:
     """Adds to `needed` what it reads from memory. Maps of `tiny` elements count as scalars."""
-    steps = _live(sweeps.gathered(_live(steps, set(needed))), set(needed))
+    steps = _live(joins.forwarded(_live(steps, set(needed)), needed), set(needed))
+    steps = _live(sweeps.gathered(steps), set(needed))
     sources = _sources(steps)
     phases, found = [], _phases(steps, sources, tiny)
     for at, (phase, levels) in reversed([*enumerate(found)]):

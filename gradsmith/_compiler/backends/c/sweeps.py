@@ -11,9 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from gradsmith._compiler.backends.c.steps import Buffer, Map, Step, View, buffers_read
-from gradsmith._compiler.backends.c.views import may_overlap
-
-Box = tuple[range, ...]
+from gradsmith._compiler.backends.c.views import Box, boxed, corner_of, may_overlap
 
 _SMALLEST = 1 << 10  # Elements. A smaller array stays in the first cache anyway.
 _LEAST_SHARE = 0.6  # Of each window, that the core must be.
@@ -47,17 +45,16 @@ class _Run:
         self.corners = {first: [0] * len(first.shape)}
 
     def takes(self, step: Map) -> bool:
-        view, corner = step.writes[0], [0] * len(step.shape)
-        distance = view.offset - self.origin.offset
-        if view.strides != self.origin.strides or not isinstance(distance, int):
+        view = step.writes[0]
+        corner = (
+            corner_of(view, self.origin, round) if view.strides == self.origin.strides else None
+        )
+        if corner is None:
             return False
-        for axis in sorted(range(len(corner)), key=lambda axis: -abs(view.strides[axis])):
-            corner[axis] = round(distance / view.strides[axis])
-            distance -= corner[axis] * view.strides[axis]
         sides = zip(self.core, corner, step.shape, strict=True)
         core = tuple(range(max(own.start, at), min(own.stop, at + n)) for own, at, n in sides)
         largest = max(math.prod(other.shape) for other in (*self.corners, step))
-        if distance or _size(core) < _LEAST_SHARE * largest:
+        if _size(core) < _LEAST_SHARE * largest:
             return False
         self.core, self.corners[step] = core, corner
         return True
@@ -81,7 +78,7 @@ def _runs(steps: Sequence[Step]) -> list[_Run]:
         own = step.writes if _is_sweep(step) else ()
         for view in (*step.reads, *step.writes):
             run = open_runs.get(view.buffer)
-            if run and view not in own and may_overlap(view, _part(run.origin, run.core)):
+            if run and view not in own and may_overlap(view, boxed(run.origin, run.core)):
                 del open_runs[view.buffer]
         if own and isinstance(step, Map):
             run = open_runs.get(own[0].buffer)
@@ -96,11 +93,6 @@ def _borders(whole: Box, core: Box) -> Iterator[Box]:
         for side in (range(outer.start, inner.start), range(inner.stop, outer.stop)):
             if side:
                 yield (*core[:axis], side, *whole[axis + 1 :])
-
-
-def _part(view: View, box: Box) -> View:
-    offset = view.at(*[side.start for side in box]).offset
-    return view._replace(offset=offset, shape=tuple(map(len, box)))
 
 
 class _Cutter:
@@ -138,8 +130,8 @@ class _Cutter:
         shape = tuple(len(side) for side in box if len(side) > 1)
         own: dict[View, View] = {}
         for source in (*terms, step):
-            reads = tuple(own.get(view) or _part(view, box).squeezed() for view in source.reads)
-            target = _part(source.writes[0], box).squeezed()
+            reads = tuple(own.get(view) or boxed(view, box).squeezed() for view in source.reads)
+            target = boxed(source.writes[0], box).squeezed()
             if source is not step:
                 target = own[source.writes[0]] = Buffer(shape, target.dtype).whole()
             piece = dataclasses.replace(source, shape=shape, reads=reads, writes=(target,))

@@ -16,6 +16,8 @@ from gradsmith._compiler.ir import Array
 
 Key = tuple[Int | slice | EllipsisType | None, ...]
 
+Box = tuple[range, ...]
+
 _LARGEST_BLANK = 1 << 32  # Elements. Its pages are never touched.
 _MOST_WORK = 1 << 10  # Of NumPy's search for a shared element.
 
@@ -93,6 +95,24 @@ def sliced(view: View, key: Key, check: Callable[[Int, Int], None] | None = None
                 check(_number(part), extent)
         offset += start * stride
     return View(view.buffer, offset, tuple(shape), tuple(strides))
+
+
+def boxed(view: View, box: Box) -> View:
+    offset = view.at(*[side.start for side in box]).offset
+    return view._replace(offset=offset, shape=tuple(map(len, box)))
+
+
+def corner_of(
+    view: View, origin: View, rounded: Callable[[float], int] = math.floor
+) -> list[int] | None:
+    """The indices, in range or not, at which another view of the same buffer reaches this one's start."""
+    distance, corner = view.offset - origin.offset, [0] * len(origin.shape)
+    if not isinstance(distance, int):
+        return None
+    for axis in sorted(range(len(corner)), key=lambda axis: -abs(origin.strides[axis])):
+        corner[axis] = rounded(distance / origin.strides[axis])
+        distance -= corner[axis] * origin.strides[axis]
+    return None if distance else corner
 
 
 def may_overlap(one: View, other: View) -> bool:

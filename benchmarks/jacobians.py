@@ -74,20 +74,30 @@ def heat(u: Any) -> Any:
     return u[:-2] - 2 * u[1:-1] + u[2:] + 0.01 * np.exp(u[1:-1])
 
 
-def chain(x: Any) -> Any:
+STEPS: dict[str, Callable[[Any], Any]] = {
+    "pointwise": lambda x: np.sin(x) * x + 0.5,
+    "slices": lambda x: np.concatenate([x[1:], x[:1]]),
+    "a choice": lambda x: np.where(x > 0.5, x, 0.9 * x),
+    "a product and a sum": lambda x: np.sin(WEIGHTS[:8, :8] @ x) + np.sum(x),
+}
+
+
+def repeated(step: Callable[[Any], Any], x: Any) -> Any:
     for _ in range(200):
-        x = np.sin(x) * x + 0.5
+        x = step(x)
     return x.sum()
 
 
-def main() -> None:
-    times = compare(["eager", "torch", "c", "jax"], steps)
-    print(f"{'':26}{'eager ms':>9}{'torch/ours':>12}{'C ms':>9}{'jax/ours':>10}")
+def beside(ours: str, peer: str) -> None:
+    times = compare([ours, peer], steps, rounds=1)
+    print(f"{'':26}{ours + ' ms':>9}{peer + '/ours':>12}")
     for name, t in times.items():
-        eager, c = t["eager"], t["c"]
-        print(
-            f"{name:26}{eager * 1e3:9.2f}{t['torch'] / eager:12.2f}{c * 1e3:9.2f}{t['jax'] / c:10.2f}"
-        )
+        print(f"{name:26}{t[ours] * 1e3:9.2f}{t[peer] / t[ours]:12.2f}", flush=True)
+
+
+def main() -> None:
+    beside("eager", "torch")
+    beside("c", "jax")
 
     from gradsmith import func
 
@@ -97,8 +107,10 @@ def main() -> None:
         cost = fastest(jacobian, u) / fastest(heat, u)
         print(f"tridiagonal, {rows} rows: first call {first:.2f} s, then {cost:.0f} calls of it")
     x = np.linspace(0.3, 0.9, 8)
-    cost = fastest(func.jvp, chain, (x,), (x,)) / fastest(func.grad(chain), x)
-    print(f"forward mode on small arrays: {cost:.2f} gradients")
+    for name, step in STEPS.items():
+        chain = functools.partial(repeated, step)
+        cost = fastest(func.jvp, chain, (x,), (x,)) / fastest(func.grad(chain), x)
+        print(f"forward mode, {name}: {cost:.2f} gradients", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import numpy as np
 
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
-from runtime.dispatch import boxes
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
@@ -37,7 +36,7 @@ def scan(
     sequences = _trees.leaves(xs)
     steps = range(_length(sequences, length))
     # A trace keeps the loop as a loop, where it can.
-    if hasattr(mode.interceptor, "scan") and boxes.batch.get() is None:
+    if hasattr(mode.interceptor, "scan"):
         if traced := mode.interceptor.scan(func, init, xs, len(steps), bool(reverse)):
             return traced
     shapes = [_shape(leaf) for leaf in _trees.leaves(init)]

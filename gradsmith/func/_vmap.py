@@ -19,6 +19,7 @@ from runtime.autograd.batching.plans import moved
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import mode
 from runtime.memory import write_log
+from runtime.methods.values import note_unseen
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -279,17 +280,21 @@ def _spread(dims: Any, tree: Any, name: str, path: str = "") -> Iterator[tuple[s
 
 
 class _Rewinder:
-    """Lets each chunk draw the numbers that the first one drew."""
+    """Lets each call draw the numbers that the first one drew."""
 
     def __init__(self) -> None:
         self.states: dict[Any, Any] = {}
+        self.calls = 0
 
     def rewound(self) -> Callable[[Any], None]:
+        self.calls += 1
         for source, state in self.states.items():
             _set_state(source, state)
         return self._note
 
     def _note(self, source: Any) -> None:
+        if self.calls > 1:
+            note_unseen(None, "a draw that several calls of one vmap share")
         if source not in self.states:
             self.states[source] = _state_of(source)
 

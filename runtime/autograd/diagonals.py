@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator as builtin
 from collections.abc import Callable, Sequence
@@ -10,32 +11,49 @@ from typing import Any
 import numpy as np
 
 from runtime.autograd.duals import Dual
-from runtime.autograd.zeros.masks import Mask
+from runtime.autograd.zeros.masks import Mask, settled
 from runtime.dispatch.boxes import Interpreter
+from runtime.facts import may_alias
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.scopes import QUIET
-from runtime.tensor import Tensor, new_object
+from runtime.tensor import ARRAYS, Tensor, wrap
 
 FEW = 24  # Elements that Python goes through sooner than NumPy can start.
 NUMBERS = frozenset({int, float})
+_WANTED, _FIRST, _SECOND = (True,), (True, None), (None, True)
+
+
+# Each result is one of the inputs or a constant, so a slope of zero is exact.
+SELECTIONS = frozenset("where relu clamp maximum minimum hardtanh threshold".split())
 
 
 class Small(Dual):
-    """A plain, real number or short vector. Its plain tangent has `zeros` zeros, all of them exact."""
+    """A plain, real number or short vector. Its plain tangent has `zeros` zeros, all of them exact.
 
-    def __init__(
-        self,
-        level: Interpreter,
-        primal: np.ndarray,
-        tangent: Any,
-        live: Mask = True,
-        zeros: int = 0,
-    ) -> None:
-        self.interpreter, self.primal, self.live, self.zeros = level, primal, live, zeros
-        self.shape, self.dtype = primal.shape, primal.dtype
-        self.tangent = wrapped = new_object(Tensor)
-        wrapped._array, wrapped._edge = tangent, None
+    Arithmetic reads `value` and `slope`. Those of a number are NumPy scalars, which are far quicker,
+    until something asks for memory that it can write to. Until then, boxes may share a slope.
+    """
+
+    live: Mask = True
+    zeros = 0
+    is_lent = False  # Whether `tangent` has been asked for.
+
+    def __init__(self, level: Interpreter, value: Any, slope: Any) -> None:
+        self.interpreter, self.value, self.slope = level, value, slope
+        self.shape, self.dtype = value.shape, value.dtype
+        if type(value) is np.ndarray:
+            self.primal = value
+
+    @functools.cached_property
+    def primal(self) -> np.ndarray:  # type: ignore[override]
+        self.value = np.asarray(self.value)
+        return self.value
+
+    @functools.cached_property
+    def tangent(self) -> Tensor:  # type: ignore[override]
+        self.slope, self.is_lent = np.array(self.slope), True
+        return wrap(self.slope)
 
 
 class Diagonal:
@@ -59,76 +77,86 @@ class Diagonal:
         # Numbers need no conversion, so a vector needs nothing of the generated function.
         takes_numbers = all(operator.types[at] in ("Scalar", "Scalar?") for at in self.others)
         self.forward = operator.forward if takes_numbers else None
-        self.count = count if takes_numbers and operator.input_positions in ((0,), (0, 1)) else 0
+        self.is_fresh = not may_alias(operator)
+        self.selects = "linear" in operator.kind or operator.name in SELECTIONS
+        self.on_small: Callable[[Interpreter, Sequence[Any]], Small | None] | None = None
+        if takes_numbers:
+            self.on_small = {(0,): self._unary, (0, 1): self._binary}.get(operator.input_positions)
 
-    def on_small(self, level: Interpreter, given: Sequence[Any]) -> Tensor | None:
-        """The commonest call: one or two small operands of one shape, where each step counts."""
-        count, first = self.count, given[0]
-        if not count or type(first) is not Tensor or first._edge is not None:
+    def _unary(self, level: Interpreter, given: Sequence[Any]) -> Small | None:
+        """The commonest calls have small operands of one shape, and there each step counts."""
+        tensor = given[0]
+        box = tensor._box if type(tensor) is Tensor else None
+        if type(box) is not Small or box.interpreter is not level or tensor._edge is not None:
             return None
-        values, left, right = [*given], first._box, None
-        if left is None:
-            values[0] = like = first._array
-        elif type(left) is Small and left.interpreter is level:
-            values[0] = like = left.primal if left.shape else left.primal[()]
-        else:
+        values = [*given]
+        values[0] = box.value
+        for at in self.others:
+            if type(given[at]) not in NUMBERS:
+                return None
+        values.append(result := self.forward(*values))
+        saved, options = self.saved(values), self.options(values)
+        (slope,) = QUIET.copy().run(self.body, box.slope, _WANTED, saved, options)
+        return self._small(level, result, slope, box, None)
+
+    def _binary(self, level: Interpreter, given: Sequence[Any]) -> Small | None:
+        values, first, second = [*given], given[0], given[1]
+        if type(first) is not Tensor or type(second) is not Tensor or first._edge or second._edge:
             return None
-        shape, dtype = like.shape, like.dtype
-        if count == 2:
-            second = given[1]
-            if type(second) is not Tensor or second._edge is not None:
+        left, right = first._box, second._box
+        for box in (left, right):
+            if box is not None and (type(box) is not Small or box.interpreter is not level):
                 return None
-            if (right := second._box) is None:
-                values[1] = like = second._array
-            elif type(right) is Small and right.interpreter is level:
-                values[1] = like = right.primal if shape else right.primal[()]
-            else:
-                return None
-            if like.shape != shape or like.dtype is not dtype:
-                return None
-        box = left or right
-        if box is None or (self.is_cone and len(mode.levels) > 1):
+        values[0] = one = first._array if left is None else left.value
+        values[1] = other = second._array if right is None else right.value
+        if one.shape != other.shape or one.dtype is not other.dtype or not (left or right):
             return None
         for at in self.others:
             if type(given[at]) not in NUMBERS:
                 return None
-        result = self.forward(*values)
-        if shape and (result.base is not None or result is like or result is values[0]):
+        values.append(result := self.forward(*values))
+        if result is one or result is other:
             return None
-        values.append(result)
-        total = QUIET.copy().run(self._along, left, right, values)
-        if getattr(total, "shape", None) != shape or not total.dtype is result.dtype is dtype:
-            return None
-        items = total.tolist() if shape else [total := total[()]]
-        product = math.prod(items) if shape else total
-        if product != product:
-            return None
-        primal = result if shape else np.array(result)
-        if product:
-            box = Small(level, primal, total)
-        elif items.count(0) == box.zeros and (right or box).live is box.live:
-            box = Small(level, primal, total, box.live, box.zeros)
-        else:
-            return None
-        tensor = new_object(Tensor)
-        tensor._box, tensor._edge = box, None
-        return tensor
+        slope = QUIET.copy().run(self._sum, left, right, self.saved(values), self.options(values))
+        return self._small(level, result, slope, left or right, left and right)
 
-    def _along(self, left: Small | None, right: Small | None, values: list[Any]) -> Any:
-        saved, options, total = self.saved(values), self.options(values), None
-        if left is not None:
-            tangent = left.tangent._array
-            total = self.body(tangent, self.inputs[0][2], saved, options)[0]
-        if right is not None:
-            tangent = right.tangent._array
-            term = self.body(tangent, self.inputs[1][2], saved, options)[1]
-            if total is None or not hasattr(term, "dtype") or not hasattr(total, "dtype"):
-                total = term if left is None else None
-            else:
-                return total + term
-        if type(total) is np.ndarray and (total is tangent or total.base is not None):
-            return total.copy()  # It may be written in place.
-        return total
+    def _sum(self, left: Small | None, right: Small | None, saved: Any, options: Any) -> Any:
+        first = left and self.body(left.slope, _FIRST, saved, options)[0]
+        second = right and self.body(right.slope, _SECOND, saved, options)[1]
+        if left is None or right is None:
+            return second if left is None else first
+        return first + second if isinstance(first, ARRAYS) and isinstance(second, ARRAYS) else None
+
+    def _small(
+        self, level: Interpreter, result: Any, slope: Any, box: Small, other: Small | None
+    ) -> Small | None:
+        """The box for a result, unless its slope has a NaN or a zero that is not known to be exact."""
+        kind, dtype = type(slope), box.dtype
+        if result.dtype is not dtype or result is box.value or (self.is_cone and mode.levels[1:]):
+            return None
+        if not self.is_fresh and box.shape and result.base is not None:
+            return None
+        if slope is box.slope and not box.is_lent:
+            if not box.zeros:
+                return Small(level, result, slope)
+        elif kind is not np.ndarray:
+            if kind is not dtype.type or box.shape:
+                return None
+        elif slope.shape != box.shape or slope.dtype is not dtype:
+            return None
+        elif slope is box.slope or slope.base is not None:
+            slope = slope.copy()
+        items = slope.tolist() if box.shape else [float(slope)]
+        if (product := math.prod(items)) != product:
+            return None
+        found = Small(level, result, slope)
+        if not product:
+            found.live, found.zeros = box.live, items.count(0)
+            if found.zeros != box.zeros or (other is not None and other.live is not box.live):
+                if other is not None or not self.selects:
+                    return None
+                found.live = settled(wrap(slope != 0))
+        return found
 
 
 def taker(names: Sequence[str], taken: Any) -> Callable[[list[Any]], Sequence[Any]]:

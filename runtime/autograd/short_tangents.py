@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd.diagonals import FEW, NUMBERS, Diagonal, Small
+from runtime.autograd.diagonals import FEW, NUMBERS, SELECTIONS, Diagonal, Small
 from runtime.autograd.duals import Dual, TooWide
 from runtime.autograd.tangent_rules import or_zeros
 from runtime.autograd.zeros.masks import Mask, any_of, settled, spread
@@ -33,8 +33,6 @@ from runtime.tensor import ARRAYS, Tensor, make, new_object, wrap
 _OPTIONS = frozenset({bool, str, type(None)})
 _REAL = ((), ("same",), ("real",), ("float",))  # The rules for dtypes that keep a real one.
 _COPIED = 1 << 12  # Elements. A larger view borrows its mask.
-# Each result is one of the inputs or a constant, so a slope of zero is exact.
-_SELECTIONS = frozenset("where relu clamp maximum minimum hardtanh threshold".split())
 
 
 class _Rules(dict[Operator, Diagonal | str | None]):
@@ -76,8 +74,12 @@ class ShortPaths(Interpreter):
         if rule is None or mode.interceptor is not None:
             return None
         if type(rule) is Diagonal:
-            found = rule.on_small(self, given)
-            return self._pointwise(rule, given) if found is None else found
+            box = rule.on_small and rule.on_small(self, given)
+            if box is None:
+                return self._pointwise(rule, given)
+            tensor = new_object(Tensor)
+            tensor._box, tensor._edge = box, None
+            return tensor
         if rule == "view":
             return self._view(operator, given)
         return self._by_operators(operator, rule, given)
@@ -93,11 +95,13 @@ class ShortPaths(Interpreter):
                     return None
                 if box is None:
                     array = value._array
-                elif box.interpreter is self and not box.jumps and type(box.primal) is np.ndarray:
-                    array = box.primal
-                    moving.append((box, entry))
                 else:
-                    return None
+                    if box.interpreter is not self or box.jumps:
+                        return None
+                    array = box.value if type(box) is Small else box.primal
+                    if not isinstance(array, ARRAYS):
+                        return None
+                    moving.append((box, entry))
             elif type(value) is float or type(value) is int:
                 numbers = (*numbers, entry[0])
                 continue
@@ -128,7 +132,7 @@ class ShortPaths(Interpreter):
             primal = np.array(result)
         elif result is None or result.base is not None or result is array or result is values[0]:
             primals = [wrap(v) if isinstance(v, ARRAYS) else v for v in values]
-            result = primal = write_log.addressable(rule.operator.call(primals))
+            result = primal = _in_memory(rule.operator.call(primals))
         else:
             primal = result
         values.append(result)
@@ -148,10 +152,8 @@ class ShortPaths(Interpreter):
         total: Any = None
         terms = []
         for box, (_, place, wanted) in moving:
-            tangent = box.tangent
-            if tangent._box is not None or tangent._edge is not None:
+            if (tangent := _plain_tangent(box)) is None:
                 return None
-            tangent = tangent._array
             if box.shape != shape:
                 tangent = _stretched(tangent, primal)
             term = rule.body(tangent, wanted, saved, options)[place]
@@ -166,18 +168,24 @@ class ShortPaths(Interpreter):
         elif total is tangent or total.base is not None:  # It may be written in place.
             total = total.copy()
         if _is_small_and_full(total):
-            return Small(self, primal, total)
-        operator = rule.operator
-        is_exact = "linear" in operator.kind or operator.name in _SELECTIONS
-        if len(moving) == 1 and operator.names[moving[0][1][0]] in operator.factors:
-            is_exact = True
-        live = _mask(total, [box for box, _ in moving], terms if is_exact else None)
+            return Small(self, primal if shape else primal[()], total)
+        operator, boxes = rule.operator, [box for box, _ in moving]
+        is_factor = len(moving) == 1 and operator.names[moving[0][1][0]] in operator.factors
+        live = _mask(total, boxes, terms if rule.selects or is_factor else None)
+        if live is None and not has_nan(total):
+            # Where no slope is zero, any other zero was computed, and is an ordinary number.
+            ones = np.ones_like(primal)
+            slopes = [rule.body(ones, wanted, saved, options)[at] for _, (_, at, wanted) in moving]
+            if all([np.all(slope) for slope in slopes]):
+                live = any_of([box.lasting_mask() for box in boxes])
         return None if live is None else self._boxed(primal, total, live)
 
     def _boxed(self, primal: np.ndarray, tangent: Any, live: Mask) -> Dual:
         if primal.ndim < 2 and primal.size < FEW:
             if (count := np.count_nonzero(tangent)) == _count(live, primal.size):
-                return Small(self, primal, tangent, live, primal.size - int(count))
+                box = Small(self, primal, tangent)
+                box.live, box.zeros = live, primal.size - int(count)
+                return box
         return Dual(self, primal, wrap(tangent), live)
 
     def _by_operators(self, operator: Operator, rule: object, given: Sequence[Any]) -> Any:
@@ -201,7 +209,7 @@ class ShortPaths(Interpreter):
         result = operator.call(primals)
         if result._box is not None or result._array.dtype not in REAL:
             return None
-        primal = write_log.addressable(result)
+        primal = _in_memory(result)
         if primal.size > self.widest:
             raise TooWide(primal.size)
         tangent = QUIET.copy().run(_tangent, operator, rule, primals, tangents, result)
@@ -217,13 +225,9 @@ class ShortPaths(Interpreter):
         if tangent._box is not None:
             return None
         if _is_small_and_full(values):
-            return make(Small(self, primal, values))
+            return make(Small(self, primal if primal.ndim else primal[()], values))
         live = _reached(operator, rule, primals, tangents, boxes, values)
-        return (
-            None
-            if live is None
-            else make(self._boxed(primal, write_log.addressable(tangent), live))
-        )
+        return None if live is None else make(self._boxed(primal, _in_memory(tangent), live))
 
     def _opened(self, operand: object, boxes: list[Dual]) -> Any:
         """An operand's primal and its tangent or None, if it is plain. Its box is noted."""
@@ -236,6 +240,9 @@ class ShortPaths(Interpreter):
             return None
         if box is None:
             return (operand, None) if operand._array.dtype in NOT_COMPLEX else None
+        if type(box) is Small and box.interpreter is self and not box.is_lent:
+            boxes.append(box)
+            return wrap(box.value), wrap(box.slope)
         if box.interpreter is not self or box.jumps or type(box.primal) is not np.ndarray:
             return None
         if box.tangent._edge is not None or box.dtype not in REAL:
@@ -251,7 +258,7 @@ class ShortPaths(Interpreter):
             return None
         if type(box.primal) is not np.ndarray or box.dtype not in REAL:
             return None
-        live, tangent, options = box.live, box.tangent, tuple(given[1:])
+        live, options = box.live, tuple(given[1:])
         if operator.name != "_slice":
             try:
                 pairs = zip(operator.converters[1:], options, strict=True)
@@ -265,16 +272,30 @@ class ShortPaths(Interpreter):
             mask = live._array if live._array.shape == box.shape else spread(live, box.shape)._array
             part = operator.forward(mask, *options)
             live = settled(wrap(part.copy())) if part.ndim else bool(part)
-        if tangent._box is not None or tangent._edge is not None:
-            box = Dual(self, primal, writes.alias(operator.call((tangent, *options))), live)
+        if type(box) is Small and not box.is_lent:
+            values = operator.forward(np.asarray(box.slope), *options)
+            values = values.copy() if values.ndim else values[()]
+        elif _plain_tangent(box) is not None:
+            values = operator.forward(write_log.addressable(box.tangent), *options)
+            values = values.copy() if values.size < FEW else values
         else:
-            values = operator.forward(write_log.addressable(tangent), *options)
-            is_full = _is_small_and_full(values)
-            box = Small(self, primal, values) if is_full else self._boxed(primal, values, live)
+            values = None
+        if values is None:
+            box = Dual(self, primal, writes.alias(operator.call((box.tangent, *options))), live)
+        elif _is_small_and_full(values):
+            box = Small(self, primal, values)
+        else:
+            box = self._boxed(primal, values, live)
         view = views.note_view(make(box), source, operator, options)
         if view._view is None:  # The primal is a copy, and may be written by itself.
-            box.tangent = ops.clone(box.tangent)
+            view._box = Dual(self, primal, ops.clone(box.tangent), live)
         return view
+
+
+def _in_memory(result: Tensor) -> Any:
+    """`write_log.addressable`, for a result that no node has saved."""
+    is_array = type(result._array) is np.ndarray
+    return write_log.addressable(result) if is_array else np.array(result._array)
 
 
 def _is_small_and_full(tangent: Any) -> bool:
@@ -308,7 +329,8 @@ def _tangent(
     given, total = [*primals], None
     if rule == "linear":
         for at in inputs:
-            given[at] = or_zeros(tangents[at], primals[at])
+            is_ready = type(tangents[at]) is Tensor
+            given[at] = tangents[at] if is_ready else or_zeros(tangents[at], primals[at])
         return operator.call(given)
     for at in inputs:
         if tangents[at] is not None:
@@ -327,7 +349,7 @@ def _reached(
     tangent: Any,
 ) -> Mask | None:
     """The mask of a call that is not known to be pointwise. NaN goes wherever a linear map reaches."""
-    if operator.name in _SELECTIONS:
+    if operator.name in SELECTIONS:
         return _mask(tangent, boxes, [tangent])
     if has_nan(tangent):
         return None
@@ -364,10 +386,18 @@ def _mask(tangent: Any, boxes: list[Dual], exact: list[Any] | None) -> Mask | No
 
 
 def _has_only_exact_zeros(box: Dual) -> bool:
-    if box.tangent._box is not None:
-        return False
-    values = box.tangent._array
-    return bool(np.count_nonzero(values) == _count(box.live, values.size))
+    if type(box) is Small:
+        return True
+    values = _plain_tangent(box)
+    return values is not None and bool(np.count_nonzero(values) == _count(box.live, values.size))
+
+
+def _plain_tangent(box: Dual) -> Any:
+    """Its values, only to be read, unless it is in a box or a graph."""
+    if type(box) is Small and not box.is_lent:
+        return box.slope
+    tangent = box.tangent
+    return tangent._array if tangent._box is None and tangent._edge is None else None
 
 
 def _count(live: Mask, size: int) -> int | None:

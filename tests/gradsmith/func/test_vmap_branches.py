@@ -101,6 +101,12 @@ def test_members_that_part_share_the_same_draw():
     assert first == -second
 
 
+def test_compiled_chunks_share_the_same_draw():
+    function = func.vmap(lambda x: x + gs.rand(()), randomness="same", chunk_size=2)
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        assert len({*gs.compile(function)(gs.zeros(4)).tolist()}) == 1
+
+
 class Noisy(gs.nn.Module):
     def forward(self, x):
         return x + np.random.normal()  # noqa: NPY002
@@ -111,6 +117,7 @@ FOREIGN = {
     "a tensor of draws": lambda x: x + gs.tensor(rng.normal(size=2)).sum(),
     "from_numpy": lambda x: x + gs.from_numpy(rng.normal(size=2)).sum(),
     "random": lambda x: x + random.random(),
+    "a module": gs.nn.Sequential(Noisy()),
     "inside grad": func.grad(lambda x: x * rng.normal()),
 }
 

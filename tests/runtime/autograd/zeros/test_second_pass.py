@@ -175,3 +175,31 @@ def test_the_second_pass_over_a_loop_makes_no_whole_array_on_each_turn(monkeypat
         monkeypatch.setattr(buffers, name, counted)
     u[-1].sum().backward()
     assert x.grad.isfinite().all() and 1 <= sum(whole) <= 12
+
+
+class Root(autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(root := x.abs().sqrt())
+        return root
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad / (2 * ctx.saved_tensors[0])
+
+
+def test_a_function_makes_no_nan_of_an_exact_zero_and_keeps_any_other():
+    x = gs.tensor([0.0, 4.0], requires_grad=True)
+    assert autograd.grad(gs.where(x > 0, Root.apply(x), 0).sum(), x)[0].tolist() == [0, 0.25]
+    assert gs.func.jacrev(Root.apply)(x).tolist() == [[np.inf, 0], [0, 0.25]]
+    assert autograd.grad((Root.apply(x) ** 2).sum(), x)[0][0].isnan()
+
+
+def test_a_zero_of_the_data_stays_exact_through_a_long_chain():
+    def loss(rate):
+        u = rate * np.array([0.0, 1, 4])
+        for _ in range(140):
+            u = np.roll(u[::-1], 1)
+        return np.sqrt(u).sum()
+
+    assert gs.func.grad(loss)(1.0) == 1.5

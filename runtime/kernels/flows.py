@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from scipy import integrate, sparse
 
 from runtime.kernels.implicit import NoDerivative
@@ -20,6 +21,7 @@ REMEDY = "End the integration there, by its span or by an event, and start again
 _DENSE = 100  # States, up to which an implicit method is given a dense matrix.
 _SEGMENT = 1 << 20  # How many numbers of a trajectory lie between two checkpoints.
 _INSIDE = 1e-10  # Of the span. A switch at one of its ends is no part of the problem.
+_PADS_BANDS = scipy.__version__.startswith("1.14.")  # Its LSODA wants room for the factors too.
 _POWERS = np.arange(8.0)
 POINTS = -np.cos(np.pi * _POWERS / 7)
 TO_POWERS = np.linalg.inv(POINTS[:, None] ** _POWERS)
@@ -61,7 +63,7 @@ def _options(course: Course, block: Field | None, blocks: int, size: int) -> dic
     def whole(t: float, z: np.ndarray) -> Any:
         matrix = np.nan_to_num(block(t, z), posinf=0, neginf=0)
         if course.method == "LSODA":
-            packed = np.zeros((2 * band + 1, count))
+            packed = np.zeros(((2 + _PADS_BANDS) * band + 1, count))
             for k in range(-band, band + 1):
                 packed[band - k, max(k, 0) : count + min(k, 0)] = matrix.diagonal(k)
             return np.hstack([*[packed] * blocks, np.zeros((len(packed), size - blocks * count))])

@@ -162,6 +162,9 @@ class Call:
                 bound.arguments[name] = value
             elif name != "args":
                 bound.arguments[self._rest] = {**bound.arguments.get(self._rest, {}), name: value}
+        if self.original.__name__ == "solve_ivp" and callable(self["jac"]):
+            # SciPy then wraps the function. In 1.14, LSODA counts the parameters of its code.
+            bound.arguments["args"] = () if is_bound else self.args
         return dict(zip(bound.signature.parameters, bound.args, strict=False)), bound.kwargs
 
     def _with_args(self, name: str, value: Any) -> Any:

@@ -69,17 +69,19 @@ class Expressions(Watching):
     def item(self, value: Any, key: Any) -> Any:
         if has_run(value):
             return lists.item(value, key)
-        is_plain = type(value) is np.ndarray or type(value) in (list, tuple, range)
+        kind = type(value := seen(value))
+        is_plain = kind is np.ndarray or kind in (list, tuple, range)
         if is_plain and isinstance(mode.interceptor, Stager) and numbers.is_hidden(key):
-            if numbers.is_numeric(value := seen(value)):
+            if numbers.is_numeric(value):
                 part = super().item(lift(value), key)
                 if part._tensor._view is None or not value.flags.writeable:
                     return part
                 value = lifetime.writable(value)  # A view must see a write to its array.
-            elif type(key) not in (slice, tuple) and numbers.is_table(value):
-                return numbers.looked_up(value, key)
-            elif type(key) not in (slice, tuple) and value and mode.numpy:
-                return lists.joined(mode.interceptor.keep(value)).item(as_size(key))
+            elif kind is not np.ndarray and type(key) not in (slice, tuple):
+                if numbers.is_table(value):
+                    return numbers.looked_up(value, key)
+                if value and mode.numpy:
+                    return lists.joined(mode.interceptor.keep(value)).item(as_size(key))
         return super().item(value, key)
 
     def set_item(self, new: Any, value: Any, key: Any) -> None:

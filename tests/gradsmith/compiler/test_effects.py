@@ -286,9 +286,11 @@ def test_an_interrupt_at_any_point_of_a_first_call_leaves_nothing_behind():
         compiled, x = strict(function), gs.ones(1, requires_grad=True)
         countdown, outer = itertools.count(position, -1), sys.gettrace()
         log.clear()
-        with contextlib.suppress(KeyboardInterrupt):
+        try:  # The end of a `with` block would itself be traced, and could be interrupted.
             sys.settrace(trace)
             compiled(x)
+        except KeyboardInterrupt:
+            pass
         sys.settrace(outer)
         assert (vars(mode), np.geterr(), gc.isenabled()) == (before, errors, True) and len(log) < 2
         compiled(x).backward()

@@ -11,6 +11,7 @@ import numpy as np
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Boundary, for_numpy
+from gradsmith.func._draws import Rewinder, state_of, unseen_sources
 from gradsmith.func._shipping import Shipped
 from runtime.autograd.batching import batches
 from runtime.autograd.batching.jacobians import check_chunk_size
@@ -19,7 +20,6 @@ from runtime.autograd.batching.plans import moved
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import mode
 from runtime.memory import write_log
-from runtime.methods.values import note_unseen
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -124,7 +124,8 @@ class _Call:
         self.like: Any = None
         self.places: list[int | None] = []
         self.paths: list[str] = []
-        self.draws = _Rewinder() if randomness == "same" else None
+        self.draws = Rewinder() if randomness == "same" else None
+        self.sources = unseen_sources(func, (arguments, keywords))
         self.level = 0  # That of the latest batch.
 
     def _stack(self, name: str, leaf: Any, dim: int) -> Tensor:
@@ -165,7 +166,17 @@ class _Call:
         leaves = [leaf for _, leaf, _ in self.dims]
         for at, member in members.items():
             leaves[at] = for_numpy(member, True) if self.boundary.numpy else member
-        result = self.boundary.call(self.func, self._arguments(leaves), self.keywords)
+        states = [(source, state_of(source)) for source in self.sources]
+        try:
+            result = self.boundary.call(self.func, self._arguments(leaves), self.keywords)
+        finally:
+            drawn = [pair for pair in states if state_of(pair[0]) != pair[1]]
+            if self.draws is not None:
+                self.draws.states = dict(drawn) | self.draws.states
+        for source, _ in drawn:
+            batch.check_draw(source)
+            if batch.randomness == "different":
+                batch.part()
         if not _trees.leaves(result):
             raise BadValue(f"vmap: the function returned {result!r}, which holds no array")
         if self.places:
@@ -277,39 +288,6 @@ def _spread(dims: Any, tree: Any, name: str, path: str = "") -> Iterator[tuple[s
         )
     for key in keys:
         yield from _spread(dims if is_leaf else dims[key], tree[key], name, f"{path}[{key!r}]")
-
-
-class _Rewinder:
-    """Lets each call draw the numbers that the first one drew."""
-
-    def __init__(self) -> None:
-        self.states: dict[Any, Any] = {}
-        self.calls = 0
-
-    def rewound(self) -> Callable[[Any], None]:
-        self.calls += 1
-        for source, state in self.states.items():
-            _set_state(source, state)
-        return self._note
-
-    def _note(self, source: Any) -> None:
-        if self.calls > 1:
-            note_unseen(None, "a draw that several calls of one vmap share")
-        if source not in self.states:
-            self.states[source] = _state_of(source)
-
-
-def _state_of(source: Any) -> Any:
-    if isinstance(source, np.random.Generator):
-        return source.bit_generator.state
-    return source.get_state() if isinstance(source, np.random.RandomState) else source.getstate()
-
-
-def _set_state(source: Any, state: Any) -> None:
-    if isinstance(source, np.random.Generator):
-        source.bit_generator.state = state
-    else:
-        (source.set_state if isinstance(source, np.random.RandomState) else source.setstate)(state)
 
 
 def _forget_locals() -> None:

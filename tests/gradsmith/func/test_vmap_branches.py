@@ -118,6 +118,7 @@ FOREIGN = {
     "from_numpy": lambda x: x + gs.from_numpy(rng.normal(size=2)).sum(),
     "random": lambda x: x + random.random(),
     "a module": gs.nn.Sequential(Noisy()),
+    "no source": eval("lambda x: x + rng.normal()"),
     "inside grad": func.grad(lambda x: x * rng.normal()),
 }
 

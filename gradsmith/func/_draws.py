@@ -1,0 +1,95 @@
+"""The generators that a function under `vmap` may draw from, and their states."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import random
+import types
+from collections.abc import Callable
+
+import numpy as np
+
+from gradsmith.func import _trees
+from runtime.graph.recording import mode
+from runtime.methods.values import note_unseen
+
+Source = np.random.Generator | np.random.RandomState | random.Random
+
+
+class Rewinder:
+    """Lets each call draw the numbers that the first one drew."""
+
+    def __init__(self) -> None:
+        self.states: dict[Source, bytes] = {}
+        self.calls = 0
+
+    def rewound(self) -> Callable[[Source], None]:
+        self.calls += 1
+        for source, pickled in self.states.items():
+            state = pickle.loads(pickled)
+            if isinstance(source, np.random.Generator):
+                source.bit_generator.state = state
+            elif isinstance(source, np.random.RandomState):
+                source.set_state(state)
+            else:
+                source.setstate(state)
+        return self._note
+
+    def _note(self, source: Source) -> None:
+        if self.calls > 1:
+            note_unseen(None, "a draw that several calls of one vmap share")
+        if source not in self.states:
+            self.states[source] = state_of(source)
+
+
+def state_of(source: Source) -> bytes:
+    """In a form that can be compared."""
+    if isinstance(source, np.random.Generator):
+        return pickle.dumps(source.bit_generator.state)
+    if isinstance(source, np.random.RandomState):
+        return pickle.dumps(source.get_state(legacy=False))
+    return pickle.dumps(source.getstate())
+
+
+def unseen_sources(function: object, arguments: object) -> list[Source]:
+    """The generators within reach of a function without source, whose draws no rewriting shows."""
+    from gradsmith.frontend.source import source_of
+
+    while hasattr(function, "__wrapped__") or isinstance(function, functools.partial):
+        function = getattr(function, "__wrapped__", None) or function.func  # type: ignore[attr-defined]
+    if not isinstance(function, types.FunctionType) or mode.interceptor is not None:
+        return []
+    if not function.__code__.co_filename.startswith("<") or source_of(function.__code__):
+        return []
+    shared = [np.random.random.__self__, random.random.__self__]  # type: ignore[attr-defined]
+    waiting, found = [function, *shared, *_trees.leaves(arguments)], {}
+    while waiting:
+        value = waiting.pop()
+        if id(value) not in found:
+            found[id(value)] = value
+            waiting += _named_by(value, function.__globals__)
+    return [
+        v for v in found.values() if isinstance(v, Source) and type(v) is not random.SystemRandom
+    ]
+
+
+def _named_by(value: object, scope: dict[str, object]) -> list[object]:
+    """What a function, its code or an object of the same module holds."""
+    if isinstance(value, types.CodeType):
+        return [*map(scope.get, value.co_names), *value.co_consts]
+    if isinstance(value, types.FunctionType):
+        cells = [c.cell_contents for c in value.__closure__ or () if _is_filled(c)]
+        own = [value.__code__, *(value.__defaults__ or ())] if value.__globals__ is scope else []
+        return [*cells, *own]
+    return (
+        [*getattr(value, "__dict__", {}).values()]
+        if type(value).__module__ == scope.get("__name__")
+        else []
+    )
+
+
+def _is_filled(cell: types.CellType) -> bool:
+    return (
+        cell != types.CellType()
+    )  # An empty cell is compared without a look at the other's value.

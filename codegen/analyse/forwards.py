@@ -33,7 +33,7 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
 
 def is_elementwise(entry: Entry, imports: Imports) -> bool:
     """Whether it says so, or its `forward` is plainly arithmetic on all of its tensors."""
-    expression, tensors = entry.forward and entry.forward.expression, entry.schema.tensors
+    expression, tensors = entry.forward.expression if entry.forward else None, entry.schema.tensors
     if "pointwise" in entry.kind or expression is None or entry.schema.has_objects:
         return "pointwise" in entry.kind and bool(tensors)
     reads_all = {argument.name for argument in tensors} <= set(trees.names_in(expression))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable
+from typing import Any
 
 from codegen.check.catalog import Catalog
 from codegen.check.forwards import check_python
@@ -14,12 +14,16 @@ from codegen.parse.schema import REQUIRED
 from codegen.parse.syntax import Formula
 
 
+def function_of(named: Formula, catalog: Catalog) -> Any:
+    return named.expression and catalog.imports.lookup(named.expression)
+
+
 def check(named: Formula, entry: Entry, catalog: Catalog, report: Report) -> None:
     mistakes, span = len(report.diagnostics), named.text.whole
     check_python(named, entry, catalog, report)
     if len(report.diagnostics) > mistakes or catalog.imports.is_past:
         return
-    function = named.expression and catalog.imports.lookup(named.expression)
+    function = function_of(named, catalog)
     if not callable(function):
         hint = "name one from the table's `imports`, such as `mylib.kernel`"
         raise Mistake(span, "this is not an imported function", hint)
@@ -30,7 +34,7 @@ def check(named: Formula, entry: Entry, catalog: Catalog, report: Report) -> Non
         message = "an in-place entry cannot replace a function"
         raise Mistake(span, message, "move this key to the plain one")
     _check_order(named, entry, function, catalog)
-    spellings(named, entry, function)
+    spellings(named, entry, catalog)
 
 
 def _misfit(named: Formula, why: str) -> Mistake:
@@ -48,16 +52,17 @@ def _check_order(named: Formula, entry: Entry, function: object, catalog: Catalo
                 raise _misfit(named, f"`forward` gives it `{argument.id}` as argument {at + 1}")
 
 
-def spellings(named: Formula, entry: Entry, function: Callable[..., object]) -> dict[str, str]:
+def spellings(named: Formula, entry: Entry, catalog: Catalog) -> dict[str, str]:
     """The entry's argument for each of the function's, where that has a fixed signature."""
     try:
-        theirs = list(inspect.signature(function).parameters.values())
+        theirs = list(inspect.signature(function_of(named, catalog)).parameters.values())
     except (TypeError, ValueError):
         return {}
     if any(p.kind is p.VAR_POSITIONAL for p in theirs):
         return {}
     theirs = [p for p in theirs if p.kind is not p.VAR_KEYWORD]
-    by_name, found = {p.name: p for p in theirs}, {}
+    by_name = {p.name: p for p in theirs}
+    found: dict[str, str] = {}
     for at, argument in enumerate(entry.schema.arguments):
         name, is_placed = argument.name, not argument.keyword_only and at < len(theirs)
         parameter = by_name.get(name, theirs[at] if is_placed else None)

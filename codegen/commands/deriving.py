@@ -6,6 +6,7 @@ import ast
 import contextlib
 import itertools
 import re
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from codegen import trees
 from codegen.analyse.deriving import ROLES, function_name
 from codegen.analyse.forwards import is_elementwise
 from codegen.analyse.model import Operator, Table
-from codegen.diagnostics import Mistake, Report
+from codegen.diagnostics import Mistake, Report, printable
 from codegen.emit import compiled
 from codegen.emit.rendering import module_text, render_template
 from codegen.parse.entry import Entry
@@ -87,6 +88,7 @@ class _Deriver:
         assert entry.derived is not None
         self.entry, self.table, self.compiler, self.library = entry, table, compiler, library
         self.key, self.inputs = entry.derived
+        self.notes: dict[str, None] = {}
         self.support, self.derived = support, Derived(entry, is_elementwise(entry, table.imports))
 
     def run(self, function: Callable[..., Any]) -> Derived:
@@ -109,6 +111,9 @@ class _Deriver:
         if not self.derived.forms:
             assert failure is not None
             raise failure
+        for line in self.notes:
+            note = f"the derivative holds only for the samples' sizes in `{printable(line)}`"
+            print(f"{self.key.span}: note: {note}", file=sys.stderr)
         return self.derived
 
     def add_any(self, function: Callable[..., Any], arguments: dict[str, Any]) -> tuple[str, ...]:
@@ -159,6 +164,7 @@ class _Deriver:
         given = dict(zip(arguments, map(as_kind, kinds, arguments.values()), strict=True))
         outputs = [name in entry.differentiable_outputs for name in entry.schema.outputs]
         call = self.compiler.traced(function, given, self.inputs, outputs)
+        self.notes |= dict.fromkeys(self.compiler.fixed_lengths(call))
         roles: dict[str, list[str]] = {}
         for role, careful in itertools.product(ROLES, (False, True)):
             try:

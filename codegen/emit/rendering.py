@@ -219,11 +219,10 @@ def _sources(table: Table, names: Names) -> str:
 def _replacements(table: Table) -> str:
     named = [(formula, entry) for entry in table.catalog.entries for formula in entry.replaces]
     used = trees.names_in([statement for formula, _ in named for statement in formula.body])
-    replaced = []
-    for formula, entry in named:
-        function = formula.expression and table.imports.lookup(formula.expression)
-        names = replacing.spellings(formula, entry, function)
-        replaced.append((formula.normalised, entry.schema.name, names))
+    replaced = [
+        (formula.normalised, entry.schema.name, replacing.spellings(formula, entry, table.catalog))
+        for formula, entry in named
+    ]
     imports = import_sections(table.imports.all, used)
     return format_code(render_template("replacements.py.j2", imports=imports, replaced=replaced))
 

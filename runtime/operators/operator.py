@@ -127,8 +127,12 @@ class Operator:
         sources = importlib.import_module(f"{package}._sources").SOURCES
         if (found := sources.get(self.schema.partition("(")[0])) is None:
             return None
-        *text, imports = found
-        return *text, tuple(line.replace("from . ", f"from {package} ") for line in imports)
+        parameters, body, imports = found
+        return (
+            parameters,
+            body,
+            tuple(line.replace("from . ", f"from {package} ") for line in imports),
+        )
 
     def bind(self, *arguments: Any, **keywords: Any) -> list[Any]:
         """Every argument in schema order, with defaults filled in."""

@@ -143,8 +143,8 @@ class _Trial:
 
             yield Outcome("`composite`", None, attempt(constant.same_value, composite, "composite"))
         for named in entry.replaces:
-            original = named.expression and self.table.imports.lookup(named.expression)
-            names = replacing.spellings(named, entry, original)
+            original = replacing.function_of(named, self.table.catalog)
+            names = replacing.spellings(named, entry, self.table.catalog)
             given = [*record.names[:count], *keywords]
             function = functools.partial(_as_called, original, names, given, count, record.names)
             if attempt(Case(function, arguments, ()).call, []) is None:  # It may take only numbers.

@@ -228,7 +228,7 @@ class _Forward(Statements):
         except TypeError:
             raise self.refusal(node) from None
         bound.apply_defaults()
-        given = {
+        given: dict[str, Any] = {
             key: x if isinstance(x, ast.AST) else self.expression(trees.literal(x))
             for key, x in bound.arguments.items()
         }

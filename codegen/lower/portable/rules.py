@@ -190,7 +190,7 @@ class _Rules:
         if schema.has_named_returns:
             result = self.new_name(f"{stem.title().replace('_', '')}Result")
         values = {key: replace(f, name=self.new_name(f"{stem}_{key}")) for key, f in values.items()}
-        record = {
+        record: dict[str, object] = {
             "outputs": schema.outputs != ("result",) and repr(schema.outputs),
             "objects": schema.objects and repr(schema.objects),
             "result": not schema.returns_one and result,
@@ -322,7 +322,7 @@ def _with_known_shapes(body: Block, names: Iterable[str]) -> Block:
         case ast.Return(ast.Call(function, arguments, keywords)):
             if ast.unparse(function) == "rt.opaque":
                 notes = ([trees.name(f"{x}.shape"), trees.name(f"{x}.dtype")] for x in names)
-                likes = ast.List([ast.Tuple(pair, ast.Load()) for pair in notes], ast.Load())
+                likes = ast.List([ast.Tuple([*pair], ast.Load()) for pair in notes], ast.Load())
                 call = ast.Call(trees.build("rt.opaque_as"), [likes, *arguments], keywords)
                 return (*body[:-1], ast.Return(call))
     return body

@@ -26,6 +26,7 @@ from gradsmith._compiler.backends.export.vendoring import Vendor
 from gradsmith._compiler.backends.python.building import evaluated
 from gradsmith._compiler.backends.python.spelling import ATOM, Text
 from gradsmith._compiler.guards.capture import is_traced
+from gradsmith._compiler.ir import origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes import expansion, ordering, simplification
 from gradsmith._compiler.passes.tapes import taped
@@ -82,6 +83,13 @@ def traced(
     live = [at for at, flag in enumerate(outputs) if flag and graph.outputs[at].is_inexact]
     places = [at for at, flag in enumerate(moves) if flag]
     return Traced(ir.without_dead_code(graph), [*arrays.values()], len(outputs), places, live)
+
+
+def fixed_lengths(call: Traced) -> list[str]:
+    """The lines at which the function holds a length or a count to what it is in the example."""
+    checks = [n for n in call.graph.nodes if getattr(n, "operator", None) is primitives.REQUIRE]
+    fixed = [n.origin for n in checks if n.arguments[1] == "==" and len(n.operands) == 1]
+    return list(dict.fromkeys(origins.text_of(origin) for origin in fixed if origin))
 
 
 def _pushed(call: Traced, careful: bool, suffix: str = "t") -> Traced:

@@ -16,7 +16,9 @@ ROUNDS, SECONDS = 5, 0.4
 Steps = Callable[[str], Iterable[tuple[str, Callable[[], Any]]]]
 
 
-def compare(libraries: Sequence[str], steps: Steps) -> dict[str, dict[str, float]]:
+def compare(
+    libraries: Sequence[str], steps: Steps, rounds: int = ROUNDS
+) -> dict[str, dict[str, float]]:
     """The fastest call of each step, by workload and library. The libraries take turns.
 
     `steps(library)` gives each workload's name and a function that returns its gradients, on which
@@ -27,7 +29,7 @@ def compare(libraries: Sequence[str], steps: Steps) -> dict[str, dict[str, float
         sys.exit()
     best: dict[str, dict[str, float]] = {}
     expected: dict[str, list[float]] = {}
-    for library in [*libraries] * ROUNDS:
+    for library in [*libraries] * rounds:
         results = json.loads(subprocess.check_output([sys.executable, sys.argv[0], library]))
         for name, (seconds, sizes) in results.items():
             reference = expected.setdefault(name, sizes)

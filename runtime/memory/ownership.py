@@ -53,6 +53,19 @@ def unshared(array: Any) -> bool:
     )
 
 
+def _counts_the_callers_variable() -> bool:
+    def callee(parameter: np.ndarray) -> bool:
+        return unshared(parameter)
+
+    array = np.empty(2)
+    return not callee(array)
+
+
+# Whether `unshared` may be asked of a parameter. From Python 3.14 a parameter can borrow the
+# caller's reference, and then an array that the caller keeps looks like a temporary.
+PARAMETERS_COUNT = _counts_the_callers_variable()
+
+
 def fresh(value: Any) -> Any:
     """The result of a `forward` as an array that nothing else holds. Pass it as a temporary."""
     if not unshared(value):

@@ -16,7 +16,7 @@ from runtime.dispatch import layouts, writes
 from runtime.dtypes import NUMBERS, scalar_type
 from runtime.errors import BadType, BadValue, describe, explained
 from runtime.memory import sharing
-from runtime.memory.ownership import unshared
+from runtime.memory.ownership import PARAMETERS_COUNT, unshared
 from runtime.methods.values import is_differentiated
 from runtime.operators.arguments import is_wrapped, plain_array
 from runtime.operators.registry import ops
@@ -106,7 +106,7 @@ def as_tensor(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = No
     if is_wrapped(data):
         data = data.__gradsmith_tensor__()
     elif isinstance(data, np.ndarray):
-        is_private = unshared(data)
+        is_private = PARAMETERS_COUNT and unshared(data)
         data = _on_memory_of(data, is_private)
     if isinstance(data, Tensor):
         return data.to(dtype=dtype, device=device)
@@ -121,7 +121,7 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
         raise BadType(f"from_numpy: expected an ndarray, got {type(array).__name__}")
     if not array.dtype.isnative:
         raise BadValue("from_numpy: this byte order cannot be shared. Copy with tensor(array).")
-    is_private = unshared(array)
+    is_private = PARAMETERS_COUNT and unshared(array)
     return _on_memory_of(array, is_private)
 
 

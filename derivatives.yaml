@@ -6173,12 +6173,13 @@ nn_pooling:
     samples: ["rand(2, 3), [2, -1, 0, 1], 0.5"]
 
 nn_recurrent:
-  # Arrays are (time, batch, features), and `gates` is the input's share of each gate. `kept` holds what
-  # the gates came to, for the backward's kernel. Its composite finds them again, to be differentiated.
-  - name: _lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)
-    forward: kernels.recurrent.lstm(gates, hidden, cell, weight)
+  # Arrays are (time, batch, features), and `gates` is the input's share of each gate, which the weight
+  # `entering` gives. `kept` holds what the gates came to, for the backward's kernel. Its composite
+  # finds them again, to be differentiated.
+  - name: _lstm(Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias) -> (Tensor hiddens, Tensor cells, Tensor kept)
+    forward: kernels.recurrent.lstm(input, hidden, cell, entering, weight, bias)
     composite: |
-      h, c = hidden, cell
+      h, c, gates = hidden, cell, linear(input, entering, bias)
       hs, cs, opened = [], [], []
       for t in range(gates.size(0)):
           admit, forget, candidate, emit = _lstm_gates(gates[t], h, weight)
@@ -6188,15 +6189,17 @@ nn_recurrent:
           cs.append(c)
           opened.append(stack([admit, forget, candidate, emit]))
       return stack(hs), stack(cs), stack(opened).detach()
-    gates, hidden, cell, weight: |
-      to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], gates, hidden, cell, weight, hiddens, cells, kept)
-      return to_gates, to_hidden, to_cell, _outer_sum(to_gates, cat([hidden[None], hiddens[:-1]]))
+    input, hidden, cell, entering, weight, bias: |
+      to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], input, hidden, cell, entering, weight, bias, hiddens, cells, kept)
+      to_input = _project(to_gates, entering) if grad_input_mask[0] else None
+      both, n = _outer_sum(to_gates, cat([cat([hidden[None], hiddens[:-1]]), input], -1)), cell.size(1)
+      return to_input, to_hidden, to_cell, both[:, n:], both[:, :n], _row_sum(to_gates)
     output_differentiability: [true, true, false]
     promote: same
-    axes: (t) n (_), n (h), n (h), (_ h) -> (t) n (h), (t) n (h), (t 4) n (h)
+    axes: (t) n (i), n (h), n (h), (g i), (g h), (g) -> (t) n (h), (t) n (h), (t 4) n (h)
     samples:
-      - "randn(3, 2, 8), randn(2, 2), randn(2, 2), randn(8, 2)"
-      - "randn(1, 1, 4), randn(1, 1), randn(1, 1), randn(4, 1)"
+      - "randn(3, 2, 3), randn(2, 2), randn(2, 2), randn(8, 3), randn(8, 2), randn(8)"
+      - "randn(1, 1, 2), randn(1, 1), randn(1, 1), randn(4, 2), randn(4, 1), None"
 
   - name: _lstm_gates(Tensor gates, Tensor hidden, Tensor weight) -> (Tensor, Tensor, Tensor, Tensor)
     composite: |
@@ -6204,11 +6207,11 @@ nn_recurrent:
       return sigmoid(parts[0]), sigmoid(parts[1]), tanh(parts[2]), sigmoid(parts[3])
     samples: ["randn(2, 8), randn(2, 2), randn(8, 2)"]
 
-  - name: _lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor gates, Tensor hidden, Tensor cell, Tensor weight, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)
+  - name: _lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)
     forward: kernels.recurrent.lstm_backward(grad_hiddens, grad_cells, cell, weight, hiddens, cells, kept)
     composite: |
       to_h = zeros_like(cell)
-      to_c, steps = to_h, []
+      to_c, steps, gates = to_h, [], linear(input, entering, bias)
       for t in reversed(range(gates.size(0))):
           admit, forget, candidate, emit = _lstm_gates(gates[t], hiddens[t - 1] if t else hidden, weight)
           to_h = to_h + grad_hiddens[t]
@@ -6221,13 +6224,13 @@ nn_recurrent:
           ], 1))
           to_h, to_c = steps[-1] @ weight, to_c * forget
       return stack(steps[::-1]), to_h, to_c
-    axes: (t) n (h), (t) n (h), (t) n (g), n (h), n (h), (g h), (t) n (h), (t) n (h), (t 4) n (h) -> (t) n (g), n (h), n (h)
+    axes: (t) n (h), (t) n (h), (t) n (i), n (h), n (h), (g i), (g h), (g), (t) n (h), (t) n (h), (t 4) n (h) -> (t) n (g), n (h), n (h)
     verify_through: |
-      states, memories, opened = _lstm(gates, hidden, cell, weight)
-      return _lstm_backward(grad_hiddens, grad_cells, gates, hidden, cell, weight, states, memories, opened)
+      states, memories, opened = _lstm(input, hidden, cell, entering, weight, bias)
+      return _lstm_backward(grad_hiddens, grad_cells, input, hidden, cell, entering, weight, bias, states, memories, opened)
     samples:
-      - randn(2, 1, 1), randn(2, 1, 1), tensor([[[0.3, -0.5, 0.8, 0.1]], [[1.0, 0.4, -0.2, 0.6]]]), tensor([[0.5]]), tensor([[-0.7]]), tensor([[0.2], [-0.4], [0.9], [0.6]]),
-        *_lstm(tensor([[[0.3, -0.5, 0.8, 0.1]], [[1.0, 0.4, -0.2, 0.6]]]), tensor([[0.5]]), tensor([[-0.7]]), tensor([[0.2], [-0.4], [0.9], [0.6]]))
+      - randn(2, 1, 1), randn(2, 1, 1), tensor([[[0.3]], [[-1.0]]]), tensor([[0.5]]), tensor([[-0.7]]), tensor([[1.0], [0.4], [-0.2], [0.6]]), tensor([[0.2], [-0.4], [0.9], [0.6]]), None,
+        *_lstm(tensor([[[0.3]], [[-1.0]]]), tensor([[0.5]]), tensor([[-0.7]]), tensor([[1.0], [0.4], [-0.2], [0.6]]), tensor([[0.2], [-0.4], [0.9], [0.6]]), None)
 
   - name: _gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)
     forward: kernels.recurrent.gru(gates, hidden, weight, bias)

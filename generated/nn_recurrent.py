@@ -20,13 +20,15 @@ class LstmResult(NamedTuple):
     kept: Tensor
 
 
-def _lstm_forward(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
-    return kernels.recurrent.lstm(gates, hidden, cell, weight)
+def _lstm_forward(input: Any, hidden: Any, cell: Any, entering: Any, weight: Any, bias: Any) -> Any:
+    return kernels.recurrent.lstm(input, hidden, cell, entering, weight, bias)
 
 
-def _lstm_composite(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
+def _lstm_composite(
+    input: Any, hidden: Any, cell: Any, entering: Any, weight: Any, bias: Any
+) -> Any:
     # composite:
-    #     h, c = (hidden, cell)
+    #     h, c, gates = (hidden, cell, linear(input, entering, bias))
     #     hs, cs, opened = ([], [], [])
     #     for t in range(gates.size(0)):
     #         admit, forget, candidate, emit = _lstm_gates(gates[t], h, weight)
@@ -38,7 +40,7 @@ def _lstm_composite(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
     #     return (stack(hs), stack(cs), stack(opened).detach())
     h: Any
     c: Any
-    h, c = (hidden, cell)
+    h, c, gates = (hidden, cell, ops.linear(input, entering, bias))
     hs, cs, opened = ([], [], [])
     for t in range(gates.shape[0]):
         admit, forget, candidate, emit = ops._lstm_gates(gates[t], h, weight)
@@ -51,65 +53,130 @@ def _lstm_composite(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
 
 
 class LstmBackward0(rt.Node):
-    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
+    """_lstm(Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        gates, hidden, cell, weight, hiddens, cells, kept = saved
-        # gates, hidden, cell, weight:
-        #     to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], gates, hidden, cell, weight, hiddens, cells, kept)
-        #     return (to_gates, to_hidden, to_cell, _outer_sum(to_gates, cat([hidden[None], hiddens[:-1]])))
+        input, hidden, cell, entering, weight, bias, hiddens, cells, kept = saved
+        (cell_shape,) = options
+        # input, hidden, cell, entering, weight, bias:
+        #     to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], input, hidden, cell, entering, weight, bias, hiddens, cells, kept)
+        #     to_input = _project(to_gates, entering) if grad_input_mask[0] else None
+        #     both, n = (_outer_sum(to_gates, cat([cat([hidden[None], hiddens[:-1]]), input], -1)), cell.size(1))
+        #     return (to_input, to_hidden, to_cell, both[:, n:], both[:, :n], _row_sum(to_gates))
+        grad_input_mask = (
+            bool(wanted[0]),
+            bool(wanted[1]),
+            bool(wanted[2]),
+            bool(wanted[3]),
+            bool(wanted[4]),
+            bool(wanted[5]),
+        )
         to_gates, to_hidden, to_cell = kernels.recurrent.lstm_backward(
             grads.filled(0), grads.filled(1), cell, weight, hiddens, cells, kept
         )
-        grad_gates, grad_hidden, grad_cell, grad_weight = (
-            to_gates,
+        to_input = kernels.dense.project(to_gates, entering) if grad_input_mask[0] else None
+        both, n = (
+            kernels.dense.outer_sum(
+                to_gates,
+                kernels.shapes.cat(
+                    [kernels.shapes.cat([hidden[None], hiddens[:-1]], 0), input], -1
+                ),
+            ),
+            cell_shape[1],
+        )
+        grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias = (
+            to_input,
             to_hidden,
             to_cell,
-            kernels.dense.outer_sum(to_gates, kernels.shapes.cat([hidden[None], hiddens[:-1]], 0)),
+            both[:, n:],
+            both[:, :n],
+            kernels.dense.row_sum(to_gates),
         )
-        return grad_gates, grad_hidden, grad_cell, grad_weight
+        return grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias
 
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        gates, hidden, cell, weight, hiddens, cells, kept = saved
-        # gates, hidden, cell, weight: as quoted above
-        to_gates, to_hidden, to_cell = ops._lstm_backward(
-            grads.filled(0), grads.filled(1), gates, hidden, cell, weight, hiddens, cells, kept
+        input, hidden, cell, entering, weight, bias, hiddens, cells, kept = saved
+        (cell_shape,) = options
+        # input, hidden, cell, entering, weight, bias: as quoted above
+        grad_input_mask = (
+            bool(wanted[0]),
+            bool(wanted[1]),
+            bool(wanted[2]),
+            bool(wanted[3]),
+            bool(wanted[4]),
+            bool(wanted[5]),
         )
-        grad_gates, grad_hidden, grad_cell, grad_weight = (
-            to_gates,
+        to_gates, to_hidden, to_cell = ops._lstm_backward(
+            grads.filled(0),
+            grads.filled(1),
+            input,
+            hidden,
+            cell,
+            entering,
+            weight,
+            bias,
+            hiddens,
+            cells,
+            kept,
+        )
+        to_input = ops._project(to_gates, entering) if grad_input_mask[0] else None
+        both, n = (
+            ops._outer_sum(to_gates, ops.cat([ops.cat([hidden[None], hiddens[:-1]]), input], -1)),
+            cell_shape[1],
+        )
+        grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias = (
+            to_input,
             to_hidden,
             to_cell,
-            ops._outer_sum(to_gates, ops.cat([hidden[None], hiddens[:-1]])),
+            both[:, n:],
+            both[:, :n],
+            ops._row_sum(to_gates),
         )
-        return grad_gates, grad_hidden, grad_cell, grad_weight
+        return grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias
 
     __slots__ = ()
-    inputs = ("gates", "hidden", "cell", "weight")
+    inputs = ("input", "hidden", "cell", "entering", "weight", "bias")
     outputs = ("hiddens", "cells")
     saves = {
-        "gates": ("gates", "hidden", "cell", "weight"),
-        "hidden": ("gates", "hidden", "cell", "weight"),
-        "cell": ("gates", "hidden", "cell", "weight"),
-        "weight": ("gates", "hidden", "cell", "weight"),
-        "hiddens": ("gates", "hidden", "cell", "weight"),
-        "cells": ("gates", "hidden", "cell", "weight"),
-        "kept": ("gates", "hidden", "cell", "weight"),
+        "input": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "hidden": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "cell": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "entering": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "weight": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "bias": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "hiddens": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "cells": ("input", "hidden", "cell", "entering", "weight", "bias"),
+        "kept": ("input", "hidden", "cell", "entering", "weight", "bias"),
     }
+    notes = ("cell.shape",)
     forward_mode = "transpose"
 
 
-def _lstm(gates: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> LstmResult:
-    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
+def _lstm(
+    input: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    entering: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+) -> LstmResult:
+    """_lstm(Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
     try:
-        gates_array, hidden_array, cell_array = gates._array, hidden._array, cell._array
-        weight_array, record = weight._array, rt.mode.record
-        plain = gates_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == gates_array.dtype
-        plain = plain and cell_array.dtype == gates_array.dtype
-        if plain and weight_array.dtype == gates_array.dtype:
+        input_array, hidden_array, cell_array = input._array, hidden._array, cell._array
+        entering_array, weight_array = entering._array, weight._array
+        bias_array, record = (None if bias is None else bias._array), rt.mode.record
+        plain = input_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == input_array.dtype
+        plain = plain and cell_array.dtype == input_array.dtype
+        plain = plain and entering_array.dtype == input_array.dtype
+        plain = plain and weight_array.dtype == input_array.dtype
+        if plain and (bias_array is None or bias_array.dtype == input_array.dtype):
             hiddens, cells, kept = rt.fresh_each(
-                _lstm_forward(gates_array, hidden_array, cell_array, weight_array), 3
+                _lstm_forward(
+                    input_array, hidden_array, cell_array, entering_array, weight_array, bias_array
+                ),
+                3,
             )
             if hiddens.ndim > 1:
                 rt.lay_out("rows", hiddens)
@@ -117,16 +184,43 @@ def _lstm(gates: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> LstmRe
                 rt.lay_out("rows", cells)
             if kept.ndim > 1:
                 rt.lay_out("rows", kept)
-            if record and (gates._edge or hidden._edge or cell._edge or weight._edge):
-                edges = (gates._edge, hidden._edge, cell._edge, weight._edge)
-                saved = (gates_array, hidden_array, cell_array, weight_array, hiddens, cells, kept)
+            if record and (
+                input._edge
+                or hidden._edge
+                or cell._edge
+                or entering._edge
+                or weight._edge
+                or (None if bias is None else bias._edge)
+            ):
+                edges = (
+                    input._edge,
+                    hidden._edge,
+                    cell._edge,
+                    entering._edge,
+                    weight._edge,
+                    (None if bias is None else bias._edge),
+                )
+                saved = (
+                    input_array,
+                    hidden_array,
+                    cell_array,
+                    entering_array,
+                    weight_array,
+                    bias_array,
+                    hiddens,
+                    cells,
+                    kept,
+                )
+                options = (cell_array.shape,)
                 return _LSTM.packed(
-                    rt.record_several(LstmBackward0, (hiddens, cells, kept), (0, 1), edges, saved)
+                    rt.record_several(
+                        LstmBackward0, (hiddens, cells, kept), (0, 1), edges, saved, options
+                    )
                 )
             return LstmResult(rt.wrap(hiddens), rt.wrap(cells), rt.wrap(kept))
     except Exception as error:
-        _LSTM.excuse(error, gates, hidden, cell, weight)
-    return _LSTM.dispatch(gates, hidden, cell, weight)
+        _LSTM.excuse(error, input, hidden, cell, entering, weight, bias)
+    return _LSTM.dispatch(input, hidden, cell, entering, weight, bias)
 
 
 def _lstm_gates_composite(gates: Any, hidden: Any, weight: Any) -> Any:
@@ -147,10 +241,12 @@ def _lstm_gates(
 def _lstm_backward_forward(
     grad_hiddens: Any,
     grad_cells: Any,
-    gates: Any,
+    input: Any,
     hidden: Any,
     cell: Any,
+    entering: Any,
     weight: Any,
+    bias: Any,
     hiddens: Any,
     cells: Any,
     kept: Any,
@@ -163,17 +259,19 @@ def _lstm_backward_forward(
 def _lstm_backward_composite(
     grad_hiddens: Any,
     grad_cells: Any,
-    gates: Any,
+    input: Any,
     hidden: Any,
     cell: Any,
+    entering: Any,
     weight: Any,
+    bias: Any,
     hiddens: Any,
     cells: Any,
     kept: Any,
 ) -> Any:
     # composite:
     #     to_h = zeros_like(cell)
-    #     to_c, steps = (to_h, [])
+    #     to_c, steps, gates = (to_h, [], linear(input, entering, bias))
     #     for t in reversed(range(gates.size(0))):
     #         admit, forget, candidate, emit = _lstm_gates(gates[t], hiddens[t - 1] if t else hidden, weight)
     #         to_h = to_h + grad_hiddens[t]
@@ -184,7 +282,7 @@ def _lstm_backward_composite(
     to_h: Any
     to_c: Any
     to_h = ops.zeros_like(cell)
-    to_c, steps = (to_h, [])
+    to_c, steps, gates = (to_h, [], ops.linear(input, entering, bias))
     for t in reversed(range(gates.shape[0])):
         admit, forget, candidate, emit = ops._lstm_gates(
             gates[t], hiddens[t - 1] if t else hidden, weight
@@ -209,29 +307,34 @@ def _lstm_backward_composite(
 def _lstm_backward(
     grad_hiddens: Tensor,
     grad_cells: Tensor,
-    gates: Tensor,
+    input: Tensor,
     hidden: Tensor,
     cell: Tensor,
+    entering: Tensor,
     weight: Tensor,
+    bias: Tensor | None,
     hiddens: Tensor,
     cells: Tensor,
     kept: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """_lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor gates, Tensor hidden, Tensor cell, Tensor weight, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)"""
+    """_lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)"""
     try:
         grad_hiddens_array, grad_cells_array = grad_hiddens._array, grad_cells._array
-        gates_array, hidden_array, cell_array = gates._array, hidden._array, cell._array
-        weight_array, hiddens_array, cells_array = weight._array, hiddens._array, cells._array
-        kept_array, record = kept._array, rt.mode.record
+        input_array, hidden_array, cell_array = input._array, hidden._array, cell._array
+        entering_array, weight_array = entering._array, weight._array
+        bias_array, hiddens_array = (None if bias is None else bias._array), hiddens._array
+        cells_array, kept_array, record = cells._array, kept._array, rt.mode.record
         if not (
             record
             and (
                 grad_hiddens._edge
                 or grad_cells._edge
-                or gates._edge
+                or input._edge
                 or hidden._edge
                 or cell._edge
+                or entering._edge
                 or weight._edge
+                or (None if bias is None else bias._edge)
                 or hiddens._edge
                 or cells._edge
                 or kept._edge
@@ -241,10 +344,12 @@ def _lstm_backward(
                 _lstm_backward_forward(
                     grad_hiddens_array,
                     grad_cells_array,
-                    gates_array,
+                    input_array,
                     hidden_array,
                     cell_array,
+                    entering_array,
                     weight_array,
+                    bias_array,
                     hiddens_array,
                     cells_array,
                     kept_array,
@@ -260,10 +365,21 @@ def _lstm_backward(
             return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
     except Exception as error:
         _LSTM_BACKWARD.excuse(
-            error, grad_hiddens, grad_cells, gates, hidden, cell, weight, hiddens, cells, kept
+            error,
+            grad_hiddens,
+            grad_cells,
+            input,
+            hidden,
+            cell,
+            entering,
+            weight,
+            bias,
+            hiddens,
+            cells,
+            kept,
         )
     return _LSTM_BACKWARD.dispatch(
-        grad_hiddens, grad_cells, gates, hidden, cell, weight, hiddens, cells, kept
+        grad_hiddens, grad_cells, input, hidden, cell, entering, weight, bias, hiddens, cells, kept
     )
 
 
@@ -490,18 +606,18 @@ def _gru_backward(
 
 # What the runtime knows of each entry.
 # fmt: off
-_LSTM = rt.Operator("_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)",
+_LSTM = rt.Operator("_lstm(Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias) -> (Tensor hiddens, Tensor cells, Tensor kept)",
     _lstm, outputs=("hiddens", "cells", "kept"), returns=LstmResult, forward=_lstm_forward,
     composite=_lstm_composite, backward=LstmBackward0,
-    promote=("same", ("gates", "hidden", "cell", "weight")),
-    axes="(t) n (_), n (h), n (h), (_ h) -> (t) n (h), (t) n (h), (t 4) n (h)")
+    promote=("same", ("input", "hidden", "cell", "entering", "weight", "bias")),
+    axes="(t) n (i), n (h), n (h), (g i), (g h), (g) -> (t) n (h), (t) n (h), (t 4) n (h)")
 _LSTM_GATES = rt.Operator("_lstm_gates(Tensor gates, Tensor hidden, Tensor weight) -> (Tensor, Tensor, Tensor, Tensor)",
     _lstm_gates, outputs=("result0", "result1", "result2", "result3"), returns=tuple,
     composite=_lstm_gates_composite)
-_LSTM_BACKWARD = rt.Operator("_lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor gates, Tensor hidden, Tensor cell, Tensor weight, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)",
+_LSTM_BACKWARD = rt.Operator("_lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)",
     _lstm_backward, outputs=("result0", "result1", "result2"), returns=tuple,
     forward=_lstm_backward_forward, composite=_lstm_backward_composite,
-    axes="(t) n (h), (t) n (h), (t) n (g), n (h), n (h), (g h), (t) n (h), (t) n (h), (t 4) n (h) -> (t) n (g), n (h), n (h)")
+    axes="(t) n (h), (t) n (h), (t) n (i), n (h), n (h), (g i), (g h), (g), (t) n (h), (t) n (h), (t 4) n (h) -> (t) n (g), n (h), n (h)")
 _GRU = rt.Operator("_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)",
     _gru, outputs=("hiddens", "kept"), returns=GruResult, forward=_gru_forward,
     composite=_gru_composite, backward=GruBackward0,

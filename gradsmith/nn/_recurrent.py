@@ -1,8 +1,7 @@
 """Recurrent layers and their cells.
 
-Each kind is one function, `scan(gates, state, weight_hh, bias_hh) -> (outputs, last state)`, where
-`gates` is the input's share for each time step. That share does not depend on the state, so one
-matrix product gives it for all steps.
+Each kind is one function, `scan(input, state, weights) -> (outputs, last state)`, on an input of shape
+(time, batch, features).
 """
 
 from __future__ import annotations
@@ -11,7 +10,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import gradsmith as gs
 from gradsmith.nn import functional as F
@@ -23,40 +22,46 @@ from runtime.tensor import Tensor
 
 State = tuple[Tensor, ...]
 Scanned = tuple[Tensor, State]
-Scan = Callable[[Tensor, State, Tensor, Tensor | None], Scanned]
 
 
-def _elman(
-    activation: Callable[[Tensor], Tensor],
-    gates: Tensor,
-    state: State,
-    weight: Tensor,
-    bias: Tensor | None,
-) -> Scanned:
+class _Weights(NamedTuple):
+    weight_ih: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor | None
+    bias_hh: Tensor | None
+    weight_hr: Tensor | None
+
+    @property
+    def bias(self) -> Tensor | None:
+        if self.bias_ih is None or self.bias_hh is None:
+            return self.bias_hh if self.bias_ih is None else self.bias_ih
+        return self.bias_ih + self.bias_hh
+
+
+Scan = Callable[[Tensor, State, _Weights], Scanned]
+
+
+def _elman(activation: Callable[[Tensor], Tensor], x: Tensor, state: State, w: _Weights) -> Scanned:
     hiddens = [state[0]]
-    for share in gates.unbind():
-        hiddens.append(activation(share + F.linear(hiddens[-1], weight, bias)))
+    for share in F.linear(x, w.weight_ih, w.bias).unbind():
+        hiddens.append(activation(share + F.linear(hiddens[-1], w.weight_hh)))
     return gs.stack(hiddens[1:]), (hiddens[-1],)
 
 
-def _lstm(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> Scanned:
-    hiddens, cells, _ = ops._lstm(gates if bias is None else gates + bias, *state, weight)
+def _lstm(x: Tensor, state: State, w: _Weights) -> Scanned:
+    (hidden, cell), entering, weight = state, w.weight_ih, w.weight_hh
+    if w.weight_hr is not None:
+        # The weight takes in the projection. The first state is projected already, so it is an input.
+        first = gs.cat([hidden[None], hidden.new_zeros(len(x) - 1, *hidden.shape)])
+        x, entering = gs.cat([x, first], -1), gs.cat([entering, weight], -1)
+        hidden, weight = gs.zeros_like(cell), weight @ w.weight_hr
+    hiddens, cells, _ = ops._lstm(x, hidden, cell, entering, weight, w.bias)
+    hiddens = hiddens if w.weight_hr is None else F.linear(hiddens, w.weight_hr)
     return hiddens, (hiddens[-1], cells[-1])
 
 
-def _projected_lstm(
-    projection: Tensor, gates: Tensor, state: State, weight: Tensor, bias: Tensor | None
-) -> Scanned:
-    """A plain LSTM whose weight includes the projection. The first state is projected already."""
-    hidden, cell = state
-    gates = gs.cat([gates[:1] + F.linear(hidden, weight), gates[1:]])
-    hiddens, (_, cell) = _lstm(gates, (gs.zeros_like(cell), cell), weight @ projection, bias)
-    hiddens = F.linear(hiddens, projection)
-    return hiddens, (hiddens[-1], cell)
-
-
-def _gru(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> Scanned:
-    hiddens, _ = ops._gru(gates, *state, weight, bias)
+def _gru(x: Tensor, state: State, w: _Weights) -> Scanned:
+    hiddens, _ = ops._gru(F.linear(x, w.weight_ih, w.bias_ih), *state, w.weight_hh, w.bias_hh)
     return hiddens, (hiddens[-1],)
 
 
@@ -102,6 +107,9 @@ class _Recurrent(Module):
     def reset_parameters(self) -> None:
         fill_by_fan_in(self.hidden_size, *self.parameters())
 
+    def _weights(self, suffix: str) -> _Weights:
+        return _Weights._make([getattr(self, name + suffix, None) for name in _Weights._fields])
+
     def _check_input(self, input: Tensor, *ranks: int) -> None:
         if input.dim() not in ranks:
             expected = " or ".join(f"{rank}D" for rank in ranks)
@@ -134,8 +142,7 @@ class RNNCellBase(_Recurrent):
         if input.dim() == 1:
             batch = RNNCellBase.forward(self, input[None], tuple(s[None] for s in state))
             return tuple(s[0] for s in batch) if self.mode == "LSTM" else batch[0]
-        gates = F.linear(input, self.weight_ih, self.bias_ih)[None]
-        _, state = _MODES[self.mode][0](gates, state, self.weight_hh, self.bias_hh)
+        _, state = _MODES[self.mode][0](input[None], state, self._weights(""))
         # Copies, so that the caller may write to them without spoiling what backward needs.
         state = tuple(s.clone() for s in state)
         return state if self.mode == "LSTM" else state[0]
@@ -244,10 +251,6 @@ class RNNBase(_Recurrent):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 2 if self.bidirectional else 1]
 
-    def _weights(self, suffix: str) -> list[Any]:
-        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
-        return [getattr(self, name + suffix, None) for name in names]
-
     @property
     def all_weights(self) -> list[list[Tensor]]:
         suffixes = (suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer))
@@ -311,15 +314,12 @@ class RNNBase(_Recurrent):
         self, rows: Tensor, sizes: list[int], state: State, suffix: str
     ) -> tuple[Tensor, State]:
         """One layer in one direction."""
-        weight_ih, weight_hh, bias_ih, bias_hh, projection = self._weights(suffix)
-        scan = _MODES[self.mode][0] if projection is None else partial(_projected_lstm, projection)
-        if bias_hh is not None and self.mode != "GRU":  # Only a GRU gates the state's own bias.
-            bias_ih, bias_hh = bias_ih + bias_hh, None
-        backwards, gates = suffix.endswith("reverse"), F.linear(rows, weight_ih, bias_ih)
+        scan, weights = _MODES[self.mode][0], self._weights(suffix)
+        backwards = suffix.endswith("reverse")
         # Stretches of time in which the same sequences run. A padded batch is a single one.
         stretches = [(len(list(steps)), running) for running, steps in itertools.groupby(sizes)]
         lengths = [steps * running for steps, running in stretches]
-        pieces = gates.split(lengths) if len(lengths) > 1 else [gates]
+        pieces = rows.split(lengths) if len(lengths) > 1 else [rows]
         outputs = []
         for piece, (steps, running) in list(zip(pieces, stretches, strict=True))[
             :: -1 if backwards else 1
@@ -327,7 +327,7 @@ class RNNBase(_Recurrent):
             piece = piece.reshape(steps, running, piece.shape[-1])
             # Packed sequences are sorted longest first, so those still running lead the batch.
             leading = tuple(s[:running] for s in state)
-            output, new = scan(piece.flip(0) if backwards else piece, leading, weight_hh, bias_hh)
+            output, new = scan(piece.flip(0) if backwards else piece, leading, weights)
             outputs.append((output.flip(0) if backwards else output).flatten(0, 1))
             state = tuple(gs.cat([n, s[running:]]) for n, s in zip(new, state, strict=True))
         return gs.cat(outputs[::-1] if backwards else outputs), state

@@ -6,7 +6,9 @@ dense, and its product is small enough that BLAS does not pack the weight again.
 
 import numpy as np
 
-from runtime.kernels import buffers
+from runtime.kernels import buffers, dense
+
+_JOINED_FROM = 8  # Steps and samples. With fewer, the input's share is better as one product.
 
 
 def _by_gate(x: np.ndarray, count: int) -> np.ndarray:
@@ -18,29 +20,42 @@ def _empty(like: np.ndarray, *leading: int) -> np.ndarray:
     return buffers.empty((*leading, *like.shape), like.dtype)
 
 
-def _squash(x: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> None:
-    """tanh with a scale of 1 and no shift, and the sigmoid with a half for each."""
-    x *= scale
-    np.tanh(x, x)
-    x *= scale
-    x += shift
-
-
 def lstm(
-    gates: np.ndarray, hidden: np.ndarray, cell: np.ndarray, weight: np.ndarray
+    x: np.ndarray,
+    hidden: np.ndarray,
+    cell: np.ndarray,
+    entering: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    steps, blocks, given = len(gates), _by_gate(weight.T, 4), _by_gate(gates, 4)
-    blocks = buffers.copy(blocks) if steps > 1 else blocks
+    """sigmoid(z) is (1 + tanh(z / 2)) / 2, so that one tanh serves all four gates."""
+    steps, (batch, width) = len(x), cell.shape
     hiddens, cells, kept = _empty(cell, steps), _empty(cell, steps), _empty(cell, steps, 4)
-    scale, shift, shares = _empty(cell, 3, 4)
+    scale, shift, spare = _empty(cell, 3, 4)
     scale[...], shift[...] = 0.5, 0.5
     scale[2], shift[2] = 1, 0
+    if is_joined := min(steps, batch) >= _JOINED_FROM:
+        # One product takes the state, the input and a 1 for the bias.
+        joined = buffers.empty((steps, batch, width + x.shape[2] + 1), x.dtype)
+        blocks = buffers.empty((4, joined.shape[2], width), x.dtype)
+        joined[..., width:-1], joined[..., -1] = x, 1
+        blocks[:, :width], blocks[:, width:-1] = _by_gate(weight.T, 4), _by_gate(entering.T, 4)
+        blocks[:, -1] = 0 if bias is None else bias.reshape(4, width)
+        blocks *= scale[:, :1, :1]
+    else:
+        given, blocks = _by_gate(dense.linear(x, entering, bias), 4), _by_gate(weight.T, 4)
     for t, opened in enumerate(kept):
-        opened[...] = given[t]
-        opened += np.matmul(hidden, blocks, shares)
-        _squash(opened, scale, shift)
+        if is_joined:
+            joined[t, :, :width] = hidden
+            np.matmul(joined[t], blocks, spare)
+        else:
+            np.add(np.matmul(hidden, blocks, spare), given[t], spare)
+            spare *= scale
+        np.tanh(spare, opened)
+        opened *= scale
+        opened += shift
         cell = np.multiply(opened[1], cell, cells[t])
-        cell += np.multiply(opened[0], opened[2], shares[0])
+        cell += np.multiply(opened[0], opened[2], spare[0])
         hidden = np.tanh(cell, hiddens[t])
         hidden *= opened[3]
     return hiddens, cells, kept
@@ -58,8 +73,9 @@ def lstm_backward(
     batch, width = cell.shape
     to_gates = buffers.empty((len(kept), batch, 4 * width), cell.dtype)
     placed, blocks = _by_gate(to_gates, 4), weight.reshape(4, width, width)
-    to_hidden, to_cell = np.zeros_like(cell, order="C"), np.zeros_like(cell, order="C")
-    slopes, parts = _empty(cell, 2, 4)
+    blocks = buffers.copy(blocks) if len(kept) >= _JOINED_FROM else blocks  # Now it is aligned.
+    slopes, parts, (to_hidden, to_cell, _, _) = _empty(cell, 3, 4)
+    to_hidden[...] = to_cell[...] = 0
     of_admit, of_forget, of_candidate, of_emit = parts
     of_tanh, one = slopes[2], np.ones((), cell.dtype)
     for t in reversed(range(len(kept))):
@@ -95,7 +111,11 @@ def gru(
     shifts[...] = 0 if bias is None else _by_gate(bias[None], 3)
     for t, (reset, keep, own, new) in enumerate(kept):
         np.add(np.matmul(hidden, blocks, kept[t, :3]), shifts, kept[t, :3])
-        _squash(np.add(kept[t, :2], given[t, :2], kept[t, :2]), half, half)
+        both = np.add(kept[t, :2], given[t, :2], kept[t, :2])
+        both *= half
+        np.tanh(both, both)
+        both *= half
+        both += half
         np.multiply(reset, own, new)
         new += given[t, 2]
         np.tanh(new, new)

@@ -99,7 +99,11 @@ def masked(q, k, v):
 
 def cells(gates, h, c, w, b):
     gru = ops._gru(gates[..., :15], h, w[:15] / 2, b)[0]
-    return *ops._lstm(gates, h, c, w / 2)[:2], gru, ops._gru(gates[..., 5:], c, w[5:] / 2)[0]
+    return (
+        *ops._lstm(gates[..., 3:8], h, c, w.flip(0), w / 2, w[:, 0])[:2],
+        gru,
+        ops._gru(gates[..., 5:], c, w[5:] / 2)[0],
+    )
 
 
 def points(x, y, w):
@@ -185,7 +189,7 @@ PROGRAMS = {
         [(2, 3, 11), (3, 4, 3)],
     ),
     "masked_attention": (masked, [(2, 3, 70, 7), (2, 3, 33, 7), (2, 3, 33, 3)]),
-    "cells": (cells, [(7, 3, 20), (3, 5), (3, 5), (20, 5), (15,)]),
+    "cells": (cells, [(9, 17, 20), (17, 5), (17, 5), (20, 5), (15,)]),
     "short_rows": (points, [(3000, 3), (5, 3), (5,)]),
     "norms": (norms, [(6, 4, 9, 15), (4,), (4,)]),
     "moments": (

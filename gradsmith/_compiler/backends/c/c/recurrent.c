@@ -18,15 +18,13 @@ static void ${name}_task(arrays p, long task, long worker) {
             const $real *given = ($real *)p[1] + (t * $batch + first + i) * $gates * $width;
             const long at = i * $width;
             $real *a = kept + at, *b = a + plane, *c = b + plane, *d = c + plane;
+            EACH a[j] = SIGMOID(a[j] + bias[j] + given[j]);
+            EACH b[j] = SIGMOID(b[j] + bias[$width + j] + given[$width + j]);
             if ($gates == 4) {
-                EACH a[j] = SIGMOID(a[j] + given[j]);
-                EACH b[j] = SIGMOID(b[j] + given[$width + j]);
-                EACH c[j] = tanh_$real(c[j] + given[2 * $width + j]);
-                EACH d[j] = SIGMOID(d[j] + given[3 * $width + j]);
+                EACH c[j] = tanh_$real(c[j] + bias[2 * $width + j] + given[2 * $width + j]);
+                EACH d[j] = SIGMOID(d[j] + bias[3 * $width + j] + given[3 * $width + j]);
                 EACH hiddens[at + j] = d[j] * tanh_$real(cells[at + j] = b[j] * cell[at + j] + a[j] * c[j]);
             } else {
-                EACH a[j] = SIGMOID(a[j] + bias[j] + given[j]);
-                EACH b[j] = SIGMOID(b[j] + bias[$width + j] + given[$width + j]);
                 EACH d[j] = tanh_$real(a[j] * (c[j] += bias[2 * $width + j]) + given[2 * $width + j]);
                 EACH hiddens[at + j] = (hidden[at + j] - d[j]) * b[j] + d[j];
             }

@@ -8,7 +8,7 @@ from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.elements import COPY, binary
 from gradsmith._compiler.backends.c.loops import tasks_for
 from gradsmith._compiler.backends.c.steps import Buffer, View
-from gradsmith._compiler.ir import Call
+from gradsmith._compiler.ir import Call, Value
 
 # Multiplications. Below this, packing and waiting cost BLAS more than it gains.
 _BLAS_FROM = 1 << 24
@@ -84,14 +84,21 @@ def matmul(builder: Builder, call: Call) -> bool:
     return True
 
 
-def linear(builder: Builder, call: Call) -> bool:
-    (x, weight, bias), result = call.arguments, call.outputs[0]
-    product = builder.define(result) if bias is None else Buffer(result.shape, x.dtype).whole()
+def projected(builder: Builder, x: Value, weight: Value, result: View | None = None) -> View:
+    """`x @ weight.T`."""
+    result = result or Buffer((*x.shape[:-1], weight.shape[0]), x.dtype).whole()
     _multiply(
-        builder, _rows(builder, builder.view(x)), builder.view(weight).permuted([1, 0]), product
+        builder, _rows(builder, builder.view(x)), builder.view(weight).permuted([1, 0]), result
     )
-    if bias is not None:
-        terms = [product, builder.view(bias)]
+    return result
+
+
+def linear(builder: Builder, call: Call) -> bool:
+    x, weight, bias = call.arguments
+    if bias is None:
+        projected(builder, x, weight, *builder.results(call))
+    else:
+        terms = [projected(builder, x, weight), builder.view(bias)]
         builder.map(binary("{0} + {1}", x.dtype), terms, builder.results(call))
     return True
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.loops import tasks_for
+from gradsmith._compiler.backends.c.routines import products
 from gradsmith._compiler.backends.c.steps import scratch
 from gradsmith._compiler.ir import Call
 
@@ -13,7 +14,7 @@ _ROWS = 16  # Samples for each task, which reads the whole weight at every step.
 
 def through_time(builder: Builder, call: Call, is_forward: bool) -> bool:
     given = dict(zip(call.operator.names, call.arguments, strict=True))
-    weight, (steps, batch, _) = given["weight"], given["gates"].shape
+    weight, (steps, batch, _) = given["weight"], call.operands[0].shape
     (rows, width), dtype = weight.shape, weight.dtype
     if any(value.dtype != dtype for value in call.operands):
         return False
@@ -22,7 +23,8 @@ def through_time(builder: Builder, call: Call, is_forward: bool) -> bool:
     given.setdefault("cell", given["hidden"])  # A GRU reads neither this nor `cells`.
     if is_forward:
         bias = given.get("bias")
-        reads = [*map(builder.dense, [given["gates"], given["hidden"], given["cell"]])]
+        gates = given.get("gates") or products.projected(builder, given["input"], given["entering"])
+        reads = [*map(builder.dense, [gates, given["hidden"], given["cell"]])]
         reads.append(builder.dense(bias) if bias else builder.constant(np.zeros(rows, dtype)))
     else:
         names = ["grad_hiddens", "grad_cells", "cell", "hiddens", "cells", "kept"]

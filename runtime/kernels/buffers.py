@@ -30,11 +30,19 @@ class Block(np.ndarray):
 
     start: int  # Where the aligned part begins.
     end: Callable[["_Lease"], None]  # Takes a lease that has ended.
-    lease: "_Lease"  # Only a view of the block has one, since the lease holds the block.
+    tenant: "_Tenant"  # Only a view of the block has one, since its lease holds the block.
+
+
+class _Tenant:
+    """Dies with a leased array. A lease cannot watch the array itself, since NumPy 2.6 lets go of
+    an array's base, and so of the lease, before it tells the watchers."""
+
+    __slots__ = ("__weakref__", "lease")
+    lease: "_Lease"
 
 
 class _Lease(weakref.ref[Any]):
-    """Watches an array, and holds the memory that is free again once that is gone."""
+    """Watches a tenant, and holds the memory that is free again once that is gone."""
 
     __slots__ = ("memory",)
     memory: Block
@@ -60,8 +68,9 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Any:
     memory = _take(-(-size // SMALLEST) * SMALLEST + _ALIGNMENT)
     block = memory.view()
     array = np.ndarray(shape, dtype, block, memory.start)
-    lease = _Lease(array, memory.end)
-    lease.memory, block.lease = memory, lease
+    block.tenant = tenant = _Tenant()
+    tenant.lease = _Lease(tenant, memory.end)
+    tenant.lease.memory = memory
     return array
 
 

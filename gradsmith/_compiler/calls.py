@@ -223,14 +223,16 @@ class Trace:
             return None
         try:
             found = variant.forward(*arrays)
-            grads = [*QUIET.copy().run(variant.backward, *found[self.kept :], value.dtype.type(1))]
+            given = *found[self.kept :], value.dtype.type(1)
+            grads = [*QUIET.copy().run(variant.backward, *given)]
         except VALUE_ERRORS:
             return None
         if has_nan(grads.pop() if variant.executable.has_total else grads):
             return None
         for effect in self.effects:
             effect()
-        result, found, owned = found[0], (), {}
+        result, owned = found[0], {}
+        del found, given  # What is left of them may be a gradient's only other holder.
         for at in reversed(variant.reached):
             grad = grads.pop()
             is_own = unshared(grad)

@@ -196,11 +196,8 @@ class CompiledFunction:
         No code of the user's runs between the forward and the backward, so nothing need be copied.
         """
         state = mode.__dict__
-        if (
-            any(map(state.get, _BUSY))
-            or boxes.batch.get()
-            or not _PLAIN.issuperset(map(type, arguments))
-        ):
+        is_busy = any(map(state.get, _BUSY)) or boxes.batch.get()
+        if is_busy or not _PLAIN.issuperset(map(type, arguments)):
             return None
         inputs, _, _, (_, *described) = _signature(arguments, {})
         places = [at for at, argument in enumerate(arguments) if is_traced(argument, True)]
@@ -220,11 +217,9 @@ class CompiledFunction:
                     return None
                 if trace is not self.latest or self.misses:
                     self._note_use(trace, None, [])
-                value, grads = found
-                return value, [
-                    grads[at] if at in grads else np.zeros(*described[places[at]][:2])
-                    for at in moving
-                ]
+                (value, grads), arrays = found, [arguments[at] for at in chosen]
+                pairs = zip(map(grads.get, moving), arrays, strict=True)
+                return value, [np.zeros(a.shape, a.dtype) if g is None else g for g, a in pairs]
         return None
 
     def _first_call(self, call: _Call, tried: tuple[Trace, ...], spoilt: Trace | None) -> object:

@@ -90,7 +90,9 @@ def closed(
 def fresh(graph: ir.Graph) -> ir.Graph:
     """A copy of a closed graph that shares no value with it."""
     defined = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
-    names = {size: ir.like(size, {}) for size in defined if type(size) is ir.Size}
+    names: dict[ir.Value, ir.Value] = {
+        size: ir.like(size, {}) for size in defined if type(size) is ir.Size
+    }
     names.update({value: ir.like(value, names) for value in defined if value not in names})
     nodes = [
         ir.substituted(node, names).replace(outputs=tuple([names[v] for v in node.outputs]))

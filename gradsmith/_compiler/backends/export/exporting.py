@@ -175,10 +175,12 @@ def _repeated_after_finish(graph: ir.Graph) -> ir.Graph:
     careful = ir.Graph(graph.inputs, (*plain.nodes, *rest.nodes), graph.outputs)
     if len({ir.printed(ir.without_dead_code(part)) for part in (plain, careful)}) == 1:
         return plain
-    read, nodes, names = ir.uses(rest), list(graph.nodes[: at + 1]), {}
+    read, nodes = ir.uses(rest), list(graph.nodes[: at + 1])
+    names: dict[ir.Value, ir.Value] = {}
     for loop in graph.nodes[: graph.nodes.index(ordering.TURN)]:
         if isinstance(loop, ir.Loop) and not read.keys().isdisjoint(loop.outputs[loop.carries :]):
-            nodes += ir.copied([loop.with_regions([ordering.fresh(loop.body)])], new := {})
+            new: dict[ir.Value, ir.Value] = {}
+            nodes += ir.copied([loop.with_regions([ordering.fresh(loop.body)])], new)
             names |= {stack: new[stack] for stack in loop.outputs[loop.carries :]}
     rest = ir.reading(rest, names)
     return ir.Graph(graph.inputs, (*nodes, *rest.nodes), rest.outputs)

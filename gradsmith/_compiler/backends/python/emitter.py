@@ -15,6 +15,7 @@ from gradsmith._compiler.backends.python.spelling import (
     called,
     dtype_name,
     literal,
+    number,
     subscript,
 )
 from gradsmith._compiler.ir import primitives
@@ -144,61 +145,61 @@ class Emitter(Expressions):
         yield
         self.indent = outer
 
+    @contextlib.contextmanager
+    def _region(self, region: ir.Graph, names: Sequence[Text], carries: int = 0) -> Iterator[None]:
+        """Its first outputs must end up in these variables, and its first inputs begin in them."""
+        outer = self.wishes, self.carried
+        self.wishes = dict(zip(region.outputs, names, strict=False))
+        self.carried = {*region.inputs[:carries]}
+        for value, name in zip(region.inputs[:carries], names, strict=False):
+            self.bind(value, name)
+        with self.indented():
+            yield
+        self.wishes, self.carried = outer
+
     def _loop(self, node: ir.Loop, life: Liveness, at: int) -> None:
         body, count, split = node.body, node.carries, node.varying
         self.settle(node.arguments[count:])
         written = effects_of(node).written
         names = [self._carry(node, place, place in written, life, at) for place in range(count)]
         self.settle()
-        stacks = list(zip(node.outputs[count:], body.outputs[count:], strict=True))
-        length: object = None
+        stacks = dict(zip(node.outputs[count:], body.outputs[count:], strict=True))
+        for stack, row in stacks.items():
+            stack.suggest_name(row.name and f"{row.name}_steps")
+            self.assign(stack, self._empty(node, stack))
+        step = None
         if isinstance(node, ir.Scan):
-            length = (
-                called("len", self.text(node.arguments[count]))
-                if node.length is None
-                else node.length
-            )
-        for value, row in stacks:
-            value.suggest_name(row.name and f"{row.name}_steps")
-            empty = (
-                called("np.empty", self._stacked(length, value), dtype_name(value.dtype))
-                if length is not None
-                else Text("[]")
-            )
-            self.assign(value, empty)
-        step = (
-            self._head(node, bool(stacks))
-            if isinstance(node, ir.Scan)
-            else self.write(f"while {names[0]}:")
-        )
-        with self.indented():
-            for value, name in zip(body.inputs, names, strict=False):
-                self.bind(value, name)
-                self.carried.add(value)
+            step = self._head(node, bool(stacks))
+        else:
+            self.write(f"while {names[0]}:")
+        with self._region(body, names, count):
             self._enter(body.inputs[split:], node.arguments[split:])
-            for value, rows in zip(body.inputs[count:split], node.arguments[count:], strict=False):
+            for row, rows in zip(body.inputs[count:split], node.arguments[count:], strict=False):
                 if step is not None:
-                    is_item = self.is_float(value)
-                    self.assign(
-                        value,
-                        Text(
-                            f"{self.text(rows):tight}"
-                            + (f".item({step})" if is_item else f"[{step}]")
-                        ),
-                    )
-            self._wish(names, body.outputs)
+                    key = f".item({step})" if self.is_float(row) else f"[{step}]"
+                    self.assign(row, Text(f"{self.text(rows):tight}{key}"))
             inside = self.block(body, [body.inputs[place] for place in written])
-            for value, row in stacks:
-                stack, text = self.texts[value], self.text(row)
-                if length is None:  # The next step may write to the array.
-                    self.write(f"{stack}.append({self.copy(row, text) if row.shape else text})")
+            for stack, row in stacks.items():
+                name, text = self.texts[stack], self.text(row)
+                if step is None:  # The next step may write to the array.
+                    self.write(f"{name}.append({self.copy(row, text) if row.shape else text})")
                 else:
-                    self.write(f"{stack}[{step}] = {text}")
+                    self.write(f"{name}[{step}] = {text}")
             self._move(names, inside, written)
-        for value, _ in stacks if length is None else ():
-            stack = self.texts[value]
-            shape = self._stacked(f"len({stack})", value)
-            self.write(f"{stack} = np.array({stack}, {dtype_name(value.dtype)}).reshape({shape})")
+        for stack in stacks if step is None else ():
+            name, dtype = self.texts[stack], dtype_name(stack.dtype)
+            shape = self._stacked(f"len({name})", stack)
+            self.write(f"{name} = np.array({name}, {dtype}).reshape({shape})")
+
+    def _length(self, node: ir.Scan) -> Text:
+        if node.length is None:
+            return called("len", self.text(node.arguments[node.carries]))
+        return number(node.length)
+
+    def _empty(self, node: ir.Loop, stack: ir.Value) -> Text:
+        if not isinstance(node, ir.Scan):
+            return Text("[]")
+        return called("np.empty", self._stacked(self._length(node), stack), dtype_name(stack.dtype))
 
     def _carry(self, node: ir.Loop, place: int, is_written: bool, life: Liveness, at: int) -> Text:
         """The variable of a carry, with its first value. That may be the variable which has it now."""
@@ -209,14 +210,10 @@ class Emitter(Expressions):
         if is_written and not life.is_alone(first, at, node.arguments):
             text = self.copy(first, text)
         others = [value for other, value in enumerate(node.arguments) if other != place]
-        holders = self.holders[text.code]
-        is_local = (
-            text.code != "None"
-            and first in holders
-            and ({*holders} - self.carried).isdisjoint(life.graph.inputs)
-        )
-        if output not in self.wishes and is_local:
-            self.wishes[output] = text
+        holders = {*self.holders[text.code]}
+        is_local = first in holders and (holders - self.carried).isdisjoint(life.graph.inputs)
+        if is_local and text.code != "None":
+            self.wishes.setdefault(output, text)
         if output in self.wishes:
             if not {*others, *node.outputs}.isdisjoint(self.holders[self.wishes[output].code]):
                 del self.wishes[output]
@@ -224,28 +221,23 @@ class Emitter(Expressions):
 
     def _head(self, node: ir.Scan, has_stacks: bool) -> str | None:
         """Write the `for`. It gives the rows their texts, or else this gives the step's variable."""
-        rows = node.body.inputs[node.carries : node.varying]
-        sequences = node.arguments[node.carries : node.varying]
-        texts = [self.text(sequence) for sequence in sequences]
-        pairs = list(zip(rows, sequences, strict=True))
-        self.counters.update([row for row, sequence in pairs if sequence in self.ranges])
+        span = slice(node.carries, node.varying)
+        rows = dict(zip(node.body.inputs[span], node.arguments[span], strict=True))
+        self.counters.update([row for row, sequence in rows.items() if sequence in self.ranges])
         step = None
         if has_stacks or not rows:
             targets = [step := self.name("step") if has_stacks else "_"]
-            texts = [
-                called("range", called("len", texts[0]) if node.length is None else node.length)
-            ]
+            sources = [called("range", self._length(node))]
         else:
-            read = ir.uses(node.body)
-            names = [Text(self.name(row) if row in read else "_", ATOM) for row in rows]
-            targets = [self.bind(row, name).code for row, name in zip(rows, names, strict=True)]
-            for place, row in enumerate(rows):
-                if self.is_float(row):
-                    texts[place] = Text(f"{texts[place]:tight}.tolist()")
-        texts = [called("reversed", text) for text in texts] if node.reverse else texts
-        self.write(
-            f"for {', '.join(targets)} in {called('zip', *texts) if texts[1:] else texts[0]}:"
-        )
+            read, targets, sources = ir.uses(node.body), [], []
+            for row, sequence in rows.items():
+                name = self.bind(row, Text(self.name(row) if row in read else "_", ATOM))
+                text = self.text(sequence)
+                targets.append(name.code)
+                sources.append(Text(f"{text:tight}.tolist()") if self.is_float(row) else text)
+        sources = [called("reversed", text) for text in sources] if node.reverse else sources
+        source = called("zip", *sources) if sources[1:] else sources[0]
+        self.write(f"for {', '.join(targets)} in {source}:")
         return step
 
     def _stacked(self, length: object, stack: ir.Value) -> str:
@@ -258,9 +250,6 @@ class Emitter(Expressions):
             self.counters.update([value] * is_counter)
             self.bind(value, self.text(given) if is_counter else self.held(given))
 
-    def _wish(self, names: Sequence[Text], values: Sequence[ir.Value]) -> None:
-        self.wishes.update(zip(values, names, strict=False))
-
     def _branch(self, node: ir.Nested, life: Liveness, at: int) -> None:
         read, effects = ir.uses(*node.regions), effects_of(node)
         is_read = any(region.inputs[0] in read for region in node.regions)
@@ -271,9 +260,8 @@ class Emitter(Expressions):
         given = [p for p in effects.written if life.is_alone(node.arguments[p], at, node.arguments)]
         for head, region in zip((f"if {condition}:", "else:"), node.regions, strict=True):
             self.write(head)
-            with self.indented():
+            with self._region(region, names):
                 self._enter(region.inputs, node.arguments)
-                self._wish(names, region.outputs)
                 inside = self.block(region, [region.inputs[place] for place in given])
                 self._move(names, inside, effects.private)
         if self.lines[-2:] == [f"{self.indent}else:", f"{self.indent}    pass"]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -27,61 +27,39 @@ def checkpointed(
     makers: Mapping[ir.Value, ir.Node],
 ) -> tuple[list[ir.Node], list[ir.Node]]:
     """What stands in the place of each. The backward no longer reads these stacks of the forward."""
-    origin, needed = backward.origin, ir.trimmed(forward, stacks)
     marking, tape, taken = _marking(forward, state_of(forward, stacks), every)
     steps = records.size(primitives.NUMBER, taken, name="steps")
     total = getattr(forward, "length", None) or steps.outputs[0]
-    starts = records.counting(0, total, every, origin)
-    before = [steps, starts, *_extents(starts)]
+    starts = records.counting(0, total, every, backward.origin)
+    (length,) = starts.outputs[0].shape
+    before: list[ir.Node] = [steps, starts]
+    if type(length) is not int:
+        before.append(ir.Call(primitives.EXTENT, (*starts.outputs, 0), (length,)))
 
-    old, first = records.tape(), ir.Value((), records.INTEGER, name="start")
-    state = [ir.like(value, {}) for value in needed.arguments[: needed.carries]]
-    pop = records.pop(old, [*dict.fromkeys(ir.sizes_in(state)), *state])
-    segment = _Segment(first, every, total, makers, origin)
-    again = segment.loop(needed, state)
-    segment.parts.update(
-        zip(needed.outputs[needed.carries :], again.outputs[again.carries :], strict=True)
+    # The backward's own stacks are filled a segment at a time, so they become carries.
+    fills = [_like(stack, "full", [*stack.shape], 0, stack.dtype) for stack in _stacks(backward)]
+    firsts = [*backward.arguments[: backward.carries], *(fill.outputs[0] for fill in fills)]
+    segment = _Segment(every, total, makers, backward.origin)
+    body, outer = segment.region(ir.trimmed(forward, stacks), backward, firsts)
+    arguments, outputs = (tape, *firsts, *starts.outputs, *outer), (
+        records.tape(),
+        *backward.outputs,
     )
-    carries = [ir.like(value, {}) for value in backward.arguments[: backward.carries]]
-    pulled = segment.loop(backward, carries)
-    firsts, results = list(backward.arguments[: backward.carries]), list(
-        pulled.outputs[: len(carries)]
-    )
-    for whole, part in zip(
-        backward.outputs[len(carries) :], pulled.outputs[len(carries) :], strict=True
-    ):
-        zeros = ir.Call(
-            primitives.built_in("full"), ([*whole.shape], 0, whole.dtype), (ir.like(whole, {}),)
-        )
-        carries.append(ir.like(whole, {}))
-        arguments = carries[-1], (segment.key,), part
-        put = ir.Call(primitives.built_in("_slice_put"), arguments, (ir.like(whole, {}),), origin)
-        before.append(zeros)
-        segment.nodes.append(put)
-        firsts += zeros.outputs
-        results += put.outputs
-    body, outer = ordering.closed(
-        [old, *carries, first], [pop, *segment.nodes], [pop.outputs[0], *results]
-    )
-    length = starts.outputs[0].shape[0]
-    arguments = (tape, *firsts, *starts.outputs, *outer)
-    outputs = (records.tape(), *backward.outputs)
-    whole_loop = ir.Scan(
-        body,
-        length if type(length) is int else None,
-        True,
-        len(outputs),
-        1,
-        arguments,
-        outputs,
-        origin,
-    )
-    return marking, [*before, whole_loop]
+    count = length if type(length) is int else None
+    loop = ir.Scan(body, count, True, len(outputs), 1, arguments, outputs, backward.origin)
+    return marking, [*before, *fills, loop]
 
 
-def _extents(call: ir.Call) -> list[ir.Node]:
-    value = call.outputs[0]
-    return [ir.Call(primitives.EXTENT, (value, 0), (size,)) for size in ir.sizes_in([value])]
+def _stacks(loop: ir.Nested) -> tuple[ir.Value, ...]:
+    return loop.outputs[loop.carries :]
+
+
+def _like(value: ir.Value, name: str, *arguments: object) -> ir.Call:
+    return ir.Call(primitives.built_in(name), arguments, (ir.like(value, {}),))
+
+
+def _record(state: Sequence[ir.Value]) -> list[ir.Value]:
+    return [*dict.fromkeys(ir.sizes_in(state)), *state]
 
 
 def _marking(
@@ -92,7 +70,7 @@ def _marking(
     empty, old, due = records.empty(), records.tape(), ir.Value((), records.INTEGER, name="due")
     is_due = ir.call("eq.Tensor", taken, due, origin=origin)
     later = ir.call("add.Tensor", due, records.integer(every), 1, origin=origin)
-    push = records.push(old, [*dict.fromkeys(ir.sizes_in(state)), *state])
+    push = records.push(old, _record(state))
     given = (*is_due.outputs, due, *push.operands)
     then = ir.Graph(given, (push, later), (*push.outputs, *later.outputs))
     arms = ordering.fresh(then), ordering.fresh(ir.Graph(given, (), (old, due)))
@@ -100,12 +78,8 @@ def _marking(
     nodes = ordering.ordered((is_due, branch, *loop.body.nodes))
     loop = loop.with_regions([ir.Graph(loop.body.inputs, nodes, loop.body.outputs)])
     loop = records.with_carry(loop, records.integer(0), due, branch.outputs[1], ir.like(due, {}))
-    last = records.tape()
-    return (
-        [empty, records.with_carry(loop, *empty.outputs, old, branch.outputs[0], last)],
-        last,
-        total,
-    )
+    loop = records.with_carry(loop, empty.outputs[0], old, branch.outputs[0], records.tape())
+    return [empty, loop], loop.outputs[loop.carries - 1], total
 
 
 class _Segment:
@@ -113,7 +87,6 @@ class _Segment:
 
     def __init__(
         self,
-        first: ir.Value,
         every: int,
         total: records.Number,
         makers: Mapping[ir.Value, ir.Node],
@@ -121,11 +94,26 @@ class _Segment:
     ) -> None:
         self.nodes: list[ir.Node] = []
         self.makers, self.origin = makers, origin
-        start = self._add(records.size(primitives.NUMBER, first, name="start"))
+        self.first = ir.Value((), records.INTEGER, name="start")
+        start = self._add(records.size(primitives.NUMBER, self.first, name="start"))
         stop = self._computed(self._computed(start, "+", every), "min", total)
         self.key, self.length = slice(start, stop), self._computed(stop, "-", start)
         self.counter = self._add(records.counting(0, self.length, 1, origin))
         self.parts: dict[ir.Value, ir.Value] = {}
+
+    def region(
+        self, forward: ir.Nested, backward: ir.Scan, firsts: Sequence[ir.Value]
+    ) -> tuple[ir.Graph, tuple[ir.Value, ...]]:
+        """It pops a checkpoint, runs forward from there and then backward, and has these carries."""
+        tape, carries = records.tape(), [ir.like(value, {}) for value in firsts]
+        state = [ir.like(value, {}) for value in forward.arguments[: forward.carries]]
+        pop = records.pop(tape, _record(state))
+        self.parts.update(zip(_stacks(forward), _stacks(self._loop(forward, state)), strict=True))
+        pulled = self._loop(backward, carries[: backward.carries])
+        results = [pop.outputs[0], *pulled.outputs[: backward.carries]]
+        for whole, part in zip(carries[backward.carries :], _stacks(pulled), strict=True):
+            results.append(self._add(_like(whole, "_slice_put", whole, (self.key,), part)))
+        return ordering.closed([tape, *carries, self.first], [pop, *self.nodes], results)
 
     def _add(self, call: ir.Call) -> ir.Value:
         self.nodes.append(call)
@@ -149,7 +137,7 @@ class _Segment:
             self.parts[whole] = self._add(call)
         return self.parts[whole]
 
-    def loop(self, loop: ir.Nested, carries: list[ir.Value]) -> ir.Scan:
+    def _loop(self, loop: ir.Nested, carries: list[ir.Value]) -> ir.Scan:
         """It takes these steps whatever its carries say, so a While becomes a Scan."""
         assert isinstance(loop, ir.Loop)
         body, count = ordering.fresh(loop.body), loop.carries

@@ -137,7 +137,7 @@ class Trace:
         )  # The residuals come after these.
         self.differentiable = [at for at, flag in enumerate(found.differentiable) if flag]
         self.intermediate = _intermediate(self.graph, self.differentiable)
-        self.is_simple = self.result == 0 and self.leaves == [Leaf("tensor")] and not self.written
+        self.is_simple = self.leaves == [Leaf("tensor")] and self.result == 0 and not self.written
         draws = [node.arguments for node in self.graph.nodes if node.is_random]
         generators = ir.values_in(draws, np.random.Generator) if draws else []
         has_checks = any(not node.outputs for node in ir.walk(self.graph.nodes))

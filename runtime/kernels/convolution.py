@@ -25,7 +25,7 @@ _FEWEST_COLUMNS = 512  # With fewer, BLAS spends its time repacking the weight.
 # twice as fast for few filters. So their tiles are that narrow, and threads share the tiles.
 _UNPACKED = 1_000_000
 _NARROWEST = 96  # Columns.
-_SHARE = 1 << 22  # Multiplications, for each thread at the least.
+_SHARE = 1 << 24  # Multiplications, for each thread at the least.
 
 
 class _Tile(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.kernels import activations, layouts, threads, windows
+from runtime.kernels import activations, layouts, windows
 
 Sizes = tuple[int, ...]
 
@@ -40,13 +40,9 @@ def _by_planes(work: Callable[..., None], rank: int, *arrays: np.ndarray) -> Non
     if first.nbytes <= _PART_BYTES or not order or order[0] >= first.ndim - rank:
         return work(*arrays)
     axis, length = order[0], first.shape[order[0]]
-    workers = threads.count(first.nbytes // (_PART_BYTES // 2))
-    step = -(-length // (workers * -(-first.nbytes // (workers * _PART_BYTES))))
-
-    def part(start: int) -> None:
+    step = max(1, length * _PART_BYTES // first.nbytes)
+    for start in range(0, length, step):  # The calls are too short for threads to gain.
         work(*[array[(*[slice(None)] * axis, slice(start, start + step))] for array in arrays])
-
-    threads.each(part, range(0, length, step), workers)
 
 
 def _choose(taps: Sequence[Any], x: np.ndarray, best: np.ndarray, choice: np.ndarray) -> None:

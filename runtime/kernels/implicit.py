@@ -101,7 +101,8 @@ def inverse_at_root(residual: Linearised, x: np.ndarray, slack: float) -> Invers
     distance = np.abs(step).max(initial=0)
     if not distance <= slack:
         raise NoDerivative(
-            f"the solver did not converge: its answer is about {distance:.3g} from a solution"
+            f"the solver did not converge: its answer is about {distance:.3g} from a solution. "
+            "Tighten its tolerance, or try another method or first guess"
         )
     if np.any(x - step != x):
         # Near a multiple root, one Newton step changes the Jacobian by half or more.

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Array, recipes
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.ir.recipes import Argument, Invocation, Output, Recipe
@@ -136,10 +135,6 @@ class _Backward(Node):
         with switched(enabled=False):
             found = cls.on_tensors(each_gradient(grad, wrap, True), wanted, [*map(wrap, saved)], ())
         return each_gradient(found, lambda tensor: tensor._array, False)
-
-
-def like(value: ir.Value, *path: int | str) -> Output:
-    return Output(tuple(value.shape), value.dtype, path)
 
 
 def flattened(tensors: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from gradsmith._compiler.ir.recipes import Argument, Invocation, Output, Recipe
 from gradsmith._compiler.solvers.callbacks import Callback, Closure, example_of, sketched
 from gradsmith._compiler.solvers.closures import traced
-from gradsmith._compiler.solvers.nodes import Pass, Solver, like
+from gradsmith._compiler.solvers.nodes import Pass, Solver
 from gradsmith.func._boundary import for_numpy
 from runtime.facts import Typed
 from runtime.kernels import implicit
@@ -54,7 +54,7 @@ def _answer(
             return [residual.pulled([0])(found, x, *ours[first:])[0] - grad]
 
         x, *invariants = residual.examples
-        examples = [x, x, x, *unused, *invariants]
+        examples = [x, x, x, *([x, np.zeros(())] if first else []), *invariants]
         solve = (_linearised(residual, 2 + first), Argument(1), Argument(0), slack)
         return _answer(
             "adjoint", Invocation(implicit.adjoint, solve), sketched(miss, examples), 0, math.inf
@@ -67,8 +67,8 @@ def _answer(
         grads = residual.pulled([at - first + 1 for at in chosen])(-found, x, *arguments[first:])
         return dict(zip(chosen, grads, strict=True))
 
-    unused = [residual.examples[0], np.zeros(())][:first]
-    return Solver(name, count, Recipe(call, (like(residual.graph.inputs[0]),)), rule)
+    like = residual.examples[0]
+    return Solver(name, count, Recipe(call, (Output(like.shape, like.dtype),)), rule)
 
 
 def inspected(

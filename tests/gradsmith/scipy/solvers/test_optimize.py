@@ -197,3 +197,19 @@ def test_a_fit_may_omit_missing_data():
         ]
 
     close(func.grad(slope)(np.array([0, 1, 2.5, np.nan])), [-0.5, 0, 0.5, 0], atol=1e-7)
+
+
+def test_success_is_not_believed_where_the_slope_is_far_from_zero():
+    def f(top, tol):
+        found = optimize.minimize(
+            lambda x: (x[0] - 5) ** 2 + (x[1] - 3 * x[0]) ** 2,
+            [0.0, 0.0],
+            bounds=[(None, top), (None, None)],
+            tol=tol,
+        )
+        assert found.success
+        return found.x[1]
+
+    close(func.grad(f)(2.0, 1e-14), 3)
+    with pytest.raises(RuntimeError, match="did not converge"):
+        func.grad(f)(2.0, 0.5)

@@ -219,8 +219,8 @@ def test_threads_have_tapes_of_their_own_which_are_released(monkeypatch):
     slope = gs.func.grad(gs.compile(growing, backend="c", fullgraph=True))
     starts = np.linspace(0.1, 0.5, 40)
     slope(np.array(0.1))
-    released, release = [], driver._release
-    monkeypatch.setattr(driver, "_release", lambda state: released.append(release(state)))
+    released, release = [], driver._releaser()
+    monkeypatch.setattr(driver, "_releaser", lambda: lambda state: released.append(release(state)))
     with ThreadPoolExecutor(4) as pool:
         slopes = [*pool.map(lambda x: slope(np.array(x)), starts)]
     gc.collect()

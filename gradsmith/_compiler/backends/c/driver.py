@@ -3,9 +3,8 @@
 import ast
 import ctypes
 import functools
-import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,20 +44,22 @@ def executable(procedures: Sequence[Procedure], toolchain: Toolchain) -> ir.Exec
 class _Lasting:
     """An arena that C takes memory from. That waits for other calls once this object is gone."""
 
-    __slots__ = ("__weakref__", "state")
+    __slots__ = ("release", "state")
 
     def __init__(self) -> None:
-        self.state = np.zeros(LASTING.shape, LASTING.dtype)
-        weakref.finalize(self, _release, self.state).atexit = False
+        self.release, self.state = _releaser(), np.zeros(LASTING.shape, LASTING.dtype)
 
+    def __del__(self) -> None:
+        self.release(self.state.tobytes())
 
-def _release(state: ir.Array) -> None:
-    _library().gs_release(state.ctypes)
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("the tape of a compiled loop cannot be copied")
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)  # If two compilers have built the library, all code uses the first.
+def _releaser() -> Callable[[bytes], object]:
+    """If two compilers have built the library, all code uses the first."""
+    return ctypes.CDLL(None).gs_release
 
 
 def _dense(given: ArrayLike, shape: tuple[int, ...], dtype: DType) -> ir.Array:

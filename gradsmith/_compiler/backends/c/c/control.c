@@ -59,7 +59,7 @@ gs_arena gs_grown(gs_arena arena, int64_t bytes) {
     return arena;
 }
 
-void gs_release(gs_arena *arena) {
+void gs_release(const gs_arena *arena) {
     for (struct gs_chunk *chunk = arena->first, *later; chunk; chunk = later) {
         later = chunk->later;
         pthread_mutex_lock(&idle_lock);
@@ -68,5 +68,4 @@ void gs_release(gs_arena *arena) {
         pthread_mutex_unlock(&idle_lock);
         if (!is_kept) free(chunk);
     }
-    *arena = (gs_arena){0, 0, 0, 0};
 }

@@ -20,7 +20,7 @@ INLINE int64_t gs_most(int64_t a, int64_t b) { return MAX(a, b); }
    Once something has been taken, a copy of an arena marks a point to go back to. */
 typedef struct { int64_t next, end; struct gs_chunk *chunk, *first; } gs_arena;
 gs_arena gs_grown(gs_arena arena, int64_t bytes) __attribute__((cold));
-void gs_release(gs_arena *arena);
+void gs_release(const gs_arena *arena);
 
 /* The address of some bytes, or 0 if there is no memory for them. */
 INLINE int64_t gs_take(gs_arena *arena, int64_t bytes, int64_t alignment) {

@@ -20,22 +20,23 @@ def _overwritten(node: Node) -> tuple[Value, ...]:
     return tuple(value for value in arguments if value.shape)
 
 
-def directions(graph: Graph, matrix: Value) -> set[int]:
-    """The axes along which the graph runs through a matrix, or what it makes of that by writes."""
-    forms, found = {matrix}, set[int]()
+def directions(graph: Graph, array: Value) -> set[int]:
+    """The last axis of each part that the graph uses of an array, or of what writes make of it."""
+    forms, found, rank = {array}, set[int](), len(array.shape)
     for node in graph.nodes:
         for at in [at for at, value in enumerate(node.operands) if value in forms]:
+            key = node.arguments[1] if _KEYED.fits(node) and not at else ()
             if isinstance(node, ir.Nested) and not node.carries <= at < node.varying:
                 found.update(*[directions(region, region.inputs[at]) for region in node.regions])
-                forms.update(value for value in node.outputs if value.shape == matrix.shape)
-            elif _KEYED.fits(node) and not at and len(key := node.arguments[1]) == 2:
+                forms.update(value for value in node.outputs if value.shape == array.shape)
+            elif len(key) == rank and None not in key:
                 ranges = [
                     axis for axis, part in enumerate(key) if not isinstance(part, int | Value)
                 ]
                 found.update(ranges[-1:])
                 forms.update(node.outputs if PUT.fits(node) else ())
             else:
-                found.add(1)
+                found.add(rank - 1)
     return found
 
 

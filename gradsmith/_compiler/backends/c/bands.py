@@ -38,6 +38,9 @@ _MOST_TASKS = 16
 
 def banded(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     """The buffers of `kept` are read after these steps, or written before them."""
+    passing = [b for b in _written(steps) if b.is_computed and b not in kept]
+    if not any(b.nbytes >= _LEAST_SAVED // 8 and _pitch(b) >= _SHORTEST_ROW for b in passing):
+        return [*steps]
     users: dict[Buffer, set[Step]] = defaultdict(set)
     for step in steps:
         for buffer in (*buffers_read(step), *_written([step])):

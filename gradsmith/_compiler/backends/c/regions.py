@@ -175,18 +175,20 @@ def _carries(builder: Builder, node: Loop) -> dict[int, View]:
 
 
 def _by_columns(builder: Builder, node: _Loop) -> _Loop:
-    """The loop, on transposed copies of the matrices that it only walks down."""
+    """The loop, on transposed copies of the arrays whose last axis it only indexes."""
     arguments = [*node.arguments]
     for at, (value, inner) in enumerate(zip(node.arguments, node.body.inputs, strict=True)):
+        last = len(value.shape) - 1
         if (
-            len(inner.shape) == len(value.shape) == 2
+            last > 0
+            and inner.shape == value.shape
             and value.is_static
             and value.size >= _TURNED_FROM
         ):
             view = builder.view(value)
-            if view.strides[0] != 1 and directions(node.body, inner) == {0}:
+            if view.strides[last - 1] != 1 and directions(node.body, inner) == {last - 1}:
                 arguments[at] = turned = ir.like(value, {})
-                builder.map(COPY, [view], [builder.define(turned, [1, 0])])
+                builder.map(COPY, [view], [builder.define(turned, [last, *range(last)])])
                 builder.last[turned] = builder.position
     return node.replace(arguments=tuple(arguments))
 

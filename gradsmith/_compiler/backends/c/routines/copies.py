@@ -1,5 +1,6 @@
 """Calls that only move or repeat elements, as views and copies. Their lengths may vary."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c.builder import Builder, Unsupported, sliced, viewed
 from gradsmith._compiler.backends.c.elements import COPY, binary
 from gradsmith._compiler.backends.c.orders import axis_order
-from gradsmith._compiler.backends.c.steps import View
+from gradsmith._compiler.backends.c.steps import TINY, View
 from gradsmith._compiler.ir import Call, Value
+from gradsmith._compiler.passes.updates import PUT
 from runtime.kernels import axes, padding, rearranging
 
 RULES = ir.Rules[bool]()
@@ -160,7 +162,19 @@ def _write(call: Call, builder: Builder, old: Value, key: Any, value: Value) -> 
         builder.map(binary("{0} + {1}", old.dtype), [region, source], [region])
     else:
         builder.map(COPY, [source], [region])
+        if _can_stay(builder, call, value, region):
+            builder.bind(value, region)
     return True
+
+
+def _can_stay(builder: Builder, call: Call, value: Value, region: View) -> bool:
+    """Whether later readers of a value can find it where it was put, so that it is stored once."""
+    source, readers = builder.view(value), builder.readers[call.outputs[0]]
+    if any(node is not None and (node.regions or PUT.fits(node)) for node in readers):
+        return False
+    is_own = source.buffer in builder.owned and source.fills_buffer and source.size > TINY
+    is_passing = value not in builder.carried and builder.last[value] < math.inf
+    return is_own and is_passing and source.shape == region.shape and region.strides[-1] == 1
 
 
 def _diagonal(view: View, call: Call) -> View:

@@ -1,6 +1,7 @@
 """How a graph reads and overwrites the parts of an array."""
 
 from collections import defaultdict
+from typing import Any
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Branch, Call, Graph, Node, Value
@@ -25,7 +26,7 @@ def directions(graph: Graph, array: Value) -> set[int]:
     forms, found, rank = {array}, set[int](), len(array.shape)
     for node in graph.nodes:
         for at in [at for at, value in enumerate(node.operands) if value in forms]:
-            key = node.arguments[1] if _KEYED.fits(node) and not at else ()
+            key: Any = node.arguments[1] if _KEYED.fits(node) and not at else ()
             if isinstance(node, ir.Nested) and not node.carries <= at < node.varying:
                 found.update(*[directions(region, region.inputs[at]) for region in node.regions])
                 forms.update(value for value in node.outputs if value.shape == array.shape)

@@ -63,7 +63,7 @@ class _Callback:
                 memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(
                     p[place]
                 )
-                arrays.append(np.ndarray(shape, dtype, memory))
+                arrays.append(np.ndarray(shape, dtype, memoryview(memory)))
             pairs = zip(self.inputs, arrays, strict=False)
             results = self.function(*[a.item() if type(v) is ir.Size else a for v, a in pairs])
             for target, result in zip(arrays[len(self.inputs) :], results, strict=True):

@@ -16,7 +16,6 @@ from gradsmith._compiler.backends.c.builder import Builder, Unsupported, viewed
 from gradsmith._compiler.backends.c.elements import C_TYPES, binary
 from gradsmith._compiler.backends.c.orders import axis_order
 from gradsmith._compiler.backends.c.routines import contractions, copies, lookups, numbers, tapes
-from gradsmith._compiler.backends.c.sizes import Int
 from gradsmith._compiler.backends.c.steps import (
     INTEGER,
     Buffer,
@@ -242,7 +241,7 @@ def _view(builder: Builder, call: Call) -> bool:
     return bool(found)
 
 
-def _as_static(builder: Builder, call: Call) -> tuple[Call, list[View], dict[int, Int]]:
+def _as_static(builder: Builder, call: Call) -> tuple[Call, list[View], dict[int, Any]]:
     """A call of the same kind whose lengths are ints, its operands, and what each int stands for.
 
     A Size among the arguments becomes an array, whose dtype is that of a Python number there.
@@ -303,7 +302,8 @@ def _reduction(builder: Builder, call: Call) -> bool:
     if not np.can_cast(dtypes[term.results[0]], result.dtype):
         return False
     shape, kept = (tuple(lengths.get(extent, extent) for extent in own) for own in shapes)
-    count = math.prod(n for n, k in zip(shape, kept, strict=True) if k == 1)
+    combined: Shape = tuple(n for n, k in zip(shape, kept, strict=True) if k == 1)
+    count = math.prod(combined)
     if kind != "sum":
         builder.require(count, ">", 0, "gs_fail(GS_BAD_VALUE)")
     reads = [builder.fitted(view, shape) for view in views]

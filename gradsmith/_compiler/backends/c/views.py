@@ -146,6 +146,6 @@ def _may_overlap(distance: Int, *layouts: Shape) -> bool:
         start[1:], shapes[1], other.strides
     )
     try:
-        return bool(np.shares_memory(*arrays, max_work=_MOST_WORK))  # type: ignore[call-arg]
+        return bool(np.shares_memory(*arrays, max_work=_MOST_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

@@ -64,6 +64,7 @@ def alignment(costs, gaps):
                 table[i + 1][j + 1] = np.sin(table[i, j] * costs[i, j]) + table[i, j + 1]
             else:
                 table[i + 1, j + 1] = np.logaddexp(table[i + 1, j], gaps[j])
+            table[i + 1, j + 1] += gaps[i] * (gaps[j - 1] * table[i, j] if j > 0 else 0)
     return table[-1, -1]
 
 

@@ -97,15 +97,13 @@ class _Sums:
                 return None
             found.append(value)
             at = node.outputs.index(value)
-            if isinstance(node, ir.Branch):
+            if (place := _addend(node, at)) is not None:
+                value = node.operands[place]
+            elif isinstance(node, ir.Branch):
                 arms = [_Sums(arm, False).chain(arm.outputs[at]) for arm in node.regions]
                 return None if None in arms else found
-            if _SPARSE.fits(node):
-                break
-            is_loop = isinstance(node, ir.Loop) and at < node.carries
-            if not (_ADDED.fits(node) or (is_loop and _end_of(node.regions[0], at) == at)):
-                return None
-            value = node.operands[at]
+            else:
+                return found if _SPARSE.fits(node) else None
         return found
 
     def begun_with(self, total: Value, chain: list[Value]) -> Value:
@@ -114,18 +112,30 @@ class _Sums:
         place = self.places[chain[-1]]
         node = self.nodes[place]
         at = node.outputs.index(chain[-1])
-        if isinstance(node, ir.Branch):
+        if (old := _addend(node, at)) is not None:
+            given = node.arguments
+            node = node.replace(arguments=(*given[:old], total, *given[old + 1 :]))
+        elif isinstance(node, ir.Branch):
             arms = [_arm_begun_with(total, arm, at) for arm in node.regions]
             sizes = ir.sizes_in([total])
             node = node.with_regions(arms, arguments=(*node.arguments, *sizes, total))
-        elif isinstance(node, Call) and _SPARSE.fits(node):
+        else:
             values, _, where = node.arguments
             operator = primitives.ADD_AT if type(where) is list else primitives.ADD_TO_SLICE
             node = Call(operator, (total, where, values), node.outputs, node.origin)
-        else:
-            node = node.replace(arguments=(*node.arguments[:at], total, *node.arguments[at + 1 :]))
         self.nodes[place] = node
         return chain[0]
+
+
+def _addend(node: ir.Node, at: int) -> int | None:
+    """Which argument this output is, with other things added."""
+    if isinstance(node, Call):
+        return 0 if _ADDED.fits(node) else None
+    if isinstance(node, ir.Loop):
+        places = [at] if at < node.carries else []
+    else:
+        places = [p for p, given in enumerate(node.arguments) if _alike(given, node.outputs[at])]
+    return next((p for p in places if all(_end_of(r, p) == at for r in node.regions)), None)
 
 
 def _alike(one: Value, other: Value) -> bool:

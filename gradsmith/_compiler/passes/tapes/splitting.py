@@ -14,6 +14,7 @@ from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.tapes import cuts, records
 from gradsmith._compiler.passes.tapes.costs import NEVER, Costs
 
+_FEW = 4
 Prices = Mapping[ir.Value, float]  # The known values, with what it costs to have each afterwards.
 
 
@@ -87,23 +88,39 @@ def _split_loop(
 
 def _split_branch(branch: ir.Branch, prices: Prices, costs: Costs) -> Halves | None:
     places = [at for at, value in enumerate(branch.arguments) if _is_known(value, prices)]
-    firsts, seconds, saves = [], [], False
-    for arm in branch.regions:
-        known = {arm.inputs[at]: prices.get(branch.arguments[at], 0) for at in places}
-        cut, empty, tape = _cut(arm, known, (), costs), records.empty(), records.tape()
-        early: list[ir.Node] = [*cut.early, empty]
-        pop = None
-        if cut.saved:
-            early.append(records.push(empty.outputs[0], cut.saved))
-            pop, saves = records.pop(tape, cut.saved), True
-        firsts.append(ordering.fresh(ir.Graph(tuple(known), tuple(early), early[-1].outputs)))
-        seconds.append(_after(pop, [*arm.inputs, tape], cut.late, arm.outputs))
-    if not saves:
+    known = [
+        {arm.inputs[at]: prices.get(branch.arguments[at], 0) for at in places}
+        for arm in branch.regions
+    ]
+    parts = [_cut(arm, own, (), costs) for arm, own in zip(branch.regions, known, strict=True)]
+    saved = [value for cut in parts for value in cut.saved]
+    if not saved:
         return None
-    tape, given = records.tape(), tuple([branch.arguments[at] for at in places])
-    first = branch.with_regions(firsts, arguments=given, outputs=(tape,))
-    second = branch.with_regions(seconds, arguments=(*branch.arguments, tape))
-    return Halves([ir.trimmed(first, first.outputs)], ir.trimmed(second, second.outputs))
+    is_few = len(saved) <= _FEW and all(map(_is_number, saved))
+    passed = tuple([ir.like(value, {}) for value in saved] if is_few else [records.tape()])
+    firsts, seconds = [], []
+    for arm, own, cut in zip(branch.regions, known, parts, strict=True):
+        early, pop, inputs = [*cut.early], None, [ir.like(value, {}) for value in passed]
+        if is_few:  # They are the branch's outputs, and the other arm gives zeros for them.
+            start = 0 if cut is parts[0] else len(parts[0].saved)
+            inputs[start : start + len(cut.saved)] = cut.saved
+            outputs = [v if v in cut.saved else ir.constant(v.dtype.type(0)) for v in inputs]
+        else:
+            early.append(records.empty())
+            if cut.saved:
+                early.append(records.push(early[-1].outputs[0], cut.saved))
+                pop = records.pop(inputs[0], cut.saved)
+            outputs = [*early[-1].outputs]
+        firsts.append(ordering.fresh(ir.Graph(tuple(own), tuple(early), tuple(outputs))))
+        seconds.append(_after(pop, [*arm.inputs, *inputs], cut.late, arm.outputs))
+    given = tuple([branch.arguments[at] for at in places])
+    first = branch.with_regions(firsts, arguments=given, outputs=passed)
+    second = branch.with_regions(seconds, arguments=(*branch.arguments, *passed))
+    return Halves([ir.trimmed(first, passed)], ir.trimmed(second, second.outputs))
+
+
+def _is_number(value: ir.Value) -> bool:
+    return type(value) is ir.Value and not value.shape and value.dtype != object
 
 
 def _after(
@@ -112,9 +129,9 @@ def _after(
     nodes: Sequence[ir.Node],
     outputs: Sequence[ir.Value],
 ) -> ir.Graph:
-    """A region that begins with a POP. Where that gives an input anew, the input goes unread."""
-    popped = {*pop.outputs} if pop else set()
-    unread = [ir.like(value, {}) if value in popped else value for value in inputs]
+    """A region that begins with a POP. An input that is given again, later on, goes unread."""
+    later = [*inputs, *(pop.outputs if pop else ())]
+    unread = [ir.like(v, {}) if v in later[at + 1 :] else v for at, v in enumerate(inputs)]
     nodes = ordering.ordered([pop, *nodes] if pop else nodes)  # A repeated node goes to its reader.
     return ordering.fresh(ir.Graph(tuple(unread), nodes, tuple(outputs)))
 

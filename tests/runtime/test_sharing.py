@@ -31,6 +31,8 @@ TAKERS = {
     "dlpack": lambda t: np.from_dlpack(t.detach()),
     "view": lambda t: t.data[1:].numpy(),
 }
+if not np.from_dlpack(np.zeros(1)).flags.writeable:  # As in NumPy 2.1, so nothing can be written.
+    del TAKERS["dlpack"]
 SHARERS = {
     "from_numpy": from_array(gs.from_numpy),
     "as_tensor": from_array(gs.as_tensor),

@@ -48,9 +48,8 @@ def files(table: Table) -> dict[str, str]:
         return {}
     compiler, report, found = compiled.derivatives(), Report(), []
     library = compiler.Library()
-    support = {
-        "np": table.imports.value("np")
-    }  # The pack's own way to tell one kind of call from another.
+    # The pack's own code says what kind of call a sample is.
+    support = {"np": table.imports.value("np")}
     exec(render_template("derived.py.j2", entries=[]), support)
     with beside(table.imports.folder), warnings.catch_warnings(action="ignore"):
         for operator in operators:

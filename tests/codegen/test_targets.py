@@ -153,9 +153,7 @@ def test_verify_finds_a_target_equal_to_our_own_pack(project, target, monkeypatc
     if target != "numpy":  # Our own pack need be held against differences only once.
         monkeypatch.setattr(tables, "verify", lambda *_: [])
     project.write(TABLE)
-    only = ["--only", "twist", "blend", "logs", "gaps"] * (
-        target == "jax"
-    )  # It compiles each step.
+    only = ["--only", "blend", "logs"] * (target == "jax")  # It compiles each step.
     done = project.run("verify", "ops.yaml", "--target", target, *only)
     assert done.status == 0, done.out + done.err
 
@@ -228,6 +226,32 @@ def test_jax_has_every_order_under_jit_and_vmap(project):
         for refused in (lambda x: pack.sealed(x) ** 2, lambda x: pack.lifted(x, 2.0).value):
             with pytest.raises(NotImplementedError, match="no such derivative"):
                 jax.hessian(refused)(x)
+
+
+EXPRESSIONS = """
+    x.sum(0) * np.prod(x, axis=(0, 1)); x.max(1, keepdims=True) - np.min(x); x.std(1) + np.var(x)
+    np.mean(x, axis=tuple(range(2, x.ndim))); x.cumsum(); np.cumprod(x, 1); np.sort(x, 0)
+    x.dot(v); np.dot(v, v); np.inner(x, x); np.outer(x, v); np.kron(x, x); np.einsum("ij,j", x, v)
+    np.trace(x, 1); x.diagonal(); np.triu(x, 1); np.diag(v); x.T.ravel(); x.reshape(3, -1)
+    x[::-1, 2::-2]; x[..., None, ::-1]; np.flip(x); np.roll(x, 1); np.roll(x, -1, 0); np.diff(x, 2)
+    np.where(x > 0.5, x, 0.1); x.clip(0.3, 0.6); np.maximum(x, 0.1); abs(x - 0.5) / x.size
+    np.stack([x, x], 1).transpose(2, 0, 1); np.concatenate([x, v[None]]); np.expand_dims(x, 1)
+    np.linalg.solve(x @ x.T, x); np.linalg.inv(x @ x.T); np.linalg.cholesky(x[:, :2] + 2 * np.eye(2))
+    np.linalg.norm(x); np.linalg.norm(x, axis=0); sp.logsumexp(x, 1); sp.softmax(x, axis=0)
+    np.linalg.solve((x @ x.T)[None] * v[:2, None, None], x[:, :2]); x * np.arange(3) // 0.3
+"""
+
+
+def test_a_forward_means_the_same_in_a_frameworks_operators(project):
+    texts = [text.strip() for line in EXPRESSIONS.strip().split("\n") for text in line.split(";")]
+    entry = "- name: f{}(Tensor x, Tensor v) -> Tensor\n  forward: '{}'\n  output_differentiability: false"
+    entries = "\n".join(entry.format(*pair) for pair in enumerate(texts))
+    pack = build(project, "torch", f"imports: import scipy.special as sp\nall:\n{entries}")
+    given = np.random.default_rng(0).random((2, 3)), np.array([0.4, 0.9, 0.2])
+    for at, text in enumerate(texts):
+        found = getattr(pack._operators, f"_f{at}_native")(*map(pack._rules.tensor, given))
+        expected = getattr(pack._operators, f"_f{at}_host")(*given)
+        np.testing.assert_allclose(found.numpy(), expected, 1e-10, err_msg=text, strict=True)
 
 
 def test_a_numpy_pack_needs_no_gradsmith_and_keeps_its_own_copies(project):

@@ -18,12 +18,16 @@ _VOCABULARY = {
     "logsumexp": "special.logsumexp(self, dim or None, keepdims=keepdim)",
     **{f: f"jax.nn.{f}(jnp.asarray(self, dtype), dim)" for f in ("softmax", "log_softmax")},
     "polygamma": "special.polygamma(n, self)",
+    "sort": "tuple(f(self, dim, descending=descending, stable=stable is not False)"
+    " for f in (jnp.sort, jnp.argsort))",
     "silu": "jax.nn.silu(self)",
     "log_sigmoid": "jax.nn.log_sigmoid(self)",
     "linalg_matrix_exp": "jax.scipy.linalg.expm(self)",
     "linalg_solve_triangular": "jax.scipy.linalg.solve_triangular(self, B, 0, not upper, unitriangular)"
     " if left else jax.scipy.linalg.solve_triangular(self.mT, B.mT, 0, upper, unitriangular).mT",
-    "linalg_cholesky": "jnp.linalg.cholesky(self, upper=upper)",
+    # JAX reads the mean of the two triangles, and the table only one.
+    "linalg_cholesky": "jnp.linalg.cholesky(self + jax.lax.stop_gradient("
+    "(jnp.triu if upper else jnp.tril)(self - self.mT.conj())), upper=upper)",
     "linalg_slogdet": "jnp.linalg.slogdet(self)",
 }
 TARGET = Target(

@@ -52,6 +52,7 @@ VOCABULARY = {
     "masked_fill": "xp.where(mask, value, self)",
     "clamp": "xp.clip(self, min, max)",
     "clone": "xp.array(self)",
+    "var": f"xp.var{_REDUCED}, ddof=int(unbiased is not False) if correction is None else correction)",
     "full": "xp.full(size, fill_value, dtype)",
     "linspace": "xp.linspace(start, end, steps, dtype=dtype)",
     "flatten": "self.reshape(*self.shape[:start_dim], math.prod(self.shape[start_dim:end_dim + 1 or None]),"

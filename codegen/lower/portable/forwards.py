@@ -32,7 +32,8 @@ _FLAT = "a.reshape(-1).{0}(0) if axis is None else a.{0}(axis)"
 _NUMPY = {
     **{name: f"{_REDUCED}a.{name}(axis, keepdims)" for name in ("sum", "mean", "prod")},
     **{f"{a}{m}": f"{_REDUCED}a.a{m}(axis, keepdims)" for a in ("a", "") for m in ("max", "min")},
-    **{f: f"{_SPREAD}a.{f}(axis, None, keepdims, correction=ddof)" for f in ("var", "std")},
+    "var": f"{_SPREAD}a.var(axis, None, keepdims, correction=ddof)",
+    "std": f"{_SPREAD}sqrt(a.var(axis, None, keepdims, correction=ddof))",
     **{name: f"a, axis=None: {_FLAT.format(name)}" for name in ("cumsum", "cumprod")},
     **{name: f"a: {name}(a)" for name in ("real", "imag", "sinc", "zeros_like", "ones_like")},
     **{name: f"a: {name}(a)" for name in ("conj", "angle")},
@@ -64,11 +65,10 @@ _NUMPY = {
 _SPELLINGS = {
     "numpy": _NUMPY,
     "numpy.linalg": {
-        **{name: f"a: linalg_{name}(a)" for name in ("inv", "det", "slogdet")},
-        "cholesky": "a: linalg_cholesky(tril(a) + tril(a, -1).mH)",  # JAX would read both halves.
+        **{name: f"a: linalg_{name}(a)" for name in ("inv", "det", "cholesky", "slogdet")},
         # With one axis fewer than `a`, it would take a stack of matrices for one of vectors.
         "solve": "a, b: linalg_solve(a, b[None] if 1 < b.ndim == a.ndim - 1 else b)",
-        "norm": "x, *, axis=None, keepdims=False: linalg_vector_norm(x, 2, axis, keepdims)",
+        "norm": "x, *, axis=None, keepdims=False: sqrt((abs(x) ** 2).sum(axis, keepdims))",
     },
     "scipy.special": {
         "logsumexp": f"{_REDUCED}logsumexp(a, axis, keepdims)",

@@ -73,7 +73,7 @@ def _mapped(
     call = _Call(func, arguments, keywords, in_dims, out_dims, randomness)
     step = chunk_size or max(call.size, 1)
     everyone = range(call.size)
-    waiting: list[Group] = [everyone[k : k + step] for k in range(0, call.size or 1, step)][::-1]
+    waiting: list[Group] = [everyone[k : k + step] for k in range(0, call.size or 1, step)[::-1]]
     done: list[tuple[Group, list[Tensor]]] = []
     tries = call.size // _FEWEST + 1  # So the calls that come to nothing cost less than a loop.
     with call.boundary.inside():

@@ -17,7 +17,7 @@ from runtime.facts import may_alias
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.scopes import QUIET
-from runtime.tensor import ARRAYS, Tensor, wrap
+from runtime.tensor import Tensor, wrap
 
 FEW = 24  # Elements that Python goes through sooner than NumPy can start.
 NUMBERS = frozenset({int, float})
@@ -46,7 +46,7 @@ class Small(Dual):
             self.primal = value
 
     @functools.cached_property
-    def primal(self) -> np.ndarray:  # type: ignore[override]
+    def primal(self) -> np.ndarray:
         self.value = np.asarray(self.value)
         return self.value
 
@@ -76,7 +76,7 @@ class Diagonal:
         self.is_cone = backward.cone is not None
         # Numbers need no conversion, so a vector needs nothing of the generated function.
         takes_numbers = all(operator.types[at] in ("Scalar", "Scalar?") for at in self.others)
-        self.forward = operator.forward if takes_numbers else None
+        self.forward: Any = operator.forward if takes_numbers else None
         self.is_fresh = not may_alias(operator)
         self.selects = "linear" in operator.kind or operator.name in SELECTIONS
         self.on_small: Callable[[Interpreter, Sequence[Any]], Small | None] | None = None
@@ -121,11 +121,11 @@ class Diagonal:
         return self._small(level, result, slope, left or right, left and right)
 
     def _sum(self, left: Small | None, right: Small | None, saved: Any, options: Any) -> Any:
-        first = left and self.body(left.slope, _FIRST, saved, options)[0]
-        second = right and self.body(right.slope, _SECOND, saved, options)[1]
+        first: Any = left and self.body(left.slope, _FIRST, saved, options)[0]
+        second: Any = right and self.body(right.slope, _SECOND, saved, options)[1]
         if left is None or right is None:
             return second if left is None else first
-        return first + second if isinstance(first, ARRAYS) and isinstance(second, ARRAYS) else None
+        return first + second if hasattr(first, "dtype") and hasattr(second, "dtype") else None
 
     def _small(
         self, level: Interpreter, result: Any, slope: Any, box: Small, other: Small | None

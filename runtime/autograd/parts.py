@@ -88,7 +88,7 @@ def as_patch(node: Node, grad: Tensor, saved: Sequence[Any]) -> Patch | None:
 def is_part(node: Node) -> bool:
     """Whether `as_patch` knows this kind of node."""
     is_gathered = node.name() in _GATHERS and node.rule.__module__.startswith("generated.")
-    return node.rule.view is not None or is_gathered
+    return is_gathered or (node.rule.view is not None and node.rule.view.returns is None)
 
 
 def _add_to_view(total: Tensor, values: Tensor, step: Step) -> None:

@@ -85,8 +85,8 @@ class ShortPaths(Interpreter):
         return self._by_operators(operator, rule, given)
 
     def _pointwise(self, rule: Diagonal, given: Sequence[Any]) -> Tensor | None:
-        values, moving, numbers = [*given], [], ()
-        forward, dtype = rule.forward, None
+        values, moving, numbers, forward = [*given], [], [], rule.forward
+        dtype: Any = None
         for entry in rule.inputs:
             array = value = given[entry[0]]
             if isinstance(value, Tensor):
@@ -103,7 +103,7 @@ class ShortPaths(Interpreter):
                         return None
                     moving.append((box, entry))
             elif type(value) is float or type(value) is int:
-                numbers = (*numbers, entry[0])
+                numbers.append(entry[0])
                 continue
             elif type(value) is not np.ndarray:
                 return None
@@ -190,7 +190,9 @@ class ShortPaths(Interpreter):
 
     def _by_operators(self, operator: Operator, rule: object, given: Sequence[Any]) -> Any:
         """From the operator itself if it is linear or a product, and otherwise from its formula."""
-        primals, tangents, boxes = [*given], [None] * len(given), []
+        primals = [*given]
+        tangents: list[Any] = [None] * len(given)
+        boxes: list[Dual] = []
         for at in operator.tensor_positions:
             value = given[at]
             if type(value) is list or type(value) is tuple:

@@ -157,7 +157,8 @@ class Batch(Stacking):
         whole = view = self.stack_of(base)
         for operator, options, at in region.steps:
             member = make(Batched(self, view))
-            view = self._stacks(operator, [member, *options], [view, *options])[at]
+            stacks: list[Any] = self._stacks(operator, [member, *options], [view, *options])
+            view = stacks[at]
         given, rank = self.stack_of(value), view.ndim - 1
         if indices:
             indices = [None, *indices]

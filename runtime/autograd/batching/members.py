@@ -124,7 +124,7 @@ class Batched(Box):
         if not (shows_all or batch.open):
             raise RuntimeError(ESCAPED)
         if shows_all or (batch.may_part and batch.size):
-            values = payload if isinstance(payload, ARRAYS) else payload.concrete(purpose)
+            values: Any = payload if isinstance(payload, ARRAYS) else payload.concrete(purpose)
             if shows_all:
                 return values
             # To keep only the draws on which the members agree would favour the likelier ones.

@@ -110,7 +110,7 @@ class Stacking(Members):
         (box,) = self._results(operator, arguments, repeat.rule)
         if repeat.notes is None:
             output = make(box)
-        elif type(box.payload) is np.ndarray and box.dtype.kind == "f":
+        elif operator.backward and type(box.payload) is np.ndarray and box.dtype.kind == "f":
             values.append(box)
             edges = tuple([arguments[at]._edge for at in operator.input_positions])
             saved = tuple([at if at is None else values[at] for at in repeat.saved])
@@ -141,7 +141,8 @@ class Stacking(Members):
             return None
         if operator.composite and (backward is None or self.expands(operator, arguments)):
             return None
-        is_pointwise, rule = "pointwise" in operator.kind, None
+        is_pointwise = "pointwise" in operator.kind
+        rule: plans.Rule | None = None
         if is_pointwise and operator.axes is None:
             rank = max([tensor.ndim for tensor in tensors])
             if all([tensor.ndim == rank for tensor in tensors if self.holds(tensor)]):

@@ -36,7 +36,7 @@ from runtime.tensor import ARRAYS, Tensor, make, wrap
 _MOST_TERMS, _MOST_STACKS = 8, 4
 _FEWEST_MEMBERS = 8  # For owners to repay the scattering at their end.
 # Beside the views, those whose every result is one element of an input, or zero.
-_MOVERS = frozenset("_slice_backward _slice_put _spread cat stack index flip roll".split())
+_MOVERS = frozenset("_slice_backward _slice_put cat stack index flip roll".split())
 _CACHED = 1 << 19  # Bytes of a sum that stay in the cache while its terms are added.
 _OWNER = np.dtype(np.int64)
 _IDENTITY = 0  # The number of the owners that count 1, 2, 3, ... through a whole batch.
@@ -63,7 +63,7 @@ class Sum(Batched):
         self.known: Any = None
 
     @property
-    def payload(self) -> Any:  # type: ignore[override]
+    def payload(self) -> Any:
         if self.known is not None:
             return self.known
         if mode.interceptor is not None:  # A value of a loop's body must not be met outside it.
@@ -117,7 +117,7 @@ def applied(batch: Members, operator: Operator, arguments: Sequence[Any]) -> lis
                 return None
     if "pointwise" in operator.kind:
         found = _scaled(batch, operator, arguments) if operator.returns is None else None
-        return found and [found]
+        return None if found is None else [found]
     if not all([type(box) is Sum and not _stacks_in(box.terms) for box in flows]):
         return _placed(batch, *arguments) if operator.name == "_slice_backward" else None
     if operator.name == "expand":

@@ -28,6 +28,7 @@ def marched(x):
 
 
 def reshaped(x):
+    x = gs.cat(x.split(8)[::-1])
     return sum((x.reshape(-1, 8)[i] * x[:, None][i, 0, :8]).sin().sum() for i in range(ROWS))
 
 

@@ -18,7 +18,7 @@ Field = Callable[[float, np.ndarray], np.ndarray]
 Visit = Callable[[float, np.ndarray], None]
 
 REMEDY = "End the integration there, by its span or by an event, and start again"
-_DENSE = 100  # States, up to which an implicit method is given a dense matrix.
+DENSE = 100  # States, up to which an implicit method is given a dense matrix.
 _SEGMENT = 1 << 20  # How many numbers of a trajectory lie between two checkpoints.
 _INSIDE = 1e-10  # Of the span. A switch at one of its ends is no part of the problem.
 _PADS_BANDS = scipy.__version__.startswith("1.14.")  # Its LSODA wants room for the factors too.
@@ -35,11 +35,37 @@ class Course(NamedTuple):
     atol: np.ndarray
     max_step: float
     band: int  # How many diagonals on each side of the Jacobian's main one may be other than zero.
-    jacobian: Field | None
+    jacobian: Callable[[float, np.ndarray], Any] | None
     mesh: np.ndarray  # The ends of its steps, as far as they are known.
     critical: np.ndarray  # Times at which it was told to stop.
     times: np.ndarray
     known: np.ndarray  # The state at each of those.
+
+
+def assembled(
+    rows: Callable[[np.ndarray, float, np.ndarray], np.ndarray], size: int, pattern: Any
+) -> Callable[[float, np.ndarray], Any]:
+    """From a function that multiplies the Jacobian by some rows, all at once.
+
+    A pattern has the row and the column of each entry, and a colour for each row. Rows of one colour
+    have no column in common, so their sum shows them all.
+    """
+    colours = np.arange(size) if pattern is None else pattern[2]
+    seeds = 1.0 * (np.arange(colours.max() + 1)[:, None] == colours)
+
+    def matrix(t: float, y: np.ndarray) -> Any:
+        found = np.nan_to_num(rows(seeds, t, y), posinf=0, neginf=0)
+        if pattern is None:
+            return found
+        return sparse.csr_array((found[colours[pattern[0]], pattern[1]], pattern[:2]), (size, size))
+
+    return matrix
+
+
+def band_pattern(size: int, band: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    columns = np.arange(size)[:, None] + np.arange(-band, band + 1)
+    inside = (columns >= 0) & (columns < size)
+    return inside.nonzero()[0], columns[inside], np.arange(size) % (2 * band + 1)
 
 
 def _stops(course: Course) -> list[tuple[float, float]]:
@@ -61,13 +87,13 @@ def _options(course: Course, block: Field | None, blocks: int, size: int) -> dic
     count, band = course.known.shape[1], course.band
 
     def whole(t: float, z: np.ndarray) -> Any:
-        matrix = np.nan_to_num(block(t, z), posinf=0, neginf=0)
+        matrix = block(t, z)
         if course.method == "LSODA":
             packed = np.zeros(((2 + _PADS_BANDS) * band + 1, count))
             for k in range(-band, band + 1):
                 packed[band - k, max(k, 0) : count + min(k, 0)] = matrix.diagonal(k)
             return np.hstack([*[packed] * blocks, np.zeros((len(packed), size - blocks * count))])
-        if size <= _DENSE:
+        if size <= DENSE:
             return np.pad(np.kron(np.eye(blocks), matrix), (0, size - blocks * count))
         found = sparse.kron(sparse.eye_array(blocks), sparse.coo_array(matrix), "csc")
         found.resize(size, size)
@@ -122,8 +148,8 @@ def _failure(message: str, t: float) -> NoDerivative:
 
 
 def _forward(field: Field, course: Course, t0: float, size: int) -> _Marcher:
-    count, jacobian = course.known.shape[1], course.jacobian
-    block = jacobian and (lambda t, z: jacobian(t, z[:count]))
+    count, whole = course.known.shape[1], course.jacobian
+    block = whole and (lambda t, z: whole(t, z[:count]))
     options = _options(course, block, size // count, size)
     return _Marcher(field, course, options | {"atol": course.atol}, t0)
 
@@ -270,8 +296,8 @@ def adjoint(
     scales = peaks + course.atol / course.rtol
     floors = (np.abs(grads) @ scales).max() * course.atol / scales
     atol = np.concatenate([floors / scales, floors.min() / units]) + 1e-150
-    count, jacobian = course.known.shape[1], course.jacobian
-    block = jacobian and (lambda t, z: -jacobian(t, segments[-1](t)[:count]).T)
+    count, whole = course.known.shape[1], course.jacobian
+    block = whole and (lambda t, z: -whole(t, segments[-1](t)[:count]).T)
     options = _options(course, block, size // count, z.size) | {"atol": atol}
     marcher = _Marcher(lambda t, z: backward(t, z, segments[-1](t)), back, options, t0)
     vars(marcher.field).update(piece=lambda t: segments[-1].piece(t))

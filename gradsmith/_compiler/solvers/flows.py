@@ -21,6 +21,7 @@ from gradsmith._compiler.solvers import watching
 from gradsmith._compiler.solvers.callbacks import Callback, Closure, sketched
 from gradsmith._compiler.solvers.nodes import Pass, Solver, each, flattened, unflattened
 from gradsmith.func._implicit import moves
+from gradsmith.func._sparse.colouring import coloured
 from gradsmith.func._vmap import vmap
 from runtime.dispatch.boxes import detach, is_batched
 from runtime.graph.recording import mode
@@ -41,6 +42,7 @@ class Settings(NamedTuple):
     rtol: float
     max_step: float
     band: int
+    pattern: Any  # A CSR array that has the entries of the Jacobian, or None.
 
 
 class Given(NamedTuple):
@@ -100,19 +102,30 @@ class Flow:
         return Invocation(np.concatenate, ([*map(Argument, range(_HEAD, self.first))],))
 
     def _course(self, field: Any) -> Invocation:
-        name, original, jacobian = self.settings.method, self.original.field, None
-        if name not in EXPLICIT:
-
-            def rows(t: Tensor, y: Tensor, *parameters: Tensor) -> list[Tensor]:
-                seeds = wrap(np.eye(y.numel()))
-                return _mapped(original.pulled([1]), [seeds], [t, y, *parameters])
-
-            made = original.once("jacobian", lambda: sketched(rows, original.examples))
-            jacobian = made.function("jacobian", self.first, 2)
-        method = Method(name, field) if name in EXPLICIT else name
-        rtol, max_step, band = self.settings[1:]
+        name, rtol, max_step, band, _ = self.settings
+        method, jacobian = (
+            (Method(name, field), None) if name in EXPLICIT else (name, self._jacobian())
+        )
         given = method, rtol, _ATOL, max_step, band, jacobian, _MESH, _CRITICAL, _TIMES, _KNOWN
         return Invocation(flows.Course, given)
+
+    def _jacobian(self) -> Invocation:
+        """Of the user's own field. A large one is as sparse as SciPy was told that it is."""
+        field, size, band = self.original.field, self.original.size, self.settings.band
+        pattern: object = None
+        count = size
+        if size > flows.DENSE and self.settings.pattern is not None:
+            colours = coloured(self.settings.pattern, False).rows
+            pattern, count = (*self.settings.pattern.nonzero(), colours), int(colours.max()) + 1
+        elif size > flows.DENSE and 2 * band + 1 < size:
+            pattern, count = Invocation(flows.band_pattern, (size, band)), 2 * band + 1
+
+        def rows(seeds: Tensor, *given: Tensor) -> list[Tensor]:
+            return _mapped(field.pulled([1]), [seeds], list(given))
+
+        examples = [np.eye(count, size), *field.examples]
+        made = field.once(("jacobian", count), lambda: sketched(rows, examples))
+        return Invocation(flows.assembled, (made.function("rows", self.first, 3), size, pattern))
 
     def _visit(self, moving: Sequence[int], first: int) -> Invocation | None:
         """It watches the state of this flow, or of a derivative that begins with that state."""

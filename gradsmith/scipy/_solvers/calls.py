@@ -18,6 +18,7 @@ from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
 from gradsmith.scipy._solvers.memory import Memory
 from gradsmith.scipy._solvers.records import FIELDS, MARKS
+from gradsmith.scipy._sparse.matrix import Sparse
 from runtime.dispatch.boxes import detach
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
@@ -188,6 +189,8 @@ class Call:
         return nests.current_values(nests.mapped(value, self._on_values), self.name)
 
     def _on_values(self, leaf: Any) -> Any:
+        if isinstance(leaf, Sparse):
+            return leaf.plain(self.name)
         if (kind := type(leaf)) in FIELDS:
             return kind(**self.plain({name: getattr(leaf, name) for name in FIELDS[kind]}))
         if not callable(leaf) or isinstance(leaf, type):
@@ -202,6 +205,7 @@ class Call:
             first = [x.copy() if type(x) is np.ndarray else x for x in given[:2]]
             result = inner(*first, *given[2:], **named)
             self.sources = self.sources or self._moving([result], 0)
+            result = result.plain(self.name) if isinstance(result, Sparse) else result
             result = nests.current_values(result, self.name)
             if self.watched is not None and self.watched.function is leaf:
                 self.watched.note(on_values, given, result)

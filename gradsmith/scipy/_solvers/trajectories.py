@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gradsmith.frontend import nests, rewritten
 from gradsmith.frontend.registry import Arguments
@@ -115,14 +116,31 @@ class Traced:
         band = size - 1 if band is None else min(band, size - 1)
         if method in EXPLICIT:  # The derivative is free to take the one with the fewest calls.
             method = "DOP853" if rtol < (1e-5 if size <= 100 else 1e-7) else "RK45"
-        settings = Settings(method, rtol, float(tolerances.max_step), band)
+        pattern = (
+            None if method in EXPLICIT or size <= flows.DENSE or is_tracing() else self._pattern()
+        )
+        settings = Settings(method, rtol, float(tolerances.max_step), band, pattern)
         make = functools.partial(Flow, callback, (size,), settings, is_dense)
-        self.flow = make() if is_dense else callback.once(settings, make)
+        self.flow = make() if is_dense or pattern is not None else callback.once(settings, make)
         atol = unwrap(np.maximum(np.resize(np.asarray(tolerances.atol, float), size), 1e-30))
         mesh, critical = (flat(() if times is None else times) for times in (mesh, critical))
         rest = atol, mesh, critical, [problem.y0], self.field.invariants
         self.given = lambda t, y: Given(t, self.t0, y, ops.ones_like(t, dtype=bool), *rest)
         return self
+
+    def _pattern(self) -> Any:
+        """What `solve_ivp` was told of the Jacobian's entries. A miss only slows its iteration."""
+        call = self.problem.call
+        given = call["jac_sparsity"] if call["jac"] is None else call["jac"]
+        if callable(given):
+            start = call.plain((self.problem.t0, lift(call["y0"], self.problem.dtype)))
+            given = call.callback(given)(*start)
+        is_pattern = sparse.issparse(given := call.plain(given)) or call["jac"] is None
+        if given is None or not is_pattern or self.problem.dtype.kind == "c":
+            return None
+        found = sparse.csr_array(given, dtype=float, copy=True)
+        found.data[:] = 1
+        return sparse.csr_array(found + sparse.eye_array(found.shape[0]))
 
     def _rows(self, states: Any) -> Tensor:
         y = lift(states)

@@ -1,8 +1,9 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg, special
+from scipy import integrate, linalg, sparse, special
 
 import gradsmith as gs
 from gradsmith import func
@@ -341,3 +342,24 @@ def test_forward_mode_traces_a_right_side_that_reads_a_filled_array(monkeypatch)
         return integrate.odeint(lambda y, t: -rates * y, [1.0, 1.0], [0, 2])[1].sum()
 
     close([func.jacfwd(f)(0.5), func.jacfwd(f)(1.0)], -2 * np.exp([-1, -2]), 1e-5)
+
+
+@pytest.mark.parametrize("method", ["BDF", "LSODA"])
+def test_a_large_stiff_system_keeps_its_jacobian_sparse(method):
+    n = 3000
+    bands = sparse.diags_array([1.0, -2, 1], offsets=[-1, 0, 1], shape=(n, n)) * (n + 1) ** 2
+    mode = np.sin(np.pi * np.arange(1, n + 1) / (n + 1))
+
+    def f(k):
+        def rhs(t, y):
+            return k * (n + 1) ** 2 * np.diff(y, 2, prepend=0, append=0)
+
+        options = {"jac": lambda t, y: k * bands} if method == "BDF" else {"lband": 1, "uband": 1}
+        return integrate.solve_ivp(rhs, (0, 0.1), mode, method, rtol=1e-5, **options).y[n // 2, -1]
+
+    tracemalloc.start()
+    slope = func.grad(f)(1.0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    close(slope, -0.1 * np.pi**2 * np.exp(-0.1 * np.pi**2), 1e-3)
+    assert peak < 8 * n * n / 2

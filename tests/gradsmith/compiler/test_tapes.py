@@ -118,9 +118,12 @@ def scanned(u, rows):
     return last.sum() + (sums**2).sum()
 
 
-@pytest.mark.parametrize("function", [forced, settling, swept, scanned])
-def test_a_checkpointed_loop_has_the_same_gradient(function, backend, monkeypatch):
-    monkeypatch.setattr(pairs, "BUDGET", 30_000 if function is swept else 4000)
+@pytest.mark.parametrize(
+    ("function", "budget"),
+    [(forced, 4000), (settling, 4000), (settling, 640), (swept, 30_000), (scanned, 4000)],
+)
+def test_a_checkpointed_loop_has_the_same_gradient(function, budget, backend, monkeypatch):
+    monkeypatch.setattr(pairs, "BUDGET", budget)
     monkeypatch.setattr(pairs, "_SEGMENT", 1)
     u, others = np.linspace(0.2, 0.9, 20), np.linspace(0.3, 0.6, 161)
     (graph,) = compiled(function, u, others, backend=backend)

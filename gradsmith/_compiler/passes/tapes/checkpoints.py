@@ -33,7 +33,7 @@ def checkpointed(
     starts = records.counting(0, total, every, backward.origin)
     (length,) = starts.outputs[0].shape
     before: list[ir.Node] = [steps, starts]
-    if type(length) is not int:
+    if type(length) is not int and length is not total:
         before.append(ir.Call(primitives.EXTENT, (*starts.outputs, 0), (length,)))
 
     # The backward's own stacks are filled a segment at a time, so they become carries.

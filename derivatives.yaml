@@ -7571,11 +7571,17 @@ scipy_functions:
     samples: ["tensor([0, 1, -2, 3]), tensor([2.0, 3.0, 4.0, 2.0]), rand(4, low=-0.9, high=0.9)"]
 
   # Only their signs are used, which each of LAPACK's drivers chooses for itself.
-  - name: _scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor
-    forward: kernels.drivers.eigenvectors(matrices, lower, driver, by_index, by_value)
+  - name: _scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value, int problem=1) -> Tensor
+    forward: kernels.drivers.eigenvectors(matrices, lower, driver, by_index, by_value, problem)
     output_differentiability: [false]
     axes: (n n) -> (n ?)
     samples: ["[randn(3, 3)], True, '', (0, 1), None"]
+
+  - name: _tridiagonal_vectors(Tensor self, Tensor beside, str select, float[]? bounds, str driver) -> Tensor
+    forward: kernels.drivers.tridiagonal_vectors(self, beside, select, bounds, driver)
+    output_differentiability: [false]
+    axes: (n), (_) -> (n ?)
+    samples: ["randn(3), randn(2), 'i', (0, 1), 'auto'"]
 
   # A check that a trace keeps: it hands the mask on, or raises if any of it is true.
   - name: _never(Tensor self, str message) -> Tensor
@@ -7589,8 +7595,8 @@ scipy_functions:
 
 systems:
   # What SciPy's structured solvers reach. The solve of a derivative is `checked` for singularity.
-  - name: _banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False) -> Tensor
-    forward: kernels.systems.banded(self, other, above, adjoint, checked)
+  - name: _banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False, bool definite=False) -> Tensor
+    forward: kernels.systems.banded(self, other, above, adjoint, checked, definite)
     self, other: |
       back = _banded_solve(self, grad, above, not adjoint, True)
       if not grad_input_mask[0]:
@@ -7615,16 +7621,44 @@ systems:
     complex: true
     samples: ["randn(4, 2), randn(4, 2), 3, 1"]
 
-  # `self` holds the entries of the matrix. Repeated ones are added.
-  - name: _sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, bool adjoint=False, bool checked=False) -> Tensor
-    forward: kernels.systems.sparse(self, rows, columns, other, adjoint, checked)
+  # `self[n - 1 + i - j]` is the element (i, j).
+  - name: _toeplitz_solve(Tensor self, Tensor other, bool checked=False) -> Tensor
+    forward: kernels.systems.toeplitz(self, other, checked)
     self, other: |
-      back = _sparse_solve(self, rows, columns, grad, not adjoint, True)
+      back = _toeplitz_solve(flip(self, [0]).conj(), grad, True)
       if not grad_input_mask[0]:
           return None, back
-      left = index_select(result if adjoint else back, 0, rows)
-      right = index_select(back if adjoint else result, 0, columns)
-      return -sum(left * right.conj(), [-1]), back
+      turned = flip(result, [0]).conj()
+      lags = [_convolve(back[:, at], turned[:, at], True) for at in range(result.shape[1])]
+      return -sum(stack(lags), [0]), back
+    factors: [other]
+    promote: same
+    axes: (_), (n k) -> other=(n k)
+    complex: true
+    samples: ["0.3 * randn(5) + 3 * eye(5)[2], randn(3, 2)"]
+
+  # In the sparse entries, `self` holds the matrix's entries. Repeated ones are added.
+  - name: _sparse_product(Tensor self, Tensor rows, Tensor columns, Tensor other, int size) -> Tensor
+    composite: |
+      terms = self[:, None] * index_select(other, 0, columns)
+      return index_add(new_zeros(terms, [size, other.shape[1]]), 0, rows, terms)
+    complex: true
+    samples: ["randn(3), tensor([0, 1, 0]), tensor([0, 1, 1]), randn(2, 3), 2"]
+
+  # Some elements of `self @ other.mH`.
+  - name: _sampled_product(Tensor self, Tensor other, Tensor rows, Tensor columns) -> Tensor
+    composite: sum(index_select(self, 0, rows) * index_select(other, 0, columns).conj(), [-1])
+    complex: true
+    samples: ["randn(2, 3), randn(2, 3), tensor([0, 1, 0]), tensor([0, 1, 1])"]
+
+  - name: _sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, str options="{}", bool adjoint=False, str check="") -> Tensor
+    forward: kernels.sparse.solve((self, rows, columns), other, options, adjoint, check)
+    self, other: |
+      again = check if check == "eigenvector" else "derivative"
+      back = _sparse_solve(self, rows, columns, grad, options, not adjoint, again)
+      if not grad_input_mask[0]:
+          return None, back
+      return -_sampled_product(result if adjoint else back, back if adjoint else result, rows, columns), back
     rows: non_differentiable
     columns: non_differentiable
     factors: [other]
@@ -7633,7 +7667,112 @@ systems:
     complex: true
     samples:
       - rand(4, low=1, high=2), tensor([0, 1, 0, 1]), tensor([0, 1, 1, 1]), randn(2, 3)
-      - rand(3, low=1, high=2), tensor([0, 1, 0]), tensor([0, 1, 1]), randn(2, 1), True
+      - rand(3, low=1, high=2), tensor([0, 1, 0]), tensor([0, 1, 1]), randn(2, 1), "{}", True
+
+  - name: _incomplete(Tensor self) -> Tensor
+    forward: self
+    self: not_implemented("an incomplete factorisation has none, and can only be a preconditioner")
+    result: self_t * math.nan
+    axes: ...
+    complex: true
+
+  # The answer depends neither on the preconditioner, which is another matrix, nor on the start.
+  - name: _iterative_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, Tensor[] preconditioner, Tensor[] start, str method, str options, bool adjoint=False) -> (Tensor x, Tensor info)
+    forward: kernels.sparse.iterate((self, rows, columns), other, preconditioner, start, method, options, adjoint)
+    self, other: |
+      first = start if len(start) == 2 else [other, info]
+      back = _iterative_solve(self, rows, columns, grad, preconditioner, first, method, options, not adjoint)[0]
+      if not grad_input_mask[0]:
+          return None, back
+      return -_sampled_product((x if adjoint else back)[:, None], (back if adjoint else x)[:, None], rows, columns), back
+    rows: non_differentiable
+    columns: non_differentiable
+    preconditioner: non_differentiable
+    start: non_differentiable
+    output_differentiability: [true, false]
+    axes: (m), (m), (m), (n), (*_), (*_) -> (n), (1)
+    dtype: [other, int64]
+    complex: true
+    samples:
+      - |
+        rand(3, low=1, high=2), tensor([0, 1, 0]), tensor([0, 1, 1]), randn(2), [], [], "gmres", '{"rtol": 1e-13}'
+
+  # Some eigenpairs of two Hermitian matrices. A - w M is singular along v, and one more entry where v
+  # is largest makes it regular without changing its solutions for right sides that are normal to v.
+  - name: _sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)
+    forward: kernels.sparse.eigenpairs((self, rows, columns), (mass, mass_rows, mass_columns), start, shift, k, options)
+    self, mass: |
+      if grads[1] is None:
+          left = vectors * grads[0]
+          for_mass = -left * values
+      else:
+          weighted = _sparse_product(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
+          along = sum(vectors.conj() * grads[1], [0])
+          sides = grads[1] - weighted * along
+          peaks = argmax(abs(vectors), 0)
+          extra = _magnitude(self[None])[0].to(self.dtype)
+          solved = []
+          for at in range(k):
+              shifted = cat([self, -values[at] * mass, extra])
+              down = cat([rows, mass_rows, peaks[at : at + 1]])
+              across = cat([columns, mass_columns, peaks[at : at + 1]])
+              solved = solved + [_sparse_solve(shifted, down, across, sides[:, at : at + 1], "{}", True, "eigenvector")]
+          turns = cat(solved, 1)
+          left = vectors * (grads[0] + sum(weighted.conj() * turns, [0])) - turns
+          for_mass = -left * values - vectors * along.real / 2
+      return _sampled_product(left, vectors, rows, columns), _sampled_product(for_mass, vectors, mass_rows, mass_columns)
+    rows: non_differentiable
+    columns: non_differentiable
+    mass_rows: non_differentiable
+    mass_columns: non_differentiable
+    start: non_differentiable
+    shift: non_differentiable
+    promote: same(self, mass, start)
+    axes: (m), (m), (m), (p), (p), (p), (n), (1) -> (k), (n k)
+    dtype: [real, same]
+    complex: true
+    samples:
+      - |
+        rand(5) + tensor([1.0, 3, 5, 7, 0]), tensor([0, 1, 2, 3, 0]), tensor([0, 1, 2, 3, 3]), rand(4, low=1, high=1.2), arange(4), arange(4), rand(4), None, 1, '{"has_mass": true}'
+    verify_through: |
+      both, weights = cat([self, self.conj()]), mass + mass.conj()
+      values, vectors = _sparse_eigh(both, cat([rows, columns]), cat([columns, rows]), weights, mass_rows, mass_columns, start, shift, k, options)
+      return values, vectors * vectors[3].conj()
+
+  - name: _exp_product(Tensor self, Tensor rows, Tensor columns, Tensor other) -> Tensor
+    forward: kernels.sparse.exponential((self, rows, columns), other)
+    self: _exp_slopes(self, rows, columns, grad, other)
+    other: _exp_product(self.conj(), columns, rows, grad)
+    rows: non_differentiable
+    columns: non_differentiable
+    factors: [other]
+    promote: same(self, other)
+    axes: (m), (m), (m), (n k) -> other=(n k)
+    complex: true
+    samples: ["3 * randn(3), tensor([0, 1, 0]), tensor([0, 0, 1]), randn(2, 2)"]
+
+  # The gradient of `<left, exp(A) @ right>` in A's entries. The derivative of exp(A) along G is the
+  # corner of the exponential of [[A, G], [0, A]], which is sparse again.
+  - name: _exp_slopes(Tensor self, Tensor rows, Tensor columns, Tensor left, Tensor right) -> Tensor
+    forward: kernels.sparse.exponential_slopes((self, rows, columns), left, right)
+    self, left, right: |
+      n, m = left.shape[0], self.shape[0]
+      scale = _magnitude(grad[None])[0]
+      block = cat([self, self, grad / scale])
+      down = cat([rows, rows + n, rows])
+      across = cat([columns, columns + n, columns + n])
+      above = cat([left, zeros_like(left)])
+      below = cat([zeros_like(right), right])
+      slopes = _exp_slopes(block, down, across, above, below)
+      for_left = _exp_product(block, down, across, below)[:n]
+      for_right = _exp_product(block.conj(), across, down, above)[n:]
+      return (slopes[:m] + slopes[m : 2 * m]) * scale, for_left * scale, for_right * scale
+    rows: non_differentiable
+    columns: non_differentiable
+    promote: same(self, left, right)
+    axes: (m), (m), (m), (n k), (n k) -> self=(m)
+    complex: true
+    samples: ["randn(3), tensor([0, 1, 0]), tensor([0, 0, 1]), randn(2, 1), randn(2, 1)"]
 
   # The X with `self @ X + X @ right = constant`.
   - name: _sylvester(Tensor self, Tensor right, Tensor constant, bool checked=False) -> Tensor
@@ -7643,9 +7782,25 @@ systems:
       return -matmul(back, result.mH), -matmul(result.mH, back), back
     factors: [constant]
     promote: same
-    axes: (m m), (n n), (m n) -> constant=(m n)
+    axes: ... (m m), ... (n n), ... (m n) -> ... (m n)
     complex: true
-    samples: ["0.3 * randn(2, 2) + 2 * eye(2), 0.3 * randn(3, 3), randn(2, 3)"]
+    samples:
+      - 0.3 * randn(2, 2) + 2 * eye(2), 0.3 * randn(3, 3), randn(2, 3)
+      - 0.3 * randn(2, 1, 1) + 2, 0.3 * randn(2, 2), randn(1, 2)
+
+  # The U of `self = U @ P`, for no fewer rows than columns. It is smooth where singular values meet.
+  - name: _unitary_factor(Tensor self) -> Tensor
+    forward: kernels.systems.unitary_factor(self)
+    self: |
+      stretch = matmul(result.mH, self)
+      inside = matmul(result.mH, grad)
+      turn = matmul(result, _sylvester(stretch, stretch, inside - inside.mH, True))
+      if self.shape[-1] == self.shape[-2]:
+          return turn
+      return turn + matmul(grad - matmul(result, inside), linalg_inv(stretch))
+    axes: ... (m n)
+    complex: true
+    samples: ["0.3 * randn(2, 2) + eye(2)", "0.3 * randn(2, 3, 2) + eye(3)[:, :2]"]
 
   # The X with `X = self @ X @ self.mH + constant`, by Cayley's transform.
   - name: _discrete_lyapunov(Tensor self, Tensor constant) -> Tensor
@@ -7658,8 +7813,8 @@ systems:
     samples: ["0.2 * randn(2, 2), randn(2, 2)"]
 
   # The gain is optimal, so to first order it may be held fixed. That leaves a Lyapunov equation.
-  - name: _riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete) -> Tensor
-    forward: kernels.systems.riccati(self, b, q, r, s, discrete)
+  - name: _riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete, bool balanced=True) -> Tensor
+    forward: kernels.systems.riccati(self, b, q, r, s, discrete=discrete, balanced=balanced)
     self, b, q, r, s: |
       seen = matmul(b.mH, result)
       weight = r + matmul(seen, b) if discrete else r
@@ -7690,3 +7845,16 @@ systems:
     axes: (n k), (_) -> self=(n k)
     complex: true
     samples: ["randn(5, 2), 0.2 * randn(3) + eye(3)[0]"]
+
+  # The filter is symmetric, once the ends that a mirror does not repeat count half.
+  - name: _spline_filter(Tensor self, int order, str mode) -> Tensor
+    forward: kernels.systems.spline_filter(self, order, mode)
+    self: |
+      n = self.shape[-1]
+      if mode != "mirror" or n < 2:
+          return _spline_filter(grad, order, mode)
+      counts = cat([new_ones(grad, [1]), 2 * new_ones(grad, [n - 2]), new_ones(grad, [1])])
+      return _spline_filter(grad / counts, order, mode) * counts
+    kind: linear
+    axes: ... (n)
+    samples: ["randn(2, 4), 3, 'mirror'", "randn(4), 4, 'grid-wrap'", "randn(12), 2, 'reflect'"]

@@ -264,8 +264,9 @@ if TYPE_CHECKING:
         _shichi as _shichi, _sici as _sici, _sindg as _sindg, _spence as _spence,
         _spherical_bessel as _spherical_bessel, _spherical_bessel_slope as _spherical_bessel_slope,
         _stdtrit as _stdtrit, _struve as _struve, _struve_source as _struve_source,
-        _tandg as _tandg, _voigt_profile as _voigt_profile, _wofz as _wofz,
-        _wrightomega as _wrightomega, _zeta_slope as _zeta_slope, _zetac as _zetac,
+        _tandg as _tandg, _tridiagonal_vectors as _tridiagonal_vectors,
+        _voigt_profile as _voigt_profile, _wofz as _wofz, _wrightomega as _wrightomega,
+        _zeta_slope as _zeta_slope, _zetac as _zetac,
     )
     from .searching import (
         _bins as _bins, _groups as _groups, argwhere, bincount, bucketize, isin, nonzero,
@@ -311,8 +312,13 @@ if TYPE_CHECKING:
     )
     from .systems import (
         _band_products as _band_products, _banded_solve as _banded_solve,
-        _discrete_lyapunov as _discrete_lyapunov, _recursive_filter as _recursive_filter,
-        _riccati as _riccati, _sparse_solve as _sparse_solve, _sylvester as _sylvester,
+        _discrete_lyapunov as _discrete_lyapunov, _exp_product as _exp_product,
+        _exp_slopes as _exp_slopes, _incomplete as _incomplete,
+        _iterative_solve as _iterative_solve, _recursive_filter as _recursive_filter,
+        _riccati as _riccati, _sampled_product as _sampled_product, _sparse_eigh as _sparse_eigh,
+        _sparse_product as _sparse_product, _sparse_solve as _sparse_solve,
+        _spline_filter as _spline_filter, _sylvester as _sylvester,
+        _toeplitz_solve as _toeplitz_solve, _unitary_factor as _unitary_factor,
     )
     from .views import (
         H, T, _cast as _cast, _slice as _slice, _slice_backward as _slice_backward,
@@ -813,6 +819,7 @@ __pack__ = __Pack__(
         "_spherical_bessel_slope": "scipy_functions._spherical_bessel_slope",
         "_stdtrit": "scipy_functions._stdtrit", "_struve": "scipy_functions._struve",
         "_struve_source": "scipy_functions._struve_source", "_tandg": "scipy_functions._tandg",
+        "_tridiagonal_vectors": "scipy_functions._tridiagonal_vectors",
         "_voigt_profile": "scipy_functions._voigt_profile", "_wofz": "scipy_functions._wofz",
         "_wrightomega": "scipy_functions._wrightomega",
         "_zeta_slope": "scipy_functions._zeta_slope", "_zetac": "scipy_functions._zetac",
@@ -882,9 +889,14 @@ __pack__ = __Pack__(
         "special_log_ndtr": "special.special_log_ndtr", "special_ndtr": "special.special_ndtr",
         "special_ndtri": "special.special_ndtri",
         "_band_products": "systems._band_products", "_banded_solve": "systems._banded_solve",
-        "_discrete_lyapunov": "systems._discrete_lyapunov",
+        "_discrete_lyapunov": "systems._discrete_lyapunov", "_exp_product": "systems._exp_product",
+        "_exp_slopes": "systems._exp_slopes", "_incomplete": "systems._incomplete",
+        "_iterative_solve": "systems._iterative_solve",
         "_recursive_filter": "systems._recursive_filter", "_riccati": "systems._riccati",
-        "_sparse_solve": "systems._sparse_solve", "_sylvester": "systems._sylvester",
+        "_sampled_product": "systems._sampled_product", "_sparse_eigh": "systems._sparse_eigh",
+        "_sparse_product": "systems._sparse_product", "_sparse_solve": "systems._sparse_solve",
+        "_spline_filter": "systems._spline_filter", "_sylvester": "systems._sylvester",
+        "_toeplitz_solve": "systems._toeplitz_solve", "_unitary_factor": "systems._unitary_factor",
         "H": "views.H", "T": "views.T", "_cast": "views._cast", "_slice": "views._slice",
         "_slice_backward": "views._slice_backward", "_slice_put": "views._slice_put",
         "cat": "views.cat", "chunk": "views.chunk", "clone": "views.clone", "concat": "views.cat",

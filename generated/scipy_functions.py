@@ -4692,9 +4692,9 @@ def _lpmv(m: Tensor, degree: rt.Operand, input: rt.Operand) -> Tensor:
 
 
 def _scipy_eigenvectors_forward(
-    matrices: Any, lower: Any, driver: Any, by_index: Any, by_value: Any
+    matrices: Any, lower: Any, driver: Any, by_index: Any, by_value: Any, problem: Any
 ) -> Any:
-    return kernels.drivers.eigenvectors(matrices, lower, driver, by_index, by_value)
+    return kernels.drivers.eigenvectors(matrices, lower, driver, by_index, by_value, problem)
 
 
 def _scipy_eigenvectors(
@@ -4703,9 +4703,23 @@ def _scipy_eigenvectors(
     driver: str,
     by_index: rt.Ints | None,
     by_value: Sequence[float] | None,
+    problem: int = 1,
 ) -> Tensor:
-    """_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor"""
-    return _SCIPY_EIGENVECTORS.dispatch(matrices, lower, driver, by_index, by_value)
+    """_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value, int problem=1) -> Tensor"""
+    return _SCIPY_EIGENVECTORS.dispatch(matrices, lower, driver, by_index, by_value, problem)
+
+
+def _tridiagonal_vectors_forward(
+    self: Any, beside: Any, select: Any, bounds: Any, driver: Any
+) -> Any:
+    return kernels.drivers.tridiagonal_vectors(self, beside, select, bounds, driver)
+
+
+def _tridiagonal_vectors(
+    input: Tensor, beside: Tensor, select: str, bounds: Sequence[float] | None, driver: str
+) -> Tensor:
+    """_tridiagonal_vectors(Tensor self, Tensor beside, str select, float[]? bounds, str driver) -> Tensor"""
+    return _TRIDIAGONAL_VECTORS.dispatch(input, beside, select, bounds, driver)
 
 
 def _never_forward(self: Any, message: Any) -> Any:
@@ -5199,8 +5213,10 @@ _EVAL_SH_LEGENDRE = rt.Operator("_eval_sh_legendre(Tensor n, Tensor self) -> Ten
 _LPMV = rt.Operator("_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor", _lpmv,
     forward=sp.lpmv, backward=LpmvBackward0, kind=("pointwise",),
     promote=("float", ("degree", "self")))
-_SCIPY_EIGENVECTORS = rt.Operator("_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor",
+_SCIPY_EIGENVECTORS = rt.Operator("_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value, int problem=1) -> Tensor",
     _scipy_eigenvectors, forward=_scipy_eigenvectors_forward, axes="(n n) -> (n ?)")
+_TRIDIAGONAL_VECTORS = rt.Operator("_tridiagonal_vectors(Tensor self, Tensor beside, str select, float[]? bounds, str driver) -> Tensor",
+    _tridiagonal_vectors, forward=_tridiagonal_vectors_forward, axes="(n), (_) -> (n ?)")
 _NEVER = rt.Operator("_never(Tensor self, str message) -> Tensor", _never,
     forward=_never_forward, axes="...")
 OPERATORS: dict[str, list[rt.Operator]] = {
@@ -5241,5 +5257,6 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_eval_chebyc": [_EVAL_CHEBYC], "_eval_chebys": [_EVAL_CHEBYS],
     "_eval_sh_chebyt": [_EVAL_SH_CHEBYT], "_eval_sh_chebyu": [_EVAL_SH_CHEBYU],
     "_eval_sh_legendre": [_EVAL_SH_LEGENDRE], "_lpmv": [_LPMV],
-    "_scipy_eigenvectors": [_SCIPY_EIGENVECTORS], "_never": [_NEVER],
+    "_scipy_eigenvectors": [_SCIPY_EIGENVECTORS], "_tridiagonal_vectors": [_TRIDIAGONAL_VECTORS],
+    "_never": [_NEVER],
 }

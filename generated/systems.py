@@ -3,7 +3,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +18,14 @@ from . import __pack__
 ops = __pack__.ops
 
 
-def _banded_solve_forward(self: Any, other: Any, above: Any, adjoint: Any, checked: Any) -> Any:
-    return kernels.systems.banded(self, other, above, adjoint, checked)
+def _banded_solve_forward(
+    self: Any, other: Any, above: Any, adjoint: Any, checked: Any, definite: Any
+) -> Any:
+    return kernels.systems.banded(self, other, above, adjoint, checked, definite)
 
 
 class BandedSolveBackward0(rt.Node):
-    """_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False) -> Tensor"""
+    """_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False, bool definite=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -35,7 +39,7 @@ class BandedSolveBackward0(rt.Node):
         #         return (-_band_products(result, back, self.shape[0], above), back)
         #     return (-_band_products(back, result, self.shape[0], above), back)
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
-        back = kernels.systems.banded(self, grad, above, not adjoint, True)
+        back = kernels.systems.banded(self, grad, above, not adjoint, True, False)
         if not grad_input_mask[0]:
             grad_self, grad_other = (None, back)
         elif adjoint:
@@ -73,15 +77,21 @@ class BandedSolveBackward0(rt.Node):
 
 
 def _banded_solve(
-    input: Tensor, other: Tensor, above: int, adjoint: bool = False, checked: bool = False
+    input: Tensor,
+    other: Tensor,
+    above: int,
+    adjoint: bool = False,
+    checked: bool = False,
+    definite: bool = False,
 ) -> Tensor:
-    """_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False) -> Tensor"""
+    """_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False, bool definite=False) -> Tensor"""
     try:
         self_array, other_array, record = input._array, other._array, rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and type(above) is int and type(adjoint) is bool and type(checked) is bool:
+        plain = plain and type(above) is int and type(adjoint) is bool and type(checked) is bool
+        if plain and type(definite) is bool:
             result = rt.fresh(
-                _banded_solve_forward(self_array, other_array, above, adjoint, checked)
+                _banded_solve_forward(self_array, other_array, above, adjoint, checked, definite)
             )
             if result.ndim > 1:
                 rt.lay_out("rows", result)
@@ -90,8 +100,8 @@ def _banded_solve(
                 return record(BandedSolveBackward0, result, edges, (self_array, result), options)
             return rt.wrap(result)
     except Exception as error:
-        _BANDED_SOLVE.excuse(error, input, other, above, adjoint, checked)
-    return _BANDED_SOLVE.dispatch(input, other, above, adjoint, checked)
+        _BANDED_SOLVE.excuse(error, input, other, above, adjoint, checked, definite)
+    return _BANDED_SOLVE.dispatch(input, other, above, adjoint, checked, definite)
 
 
 def _band_products_composite(self: Any, other: Any, count: Any, above: Any) -> Any:
@@ -117,35 +127,156 @@ def _band_products(input: Tensor, other: Tensor, count: int, above: int) -> Tens
     return _BAND_PRODUCTS.dispatch(input, other, count, above)
 
 
+def _toeplitz_solve_forward(self: Any, other: Any, checked: Any) -> Any:
+    return kernels.systems.toeplitz(self, other, checked)
+
+
+class ToeplitzSolveBackward0(rt.Node):
+    """_toeplitz_solve(Tensor self, Tensor other, bool checked=False) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        (result_shape,) = options
+        # self, other:
+        #     back = _toeplitz_solve(flip(self, [0]).conj(), grad, True)
+        #     if not grad_input_mask[0]:
+        #         return (None, back)
+        #     turned = flip(result, [0]).conj()
+        #     lags = [_convolve(back[:, at], turned[:, at], True) for at in range(result.shape[1])]
+        #     return (-sum(stack(lags), [0]), back)
+        grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
+        back = kernels.systems.toeplitz(kernels.rearranging.flip(self, (0,)).conj(), grad, True)
+        if not grad_input_mask[0]:
+            grad_self, grad_other = (None, back)
+        else:
+            turned = kernels.rearranging.flip(result, (0,)).conj()
+            lags = [
+                np.convolve(back[:, at], turned[:, at], "full") for at in range(result_shape[1])
+            ]
+            grad_self, grad_other = (
+                -kernels.reduction.total(kernels.shapes.stack(lags, 0), (0,), False, None),
+                back,
+            )
+        return grad_self, grad_other
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        (result_shape,) = options
+        # self, other: as quoted above
+        grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
+        back = ops._toeplitz_solve(ops.conj(ops.flip(self, [0])), grad, True)
+        if not grad_input_mask[0]:
+            grad_self, grad_other = (None, back)
+        else:
+            turned = ops.conj(ops.flip(result, [0]))
+            lags = [
+                ops._convolve(back[:, at], turned[:, at], True) for at in range(result_shape[1])
+            ]
+            grad_self, grad_other = (-ops.sum(ops.stack(lags), [0]), back)
+        return grad_self, grad_other
+
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "result": ("self", "other")}
+    notes = ("result.shape",)
+    forward_mode = "transpose"
+
+
+def _toeplitz_solve(input: Tensor, other: Tensor, checked: bool = False) -> Tensor:
+    """_toeplitz_solve(Tensor self, Tensor other, bool checked=False) -> Tensor"""
+    try:
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and type(checked) is bool:
+            result = rt.fresh(_toeplitz_solve_forward(self_array, other_array, checked))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                edges, saved = (input._edge, other._edge), (self_array, result)
+                return record(ToeplitzSolveBackward0, result, edges, saved, (result.shape,))
+            return rt.wrap(result)
+    except Exception as error:
+        _TOEPLITZ_SOLVE.excuse(error, input, other, checked)
+    return _TOEPLITZ_SOLVE.dispatch(input, other, checked)
+
+
+def _sparse_product_composite(self: Any, rows: Any, columns: Any, other: Any, size: Any) -> Any:
+    # composite:
+    #     terms = self[:, None] * index_select(other, 0, columns)
+    #     return index_add(new_zeros(terms, [size, other.shape[1]]), 0, rows, terms)
+    terms = self[:, None] * ops.index_select(other, 0, columns)
+    return ops.index_add(ops.new_zeros(terms, [size, other.shape[1]]), 0, rows, terms)
+
+
+def _sparse_product(
+    input: Tensor, rows: Tensor, columns: Tensor, other: Tensor, size: int
+) -> Tensor:
+    """_sparse_product(Tensor self, Tensor rows, Tensor columns, Tensor other, int size) -> Tensor"""
+    try:
+        plain = isinstance(input, Tensor) and isinstance(rows, Tensor)
+        plain = plain and isinstance(columns, Tensor) and isinstance(other, Tensor)
+        if plain and type(size) is int:
+            return _sparse_product_composite(input, rows, columns, other, size)
+    except Exception as error:
+        _SPARSE_PRODUCT.excuse(error, input, rows, columns, other, size)
+    return _SPARSE_PRODUCT.dispatch(input, rows, columns, other, size)
+
+
+def _sampled_product_composite(self: Any, other: Any, rows: Any, columns: Any) -> Any:
+    # composite: sum(index_select(self, 0, rows) * index_select(other, 0, columns).conj(), [-1])
+    return ops.sum(
+        ops.index_select(self, 0, rows) * ops.conj(ops.index_select(other, 0, columns)), [-1]
+    )
+
+
+def _sampled_product(input: Tensor, other: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """_sampled_product(Tensor self, Tensor other, Tensor rows, Tensor columns) -> Tensor"""
+    try:
+        plain = isinstance(input, Tensor) and isinstance(other, Tensor) and isinstance(rows, Tensor)
+        if plain and isinstance(columns, Tensor):
+            return _sampled_product_composite(input, other, rows, columns)
+    except Exception as error:
+        _SAMPLED_PRODUCT.excuse(error, input, other, rows, columns)
+    return _SAMPLED_PRODUCT.dispatch(input, other, rows, columns)
+
+
 def _sparse_solve_forward(
-    self: Any, rows: Any, columns: Any, other: Any, adjoint: Any, checked: Any
+    self: Any, rows: Any, columns: Any, other: Any, options: Any, adjoint: Any, check: Any
 ) -> Any:
-    return kernels.systems.sparse(self, rows, columns, other, adjoint, checked)
+    return kernels.sparse.solve((self, rows, columns), other, options, adjoint, check)
 
 
 class SparseSolveBackward0(rt.Node):
-    """_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, bool adjoint=False, bool checked=False) -> Tensor"""
+    """_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, str options='{}', bool adjoint=False, str check='') -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, result = saved
-        (adjoint,) = options
+        adjoint, check, options_ = options
         # self, other:
-        #     back = _sparse_solve(self, rows, columns, grad, not adjoint, True)
+        #     again = check if check == 'eigenvector' else 'derivative'
+        #     back = _sparse_solve(self, rows, columns, grad, options, not adjoint, again)
         #     if not grad_input_mask[0]:
         #         return (None, back)
-        #     left = index_select(result if adjoint else back, 0, rows)
-        #     right = index_select(back if adjoint else result, 0, columns)
-        #     return (-sum(left * right.conj(), [-1]), back)
+        #     return (-_sampled_product(result if adjoint else back, back if adjoint else result, rows, columns), back)
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
-        back = kernels.systems.sparse(self, rows, columns, grad, not adjoint, True)
+        again = check if check == "eigenvector" else "derivative"
+        back = kernels.sparse.solve((self, rows, columns), grad, options_, not adjoint, again)
         if not grad_input_mask[0]:
             grad_self, grad_other = (None, back)
         else:
-            left = kernels.gathering.index_select(result if adjoint else back, 0, rows)
-            right = kernels.gathering.index_select(back if adjoint else result, 0, columns)
             grad_self, grad_other = (
-                -kernels.reduction.total(left * right.conj(), (-1,), False, None),
+                -kernels.reduction.total(
+                    kernels.gathering.index_select(result if adjoint else back, 0, rows)
+                    * kernels.gathering.index_select(
+                        back if adjoint else result, 0, columns
+                    ).conj(),
+                    (-1,),
+                    False,
+                    None,
+                ),
                 back,
             )
         return grad_self, grad_other
@@ -153,16 +284,20 @@ class SparseSolveBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, result = saved
-        (adjoint,) = options
+        adjoint, check, options_ = options
         # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
-        back = ops._sparse_solve(self, rows, columns, grad, not adjoint, True)
+        again = check if check == "eigenvector" else "derivative"
+        back = ops._sparse_solve(self, rows, columns, grad, options_, not adjoint, again)
         if not grad_input_mask[0]:
             grad_self, grad_other = (None, back)
         else:
-            left = ops.index_select(result if adjoint else back, 0, rows)
-            right = ops.index_select(back if adjoint else result, 0, columns)
-            grad_self, grad_other = (-ops.sum(left * ops.conj(right), [-1]), back)
+            grad_self, grad_other = (
+                -ops._sampled_product(
+                    result if adjoint else back, back if adjoint else result, rows, columns
+                ),
+                back,
+            )
         return grad_self, grad_other
 
     __slots__ = ()
@@ -173,27 +308,29 @@ class SparseSolveBackward0(rt.Node):
         "columns": ("self", "other"),
         "result": ("self", "other"),
     }
-    notes = ("adjoint",)
+    notes = ("adjoint", "check", "options")
     forward_mode = "transpose"
 
 
+@rt.renaming(options_="options")
 def _sparse_solve(
     input: Tensor,
     rows: Tensor,
     columns: Tensor,
     other: Tensor,
+    options_: str = "{}",
     adjoint: bool = False,
-    checked: bool = False,
+    check: str = "",
 ) -> Tensor:
-    """_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, bool adjoint=False, bool checked=False) -> Tensor"""
+    """_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, str options='{}', bool adjoint=False, str check='') -> Tensor"""
     try:
         self_array, rows_array, columns_array = input._array, rows._array, columns._array
         other_array, record = other._array, rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and type(adjoint) is bool and type(checked) is bool:
+        if plain and type(options_) is str and type(adjoint) is bool and type(check) is str:
             result = rt.fresh(
                 _sparse_solve_forward(
-                    self_array, rows_array, columns_array, other_array, adjoint, checked
+                    self_array, rows_array, columns_array, other_array, options_, adjoint, check
                 )
             )
             if result.ndim > 1:
@@ -201,11 +338,621 @@ def _sparse_solve(
             if record and (input._edge or other._edge):
                 edges = (input._edge, other._edge)
                 saved = (self_array, rows_array, columns_array, result)
-                return record(SparseSolveBackward0, result, edges, saved, (adjoint,))
+                options = (adjoint, check, options_)
+                return record(SparseSolveBackward0, result, edges, saved, options)
             return rt.wrap(result)
     except Exception as error:
-        _SPARSE_SOLVE.excuse(error, input, rows, columns, other, adjoint, checked)
-    return _SPARSE_SOLVE.dispatch(input, rows, columns, other, adjoint, checked)
+        _SPARSE_SOLVE.excuse(error, input, rows, columns, other, options_, adjoint, check)
+    return _SPARSE_SOLVE.dispatch(input, rows, columns, other, options_, adjoint, check)
+
+
+def _incomplete_forward(self: Any) -> Any:
+    return self
+
+
+class IncompleteBackward0(rt.Node):
+    """_incomplete(Tensor self) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        # self: not_implemented('an incomplete factorisation has none, and can only be a preconditioner')
+        return (
+            rt.not_implemented(
+                "_incomplete",
+                "self",
+                "an incomplete factorisation has none, and can only be a preconditioner",
+            ),
+        )
+
+    on_tensors = on_arrays
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        # result: self_t * math.nan
+        return (self_t * math.nan,)
+
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "formula"
+
+
+def _incomplete(input: Tensor) -> Tensor:
+    """_incomplete(Tensor self) -> Tensor"""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_incomplete_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(IncompleteBackward0, result, (input._edge,))
+            return rt.wrap(result)
+    except Exception as error:
+        _INCOMPLETE.excuse(error, input)
+    return _INCOMPLETE.dispatch(input)
+
+
+class IterativeSolveResult(NamedTuple):
+    x: Tensor
+    info: Tensor
+
+
+def _iterative_solve_forward(
+    self: Any,
+    rows: Any,
+    columns: Any,
+    other: Any,
+    preconditioner: Any,
+    start: Any,
+    method: Any,
+    options: Any,
+    adjoint: Any,
+) -> Any:
+    return kernels.sparse.iterate(
+        (self, rows, columns), other, preconditioner, start, method, options, adjoint
+    )
+
+
+class IterativeSolveBackward0(rt.Node):
+    """_iterative_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, Tensor[] preconditioner, Tensor[] start, str method, str options, bool adjoint=False) -> (Tensor x, Tensor info)"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, other, preconditioner, start, x, info = saved
+        adjoint, start_count, method, options_ = options
+        # self, other:
+        #     first = start if len(start) == 2 else [other, info]
+        #     back = _iterative_solve(self, rows, columns, grad, preconditioner, first, method, options, not adjoint)[0]
+        #     if not grad_input_mask[0]:
+        #         return (None, back)
+        #     return (-_sampled_product((x if adjoint else back)[:, None], (back if adjoint else x)[:, None], rows, columns), back)
+        grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
+        first = start if start_count == 2 else [other, info]
+        back = kernels.sparse.iterate(
+            (self, rows, columns), grad, preconditioner, first, method, options_, not adjoint
+        )[0]
+        if not grad_input_mask[0]:
+            grad_self, grad_other = (None, back)
+        else:
+            grad_self, grad_other = (
+                -kernels.reduction.total(
+                    kernels.gathering.index_select((x if adjoint else back)[:, None], 0, rows)
+                    * kernels.gathering.index_select(
+                        (back if adjoint else x)[:, None], 0, columns
+                    ).conj(),
+                    (-1,),
+                    False,
+                    None,
+                ),
+                back,
+            )
+        return grad_self, grad_other
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, other, preconditioner, start, x, info = saved
+        adjoint, start_count, method, options_ = options
+        # self, other: as quoted above
+        grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
+        first = start if start_count == 2 else [other, info]
+        back = ops._iterative_solve(
+            self, rows, columns, grad, preconditioner, first, method, options_, not adjoint
+        )[0]
+        if not grad_input_mask[0]:
+            grad_self, grad_other = (None, back)
+        else:
+            grad_self, grad_other = (
+                -ops._sampled_product(
+                    (x if adjoint else back)[:, None],
+                    (back if adjoint else x)[:, None],
+                    rows,
+                    columns,
+                ),
+                back,
+            )
+        return grad_self, grad_other
+
+    __slots__ = ()
+    inputs = ("self", "other")
+    outputs = ("x",)
+    saves = {
+        "self": ("self", "other"),
+        "rows": ("self", "other"),
+        "columns": ("self", "other"),
+        "other": ("self", "other"),
+        "preconditioner": ("self", "other"),
+        "start": ("self", "other"),
+        "x": ("self", "other"),
+        "info": ("self", "other"),
+    }
+    notes = ("adjoint", "len(start)", "method", "options")
+    forward_mode = "transpose"
+
+
+@rt.renaming(options_="options")
+def _iterative_solve(
+    input: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    other: Tensor,
+    preconditioner: Sequence[Tensor],
+    start: Sequence[Tensor],
+    method: str,
+    options_: str,
+    adjoint: bool = False,
+) -> IterativeSolveResult:
+    """_iterative_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, Tensor[] preconditioner, Tensor[] start, str method, str options, bool adjoint=False) -> (Tensor x, Tensor info)"""
+    try:
+        self_array, rows_array, columns_array = input._array, rows._array, columns._array
+        other_array, preconditioner_array = other._array, rt.arrays_of(preconditioner)
+        start_array, record = rt.arrays_of(start), rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
+        if plain and type(method) is str and type(options_) is str and type(adjoint) is bool:
+            x, info = rt.fresh_each(
+                _iterative_solve_forward(
+                    self_array,
+                    rows_array,
+                    columns_array,
+                    other_array,
+                    preconditioner_array,
+                    start_array,
+                    method,
+                    options_,
+                    adjoint,
+                ),
+                2,
+            )
+            if x.ndim > 1:
+                rt.lay_out("rows", x)
+            if info.ndim > 1:
+                rt.lay_out("rows", info)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                saved = (
+                    self_array,
+                    rows_array,
+                    columns_array,
+                    other_array,
+                    preconditioner_array,
+                    start_array,
+                    x,
+                    info,
+                )
+                options = (adjoint, len(start_array), method, options_)
+                return IterativeSolveResult(
+                    record(IterativeSolveBackward0, x, edges, saved, options), rt.wrap(info)
+                )
+            return IterativeSolveResult(rt.wrap(x), rt.wrap(info))
+    except Exception as error:
+        _ITERATIVE_SOLVE.excuse(
+            error, input, rows, columns, other, preconditioner, start, method, options_, adjoint
+        )
+    return _ITERATIVE_SOLVE.dispatch(
+        input, rows, columns, other, preconditioner, start, method, options_, adjoint
+    )
+
+
+class SparseEighResult(NamedTuple):
+    values: Tensor
+    vectors: Tensor
+
+
+def _sparse_eigh_forward(
+    self: Any,
+    rows: Any,
+    columns: Any,
+    mass: Any,
+    mass_rows: Any,
+    mass_columns: Any,
+    start: Any,
+    shift: Any,
+    k: Any,
+    options: Any,
+) -> Any:
+    return kernels.sparse.eigenpairs(
+        (self, rows, columns), (mass, mass_rows, mass_columns), start, shift, k, options
+    )
+
+
+class SparseEighBackward0(rt.Node):
+    """_sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)"""
+
+    @staticmethod
+    def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, mass, mass_rows, mass_columns, values, vectors = saved
+        k, self_dtype, vectors_shape = options
+        left: Any
+        for_mass: Any
+        solved: Any
+        # self, mass:
+        #     if grads[1] is None:
+        #         left = vectors * grads[0]
+        #         for_mass = -left * values
+        #     else:
+        #         weighted = _sparse_product(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
+        #         along = sum(vectors.conj() * grads[1], [0])
+        #         sides = grads[1] - weighted * along
+        #         peaks = argmax(abs(vectors), 0)
+        #         extra = _magnitude(self[None])[0].to(self.dtype)
+        #         solved = []
+        #         for at in range(k):
+        #             shifted = cat([self, -values[at] * mass, extra])
+        #             down = cat([rows, mass_rows, peaks[at:at + 1]])
+        #             across = cat([columns, mass_columns, peaks[at:at + 1]])
+        #             solved = solved + [_sparse_solve(shifted, down, across, sides[:, at:at + 1], '{}', True, 'eigenvector')]
+        #         turns = cat(solved, 1)
+        #         left = vectors * (grads[0] + sum(weighted.conj() * turns, [0])) - turns
+        #         for_mass = -left * values - vectors * along.real / 2
+        #     return (_sampled_product(left, vectors, rows, columns), _sampled_product(for_mass, vectors, mass_rows, mass_columns))
+        if grads[1] is None:
+            left = rt.unless_missing(vectors * grads.filled(0), grads[0] is not None)
+            for_mass = -left * values
+        else:
+            weighted = _sparse_product_on_arrays(
+                mass, mass_rows, mass_columns, vectors, vectors_shape[0]
+            )
+            along = kernels.reduction.total(vectors * grads[1], (0,), False, None)
+            sides = grads[1] - weighted * along
+            peaks = kernels.extrema.position(np.argmax, np.absolute(vectors), 0, False)
+            extra = rt.cast(_magnitude_forward(self[None])[0], self_dtype)
+            solved = []
+            for at in range(k):
+                shifted = kernels.shapes.cat([self, -values[at] * mass, extra], 0)
+                down = kernels.shapes.cat([rows, mass_rows, peaks[at : at + 1]], 0)
+                across = kernels.shapes.cat([columns, mass_columns, peaks[at : at + 1]], 0)
+                solved = solved + [
+                    kernels.sparse.solve(
+                        (shifted, down, across), sides[:, at : at + 1], "{}", True, "eigenvector"
+                    )
+                ]
+            turns = kernels.shapes.cat(solved, 1)
+            left = (
+                vectors
+                * (
+                    grads.filled(0)
+                    + kernels.reduction.total(weighted.conj() * turns, (0,), False, None)
+                )
+                - turns
+            )
+            for_mass = -left * values - vectors * along.real / 2
+        grad_self, grad_mass = (
+            kernels.reduction.total(
+                kernels.gathering.index_select(left, 0, rows)
+                * kernels.gathering.index_select(vectors, 0, columns).conj(),
+                (-1,),
+                False,
+                None,
+            ),
+            kernels.reduction.total(
+                kernels.gathering.index_select(for_mass, 0, mass_rows)
+                * kernels.gathering.index_select(vectors, 0, mass_columns).conj(),
+                (-1,),
+                False,
+                None,
+            ),
+        )
+        return grad_self, grad_mass
+
+    @staticmethod
+    def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, mass, mass_rows, mass_columns, values, vectors = saved
+        k, self_dtype, vectors_shape = options
+        left: Any
+        for_mass: Any
+        solved: Any
+        # self, mass: as quoted above
+        if grads[1] is None:
+            left = rt.unless_missing(vectors * grads.filled(0), grads[0] is not None)
+            for_mass = -left * values
+        else:
+            weighted = ops._sparse_product(mass, mass_rows, mass_columns, vectors, vectors_shape[0])
+            along = ops.sum(ops.conj(vectors) * grads[1], [0])
+            sides = grads[1] - weighted * along
+            peaks = ops.argmax(ops.abs(vectors), 0)
+            extra = rt.cast(ops._magnitude(self[None])[0], self_dtype)
+            solved = []
+            for at in range(k):
+                shifted = ops.cat([self, -values[at] * mass, extra])
+                down = ops.cat([rows, mass_rows, peaks[at : at + 1]])
+                across = ops.cat([columns, mass_columns, peaks[at : at + 1]])
+                solved = solved + [
+                    ops._sparse_solve(
+                        shifted, down, across, sides[:, at : at + 1], "{}", True, "eigenvector"
+                    )
+                ]
+            turns = ops.cat(solved, 1)
+            left = vectors * (grads.filled(0) + ops.sum(ops.conj(weighted) * turns, [0])) - turns
+            for_mass = -left * values - vectors * ops.real(along) / 2
+        grad_self, grad_mass = (
+            ops._sampled_product(left, vectors, rows, columns),
+            ops._sampled_product(for_mass, vectors, mass_rows, mass_columns),
+        )
+        return grad_self, grad_mass
+
+    __slots__ = ()
+    inputs = ("self", "mass")
+    outputs = ("values", "vectors")
+    saves = {
+        "self": ("self", "mass"),
+        "rows": ("self", "mass"),
+        "columns": ("self", "mass"),
+        "mass": ("self", "mass"),
+        "mass_rows": ("self", "mass"),
+        "mass_columns": ("self", "mass"),
+        "values": ("self", "mass"),
+        "vectors": ("self", "mass"),
+    }
+    notes = ("k", "self.dtype", "vectors.shape")
+    forward_mode = "transpose"
+
+
+@rt.renaming(options_="options")
+def _sparse_eigh(
+    input: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    mass: Tensor,
+    mass_rows: Tensor,
+    mass_columns: Tensor,
+    start: Tensor,
+    shift: Tensor | None,
+    k: int,
+    options_: str,
+) -> SparseEighResult:
+    """_sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)"""
+    try:
+        self_array, rows_array, columns_array = input._array, rows._array, columns._array
+        mass_array, mass_rows_array = mass._array, mass_rows._array
+        mass_columns_array, start_array = mass_columns._array, start._array
+        shift_array, record = (None if shift is None else shift._array), rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and mass_array.dtype == self_array.dtype
+        plain = plain and start_array.dtype == self_array.dtype and type(k) is int
+        if plain and type(options_) is str:
+            values, vectors = rt.fresh_each(
+                _sparse_eigh_forward(
+                    self_array,
+                    rows_array,
+                    columns_array,
+                    mass_array,
+                    mass_rows_array,
+                    mass_columns_array,
+                    start_array,
+                    shift_array,
+                    k,
+                    options_,
+                ),
+                2,
+            )
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if vectors.ndim > 1:
+                rt.lay_out("rows", vectors)
+            if record and (input._edge or mass._edge):
+                edges = (input._edge, mass._edge)
+                saved = (
+                    self_array,
+                    rows_array,
+                    columns_array,
+                    mass_array,
+                    mass_rows_array,
+                    mass_columns_array,
+                    values,
+                    vectors,
+                )
+                options = (k, self_array.dtype, vectors.shape)
+                return _SPARSE_EIGH.packed(
+                    rt.record_several(
+                        SparseEighBackward0, (values, vectors), (0, 1), edges, saved, options
+                    )
+                )
+            return SparseEighResult(rt.wrap(values), rt.wrap(vectors))
+    except Exception as error:
+        _SPARSE_EIGH.excuse(
+            error, input, rows, columns, mass, mass_rows, mass_columns, start, shift, k, options_
+        )
+    return _SPARSE_EIGH.dispatch(
+        input, rows, columns, mass, mass_rows, mass_columns, start, shift, k, options_
+    )
+
+
+def _exp_product_forward(self: Any, rows: Any, columns: Any, other: Any) -> Any:
+    return kernels.sparse.exponential((self, rows, columns), other)
+
+
+class ExpProductBackward0(rt.Node):
+    """_exp_product(Tensor self, Tensor rows, Tensor columns, Tensor other) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, other = saved
+        grad_self = grad_other = None
+        if wanted[0]:
+            # self: _exp_slopes(self, rows, columns, grad, other)
+            grad_self = kernels.sparse.exponential_slopes((self, rows, columns), grad, other)
+        if wanted[1]:
+            # other: _exp_product(self.conj(), columns, rows, grad)
+            grad_other = kernels.sparse.exponential((self, columns, rows), grad)
+        return grad_self, grad_other
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, other = saved
+        grad_self = grad_other = None
+        if wanted[0]:
+            # self: _exp_slopes(self, rows, columns, grad, other)
+            grad_self = ops._exp_slopes(self, rows, columns, grad, other)
+        if wanted[1]:
+            # other: _exp_product(self.conj(), columns, rows, grad)
+            grad_other = ops._exp_product(ops.conj(self), columns, rows, grad)
+        return grad_self, grad_other
+
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {
+        "self": ("self", "other"),
+        "rows": ("self", "other"),
+        "columns": ("self", "other"),
+        "other": ("self",),
+    }
+    forward_mode = "transpose"
+
+
+def _exp_product(input: Tensor, rows: Tensor, columns: Tensor, other: Tensor) -> Tensor:
+    """_exp_product(Tensor self, Tensor rows, Tensor columns, Tensor other) -> Tensor"""
+    try:
+        self_array, rows_array, columns_array = input._array, rows._array, columns._array
+        other_array, record = other._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype:
+            result = rt.fresh(
+                _exp_product_forward(self_array, rows_array, columns_array, other_array)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                saved = (
+                    self_array,
+                    rows_array,
+                    columns_array,
+                    other_array if input._edge else None,
+                )
+                return record(ExpProductBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
+    except Exception as error:
+        _EXP_PRODUCT.excuse(error, input, rows, columns, other)
+    return _EXP_PRODUCT.dispatch(input, rows, columns, other)
+
+
+def _exp_slopes_forward(self: Any, rows: Any, columns: Any, left: Any, right: Any) -> Any:
+    return kernels.sparse.exponential_slopes((self, rows, columns), left, right)
+
+
+class ExpSlopesBackward0(rt.Node):
+    """_exp_slopes(Tensor self, Tensor rows, Tensor columns, Tensor left, Tensor right) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, left, right = saved
+        left_dtype, left_shape, right_dtype, right_shape, self_shape = options
+        # self, left, right:
+        #     n, m = (left.shape[0], self.shape[0])
+        #     scale = _magnitude(grad[None])[0]
+        #     block = cat([self, self, grad / scale])
+        #     down = cat([rows, rows + n, rows])
+        #     across = cat([columns, columns + n, columns + n])
+        #     above = cat([left, zeros_like(left)])
+        #     below = cat([zeros_like(right), right])
+        #     slopes = _exp_slopes(block, down, across, above, below)
+        #     for_left = _exp_product(block, down, across, below)[:n]
+        #     for_right = _exp_product(block.conj(), across, down, above)[n:]
+        #     return ((slopes[:m] + slopes[m:2 * m]) * scale, for_left * scale, for_right * scale)
+        n, m = (left_shape[0], self_shape[0])
+        scale = _magnitude_forward(grad[None])[0]
+        block = kernels.shapes.cat([self, self, grad / scale], 0)
+        down = kernels.shapes.cat([rows, rows + n, rows], 0)
+        shared = columns + n
+        across = kernels.shapes.cat([columns, shared, shared], 0)
+        above = kernels.shapes.cat(
+            [left, _zeros_like_on_arrays(rt.stand_in(left_shape, left_dtype), None)], 0
+        )
+        below = kernels.shapes.cat(
+            [_zeros_like_on_arrays(rt.stand_in(right_shape, right_dtype), None), right], 0
+        )
+        slopes = kernels.sparse.exponential_slopes((block, down, across), above, below)
+        for_left = kernels.sparse.exponential((block, down, across), below)[:n]
+        for_right = kernels.sparse.exponential((block.conj(), across, down), above)[n:]
+        grad_self, grad_left, grad_right = (
+            (slopes[:m] + slopes[m : 2 * m]) * scale,
+            for_left * scale,
+            for_right * scale,
+        )
+        return grad_self, grad_left, grad_right
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, rows, columns, left, right = saved
+        left_dtype, left_shape, right_dtype, right_shape, self_shape = options
+        # self, left, right: as quoted above
+        n, m = (left_shape[0], self_shape[0])
+        scale = ops._magnitude(grad[None])[0]
+        block = ops.cat([self, self, grad / scale])
+        down = ops.cat([rows, rows + n, rows])
+        shared = columns + n
+        across = ops.cat([columns, shared, shared])
+        above = ops.cat([left, ops.zeros_like(rt.stand_in_tensor(left_shape, left_dtype))])
+        below = ops.cat([ops.zeros_like(rt.stand_in_tensor(right_shape, right_dtype)), right])
+        slopes = ops._exp_slopes(block, down, across, above, below)
+        for_left = ops._exp_product(block, down, across, below)[:n]
+        for_right = ops._exp_product(ops.conj(block), across, down, above)[n:]
+        grad_self, grad_left, grad_right = (
+            (slopes[:m] + slopes[m : 2 * m]) * scale,
+            for_left * scale,
+            for_right * scale,
+        )
+        return grad_self, grad_left, grad_right
+
+    __slots__ = ()
+    inputs = ("self", "left", "right")
+    saves = {
+        "self": ("self", "left", "right"),
+        "rows": ("self", "left", "right"),
+        "columns": ("self", "left", "right"),
+        "left": ("self", "left", "right"),
+        "right": ("self", "left", "right"),
+    }
+    notes = ("left.dtype", "left.shape", "right.dtype", "right.shape", "self.shape")
+    forward_mode = "transpose"
+
+
+def _exp_slopes(
+    input: Tensor, rows: Tensor, columns: Tensor, left: Tensor, right: Tensor
+) -> Tensor:
+    """_exp_slopes(Tensor self, Tensor rows, Tensor columns, Tensor left, Tensor right) -> Tensor"""
+    try:
+        self_array, rows_array, columns_array = input._array, rows._array, columns._array
+        left_array, right_array, record = left._array, right._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and left_array.dtype == self_array.dtype
+        if plain and right_array.dtype == self_array.dtype:
+            result = rt.fresh(
+                _exp_slopes_forward(self_array, rows_array, columns_array, left_array, right_array)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or left._edge or right._edge):
+                edges = (input._edge, left._edge, right._edge)
+                saved = (self_array, rows_array, columns_array, left_array, right_array)
+                options = (
+                    left_array.dtype,
+                    left_array.shape,
+                    right_array.dtype,
+                    right_array.shape,
+                    self_array.shape,
+                )
+                return record(ExpSlopesBackward0, result, edges, saved, options)
+            return rt.wrap(result)
+    except Exception as error:
+        _EXP_SLOPES.excuse(error, input, rows, columns, left, right)
+    return _EXP_SLOPES.dispatch(input, rows, columns, left, right)
 
 
 def _sylvester_forward(self: Any, right: Any, constant: Any, checked: Any) -> Any:
@@ -272,6 +1019,78 @@ def _sylvester(input: Tensor, right: Tensor, constant: Tensor, checked: bool = F
     return _SYLVESTER.dispatch(input, right, constant, checked)
 
 
+def _unitary_factor_forward(self: Any) -> Any:
+    return kernels.systems.unitary_factor(self)
+
+
+class UnitaryFactorBackward0(rt.Node):
+    """_unitary_factor(Tensor self) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        (self_shape,) = options
+        # self:
+        #     stretch = matmul(result.mH, self)
+        #     inside = matmul(result.mH, grad)
+        #     turn = matmul(result, _sylvester(stretch, stretch, inside - inside.mH, True))
+        #     if self.shape[-1] == self.shape[-2]:
+        #         return turn
+        #     return turn + matmul(grad - matmul(result, inside), linalg_inv(stretch))
+        shared = result.mT
+        stretch = kernels.products.matmul(shared.conj(), self)
+        inside = kernels.products.matmul(shared.conj(), grad)
+        turn = kernels.products.matmul(
+            result, kernels.systems.sylvester(stretch, stretch, inside - inside.mT.conj(), True)
+        )
+        if self_shape[-1] == self_shape[-2]:
+            return (turn,)
+        return (
+            turn
+            + kernels.products.matmul(
+                grad - kernels.products.matmul(result, inside), kernels.matrices.inverse(stretch)
+            ),
+        )
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        (self_shape,) = options
+        # self: as quoted above
+        shared = ops.mT(result)
+        stretch = ops.matmul(ops.conj(shared), self)
+        inside = ops.matmul(ops.conj(shared), grad)
+        turn = ops.matmul(
+            result, ops._sylvester(stretch, stretch, inside - ops.conj(ops.mT(inside)), True)
+        )
+        if self_shape[-1] == self_shape[-2]:
+            return (turn,)
+        return (turn + ops.matmul(grad - ops.matmul(result, inside), ops.linalg_inv(stretch)),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("self.shape",)
+    forward_mode = "transpose"
+
+
+def _unitary_factor(input: Tensor) -> Tensor:
+    """_unitary_factor(Tensor self) -> Tensor"""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_unitary_factor_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                saved, options = (self_array, result), (self_array.shape,)
+                return record(UnitaryFactorBackward0, result, (input._edge,), saved, options)
+            return rt.wrap(result)
+    except Exception as error:
+        _UNITARY_FACTOR.excuse(error, input)
+    return _UNITARY_FACTOR.dispatch(input)
+
+
 def _discrete_lyapunov_composite(self: Any, constant: Any) -> Any:
     # composite:
     #     identity = eye(self.shape[0], dtype=self.dtype)
@@ -298,12 +1117,14 @@ def _discrete_lyapunov(input: Tensor, constant: Tensor) -> Tensor:
     return _DISCRETE_LYAPUNOV.dispatch(input, constant)
 
 
-def _riccati_forward(self: Any, b: Any, q: Any, r: Any, s: Any, discrete: Any) -> Any:
-    return kernels.systems.riccati(self, b, q, r, s, discrete)
+def _riccati_forward(
+    self: Any, b: Any, q: Any, r: Any, s: Any, discrete: Any, balanced: Any
+) -> Any:
+    return kernels.systems.riccati(self, b, q, r, s, discrete=discrete, balanced=balanced)
 
 
 class RiccatiBackward0(rt.Node):
-    """_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete) -> Tensor"""
+    """_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete, bool balanced=True) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -385,16 +1206,19 @@ class RiccatiBackward0(rt.Node):
     forward_mode = "transpose"
 
 
-def _riccati(input: Tensor, b: Tensor, q: Tensor, r: Tensor, s: Tensor, discrete: bool) -> Tensor:
-    """_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete) -> Tensor"""
+def _riccati(
+    input: Tensor, b: Tensor, q: Tensor, r: Tensor, s: Tensor, discrete: bool, balanced: bool = True
+) -> Tensor:
+    """_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete, bool balanced=True) -> Tensor"""
     try:
         self_array, b_array, q_array = input._array, b._array, q._array
         r_array, s_array, record = r._array, s._array, rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and b_array.dtype == self_array.dtype
         plain = plain and q_array.dtype == self_array.dtype and r_array.dtype == self_array.dtype
-        if plain and s_array.dtype == self_array.dtype and type(discrete) is bool:
+        plain = plain and s_array.dtype == self_array.dtype and type(discrete) is bool
+        if plain and type(balanced) is bool:
             result = rt.fresh(
-                _riccati_forward(self_array, b_array, q_array, r_array, s_array, discrete)
+                _riccati_forward(self_array, b_array, q_array, r_array, s_array, discrete, balanced)
             )
             if result.ndim > 1:
                 rt.lay_out("rows", result)
@@ -404,8 +1228,8 @@ def _riccati(input: Tensor, b: Tensor, q: Tensor, r: Tensor, s: Tensor, discrete
                 return record(RiccatiBackward0, result, edges, saved, (discrete,))
             return rt.wrap(result)
     except Exception as error:
-        _RICCATI.excuse(error, input, b, q, r, s, discrete)
-    return _RICCATI.dispatch(input, b, q, r, s, discrete)
+        _RICCATI.excuse(error, input, b, q, r, s, discrete, balanced)
+    return _RICCATI.dispatch(input, b, q, r, s, discrete, balanced)
 
 
 def _recursive_filter_forward(self: Any, feedback: Any) -> Any:
@@ -480,6 +1304,63 @@ def _recursive_filter(input: Tensor, feedback: Tensor) -> Tensor:
     return _RECURSIVE_FILTER.dispatch(input, feedback)
 
 
+def _spline_filter_forward(self: Any, order: Any, mode: Any) -> Any:
+    return kernels.systems.spline_filter(self, order, mode)
+
+
+class SplineFilterBackward0(rt.Node):
+    """_spline_filter(Tensor self, int order, str mode) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        mode, order, self_shape = options
+        # self:
+        #     n = self.shape[-1]
+        #     if mode != 'mirror' or n < 2:
+        #         return _spline_filter(grad, order, mode)
+        #     counts = cat([new_ones(grad, [1]), 2 * new_ones(grad, [n - 2]), new_ones(grad, [1])])
+        #     return _spline_filter(grad / counts, order, mode) * counts
+        n = self_shape[-1]
+        if mode != "mirror" or n < 2:
+            return (kernels.systems.spline_filter(grad, order, mode),)
+        shared = _full_forward((1,), 1, grad.dtype)
+        counts = kernels.shapes.cat([shared, 2 * _full_forward((n - 2,), 1, grad.dtype), shared], 0)
+        return (kernels.systems.spline_filter(grad / counts, order, mode) * counts,)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        mode, order, self_shape = options
+        # self: as quoted above
+        n = self_shape[-1]
+        if mode != "mirror" or n < 2:
+            return (ops._spline_filter(grad, order, mode),)
+        shared = ops.new_ones(grad, [1])
+        counts = ops.cat([shared, 2 * ops.new_ones(grad, [n - 2]), shared])
+        return (ops._spline_filter(grad / counts, order, mode) * counts,)
+
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("mode", "order", "self.shape")
+    forward_mode = "linear"
+
+
+def _spline_filter(input: Tensor, order: int, mode: str) -> Tensor:
+    """_spline_filter(Tensor self, int order, str mode) -> Tensor"""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and type(mode) is str:
+            result = rt.fresh(_spline_filter_forward(self_array, order, mode))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (mode, order, self_array.shape)
+                return record(SplineFilterBackward0, result, (input._edge,), (), options)
+            return rt.wrap(result)
+    except Exception as error:
+        _SPLINE_FILTER.excuse(error, input, order, mode)
+    return _SPLINE_FILTER.dispatch(input, order, mode)
+
+
 def _band_products_on_arrays(self: Any, other: Any, count: Any, above: Any) -> Any:
     n, k = self.shape
     padded = kernels.shapes.cat(
@@ -521,6 +1402,12 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+def _index_add_on_arrays(self: Any, dim: Any, index: Any, source: Any, alpha: Any) -> Any:
+    kernels.gathering.rows_shape(self.shape, dim, index.shape, source.shape)
+    scaled = source if alpha == 1 else source * _full_forward((), alpha, source.dtype)
+    return _put_rows_on_arrays(self, dim, index, scaled, True, False)
+
+
 def _linalg_lu_factor_forward(self: Any, pivot: Any) -> Any:
     if not pivot:
         raise ValueError("LAPACK has no LU factorisation without pivoting")
@@ -535,6 +1422,24 @@ def _linalg_solve_on_arrays(A: Any, B: Any, left: Any) -> Any:
     if left or len(A.shape) < 2 or len(B.shape) < 2:
         return _solve_columns_on_arrays(A, B)
     return _solve_columns_on_arrays(A.mT, B.mT).mT
+
+
+def _magnitude_forward(self: Any) -> Any:
+    size = kernels.matrices.largest(self)[..., None, None]
+    return np.ldexp(np.ones_like(size), np.frexp(size)[1] - 1)
+
+
+def _put_rows_on_arrays(
+    self: Any, dim: Any, index: Any, values: Any, accumulate: Any, wrap: Any
+) -> Any:
+    axis = kernels.shapes.axis_of(dim, len(self.shape))
+    kernels.shapes.require_ndim(len(index.shape), 0, 1)
+    rows = self if len(self.shape) else kernels.shapes.reshape(self, (1,))
+    positions = kernels.gathering.positions(
+        index if len(index.shape) else kernels.shapes.reshape(index, (1,)), rows.shape[axis], wrap
+    )
+    written = kernels.indexing.index_put(rows, [None] * axis + [positions], values, accumulate)
+    return written if len(self.shape) else kernels.shapes.reshape(written, ())
 
 
 def _solve_columns_on_arrays(self: Any, other: Any) -> Any:
@@ -552,25 +1457,66 @@ def _solve_columns_on_arrays(self: Any, other: Any) -> Any:
     return kernels.matrices.solve(self, other)
 
 
+def _sparse_product_on_arrays(self: Any, rows: Any, columns: Any, other: Any, size: Any) -> Any:
+    terms = self[:, None] * kernels.gathering.index_select(other, 0, columns)
+    return _index_add_on_arrays(
+        _full_forward((size, other.shape[1]), 0, terms.dtype), 0, rows, terms, 1
+    )
+
+
+def _zeros_like_on_arrays(self: Any, dtype: Any) -> Any:
+    return _full_forward(self.shape, 0, self.dtype if dtype is None else dtype)
+
+
 # What the runtime knows of each entry.
 # fmt: off
-_BANDED_SOLVE = rt.Operator("_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False) -> Tensor",
+_BANDED_SOLVE = rt.Operator("_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False, bool definite=False) -> Tensor",
     _banded_solve, forward=_banded_solve_forward, backward=BandedSolveBackward0,
     promote=("same", ("self", "other")), factors=("other",), complex=True,
     axes="(_ n), (n k) -> other=(n k)")
 _BAND_PRODUCTS = rt.Operator("_band_products(Tensor self, Tensor other, int count, int above) -> Tensor",
     _band_products, composite=_band_products_composite, complex=True)
-_SPARSE_SOLVE = rt.Operator("_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, bool adjoint=False, bool checked=False) -> Tensor",
+_TOEPLITZ_SOLVE = rt.Operator("_toeplitz_solve(Tensor self, Tensor other, bool checked=False) -> Tensor",
+    _toeplitz_solve, forward=_toeplitz_solve_forward, backward=ToeplitzSolveBackward0,
+    promote=("same", ("self", "other")), factors=("other",), complex=True,
+    axes="(_), (n k) -> other=(n k)")
+_SPARSE_PRODUCT = rt.Operator("_sparse_product(Tensor self, Tensor rows, Tensor columns, Tensor other, int size) -> Tensor",
+    _sparse_product, composite=_sparse_product_composite, complex=True)
+_SAMPLED_PRODUCT = rt.Operator("_sampled_product(Tensor self, Tensor other, Tensor rows, Tensor columns) -> Tensor",
+    _sampled_product, composite=_sampled_product_composite, complex=True)
+_SPARSE_SOLVE = rt.Operator("_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, str options='{}', bool adjoint=False, str check='') -> Tensor",
     _sparse_solve, forward=_sparse_solve_forward, backward=SparseSolveBackward0,
     promote=("same", ("self", "other")), factors=("other",), complex=True,
     axes="(m), (m), (m), (n k) -> other=(n k)")
+_INCOMPLETE = rt.Operator("_incomplete(Tensor self) -> Tensor", _incomplete,
+    forward=_incomplete_forward, backward=IncompleteBackward0, complex=True, axes="...")
+_ITERATIVE_SOLVE = rt.Operator("_iterative_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, Tensor[] preconditioner, Tensor[] start, str method, str options, bool adjoint=False) -> (Tensor x, Tensor info)",
+    _iterative_solve, outputs=("x", "info"), returns=IterativeSolveResult,
+    forward=_iterative_solve_forward, backward=IterativeSolveBackward0, complex=True,
+    axes="(m), (m), (m), (n), (*_), (*_) -> (n), (1)", dtype=("other", "int64"))
+_SPARSE_EIGH = rt.Operator("_sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)",
+    _sparse_eigh, outputs=("values", "vectors"), returns=SparseEighResult,
+    forward=_sparse_eigh_forward, backward=SparseEighBackward0,
+    promote=("same", ("self", "mass", "start")), complex=True,
+    axes="(m), (m), (m), (p), (p), (p), (n), (1) -> (k), (n k)", dtype=("real", "same"))
+_EXP_PRODUCT = rt.Operator("_exp_product(Tensor self, Tensor rows, Tensor columns, Tensor other) -> Tensor",
+    _exp_product, forward=_exp_product_forward, backward=ExpProductBackward0,
+    promote=("same", ("self", "other")), factors=("other",), complex=True,
+    axes="(m), (m), (m), (n k) -> other=(n k)")
+_EXP_SLOPES = rt.Operator("_exp_slopes(Tensor self, Tensor rows, Tensor columns, Tensor left, Tensor right) -> Tensor",
+    _exp_slopes, forward=_exp_slopes_forward, backward=ExpSlopesBackward0,
+    promote=("same", ("self", "left", "right")), complex=True,
+    axes="(m), (m), (m), (n k), (n k) -> self=(m)")
 _SYLVESTER = rt.Operator("_sylvester(Tensor self, Tensor right, Tensor constant, bool checked=False) -> Tensor",
     _sylvester, forward=_sylvester_forward, backward=SylvesterBackward0,
     promote=("same", ("self", "right", "constant")), factors=("constant",), complex=True,
-    axes="(m m), (n n), (m n) -> constant=(m n)")
+    axes="... (m m), ... (n n), ... (m n) -> ... (m n)")
+_UNITARY_FACTOR = rt.Operator("_unitary_factor(Tensor self) -> Tensor", _unitary_factor,
+    forward=_unitary_factor_forward, backward=UnitaryFactorBackward0, complex=True,
+    axes="... (m n)")
 _DISCRETE_LYAPUNOV = rt.Operator("_discrete_lyapunov(Tensor self, Tensor constant) -> Tensor",
     _discrete_lyapunov, composite=_discrete_lyapunov_composite, complex=True)
-_RICCATI = rt.Operator("_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete) -> Tensor",
+_RICCATI = rt.Operator("_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete, bool balanced=True) -> Tensor",
     _riccati, forward=_riccati_forward, backward=RiccatiBackward0,
     promote=("same", ("self", "b", "q", "r", "s")), complex=True,
     axes="(n n), (n m), (n n), (m m), (n m) -> (n n)")
@@ -578,9 +1524,16 @@ _RECURSIVE_FILTER = rt.Operator("_recursive_filter(Tensor self, Tensor feedback)
     _recursive_filter, forward=_recursive_filter_forward, backward=RecursiveFilterBackward0,
     promote=("same", ("self", "feedback")), factors=("self",), complex=True,
     axes="(n k), (_) -> self=(n k)")
+_SPLINE_FILTER = rt.Operator("_spline_filter(Tensor self, int order, str mode) -> Tensor",
+    _spline_filter, forward=_spline_filter_forward, backward=SplineFilterBackward0,
+    kind=("linear",), axes="... (n)")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_banded_solve": [_BANDED_SOLVE], "_band_products": [_BAND_PRODUCTS],
-    "_sparse_solve": [_SPARSE_SOLVE], "_sylvester": [_SYLVESTER],
+    "_toeplitz_solve": [_TOEPLITZ_SOLVE], "_sparse_product": [_SPARSE_PRODUCT],
+    "_sampled_product": [_SAMPLED_PRODUCT], "_sparse_solve": [_SPARSE_SOLVE],
+    "_incomplete": [_INCOMPLETE], "_iterative_solve": [_ITERATIVE_SOLVE],
+    "_sparse_eigh": [_SPARSE_EIGH], "_exp_product": [_EXP_PRODUCT], "_exp_slopes": [_EXP_SLOPES],
+    "_sylvester": [_SYLVESTER], "_unitary_factor": [_UNITARY_FACTOR],
     "_discrete_lyapunov": [_DISCRETE_LYAPUNOV], "_riccati": [_RICCATI],
-    "_recursive_filter": [_RECURSIVE_FILTER],
+    "_recursive_filter": [_RECURSIVE_FILTER], "_spline_filter": [_SPLINE_FILTER],
 }

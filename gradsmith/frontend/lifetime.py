@@ -150,6 +150,11 @@ def note_stand_in(value: Any) -> None:
         lifetime.stand_ins[id(value)] = value
 
 
+def handed_back(leaf: Any) -> Any:
+    """A result. A stand-in may have another form, which keeps its derivative when it has settled."""
+    return leaf.as_result() if hasattr(type(leaf), "as_result") else leaf
+
+
 class _Sweep:
     """Puts plain values in place of differentiable ones. Those that shared memory still do."""
 

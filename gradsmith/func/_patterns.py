@@ -1,39 +1,45 @@
-"""Sparse arguments, which are differentiated by the entries on their patterns."""
+"""A sparse matrix as a nest: its one leaf is the vector of its entries, and its pattern is fixed."""
 
 from __future__ import annotations
 
 import copy
-import sys
-from collections.abc import Callable
+import functools
+from collections.abc import Hashable
 from typing import Any
 
-from gradsmith.func import _trees
-from runtime.errors import BadType
+import numpy as np
+
+from runtime.errors import BadValue
+
+_BASES = frozenset(f"{f}_{kind}" for f in ("coo", "csr", "csc") for kind in ("array", "matrix"))
 
 
-def _is_sparse(value: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+@functools.lru_cache(maxsize=64)
+def is_sparse(kind: type) -> bool:
+    """It goes by names, so that SciPy need not be imported."""
+    return any(c.__name__ in _BASES and c.__module__.startswith("scipy.") for c in kind.__mro__)
 
 
-def has_sparse(tree: Any) -> bool:
-    return "scipy.sparse" in sys.modules and any(map(_is_sparse, _trees.leaves(tree)))
+def key_of(matrix: Any) -> Hashable:
+    """Equal for matrices whose entries lie in the same places, in the same order."""
+    indices = matrix.coords if matrix.format == "coo" else (matrix.indices, matrix.indptr)
+    return matrix.format, matrix.shape, *(np.asarray(part, np.int64).tobytes() for part in indices)
 
 
-def entries(tree: Any) -> Any:
-    """The nest with each sparse matrix's entries in its place."""
-    leaves = _trees.leaves(tree)
-    for leaf in filter(_is_sparse, leaves):
-        if leaf.format not in ("coo", "csr", "csc"):
-            raise BadType(f"cannot differentiate by a {type(leaf).__name__}. Pass its `.tocsr()`.")
-    return _trees.rebuilt(tree, [leaf.data if _is_sparse(leaf) else leaf for leaf in leaves])
+def filled(like: Any, entries: Any) -> Any:
+    """A matrix with other entries. A block of a Jacobian has more axes, and stays as it is."""
+    if getattr(entries, "ndim", None) != 1 and type(entries) is not float:
+        return entries
+    return copy.deepcopy(like, {id(like.data): entries})
 
 
-def on_patterns(like: Any, tree: Any) -> Any:
-    """The inverse of `entries`, for other values."""
-    pairs = zip(_trees.leaves(like), _trees.leaves(tree), strict=True)
-    leaves = [copy.deepcopy(a, {id(a.data): b}) if _is_sparse(a) else b for a, b in pairs]
-    return _trees.rebuilt(tree, leaves)
-
-
-def call_on_patterns(like: Any, call: Callable[[Any], Any], tree: Any) -> Any:
-    return call(on_patterns(like, tree))
+def entries_like(like: Any, matrix: Any, what: str) -> Any:
+    """The entries of a tangent or a cotangent, in the order of those of `like`."""
+    if not is_sparse(type(matrix)):
+        return matrix
+    if key_of(matrix) != key_of(like):
+        raise BadValue(
+            f"{what} must have the format and the pattern of the matrix that it belongs to. Copy "
+            "that matrix and set its `data`, or pass only the vector of entries."
+        )
+    return matrix.data

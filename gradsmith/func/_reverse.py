@@ -6,9 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from gradsmith.func import _patterns, _staging, _trees
+from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
 from gradsmith.func._shipping import Shipped
 from runtime.autograd import engine, planning
@@ -134,9 +132,6 @@ def _value_and_gradient(
     boundary = Boundary(name, (arguments, keywords) if keywords else arguments)
     selection = Selection(name, argnums, arguments)
     call, chosen = functools.partial(selection.call, boundary, func, keywords), selection.chosen
-    if is_sparse := type(chosen) is not np.ndarray and _patterns.has_sparse(chosen):
-        call = functools.partial(_patterns.call_on_patterns, chosen, call)
-        chosen = _patterns.entries(chosen)
     pullback = Pullback(boundary, call, chosen, has_aux)
     output = pullback.outputs[0]
     nested = _trees.is_nest(pullback.output)
@@ -155,8 +150,6 @@ def _value_and_gradient(
     if has_aux:
         value = value, boundary.returned_aux(pullback.aux)
     gradient = boundary.returned_like(chosen, grads, fresh=True)
-    if is_sparse:
-        gradient = _patterns.on_patterns(selection.chosen, gradient)
     if name == "grad":
         return (gradient, value[1]) if has_aux else gradient
     return (value, gradient) if name == "value_and_grad" else (gradient, value)

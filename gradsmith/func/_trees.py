@@ -1,6 +1,7 @@
 """Nests of lists, tuples, dicts and dataclasses, taken apart and put together again.
 
-None holds nothing. Nor do a dataclass's settings: its names, counts, flags and so on.
+None holds nothing. Nor do a dataclass's settings: its names, counts, flags and so on. A sparse
+matrix holds the vector of its entries.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.func import _patterns
 from runtime.errors import BadValue
 from runtime.operators.arguments import is_wrapped
 from runtime.tensor import Tensor
@@ -22,12 +24,21 @@ _COMMON = frozenset({np.ndarray, Tensor, float, np.float64, int})
 _is_dataclass: Callable[[type], bool] = functools.lru_cache(maxsize=64)(dataclasses.is_dataclass)
 
 
+@functools.lru_cache(maxsize=64)
+def _has_members(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or _patterns.is_sparse(kind)
+
+
+def is_sparse(value: Any) -> bool:
+    return _patterns.is_sparse(type(value))  # type: ignore[arg-type]
+
+
 def is_record(value: Any) -> bool:
     return type(value) not in _COMMON and _is_dataclass(type(value))
 
 
 def is_nest(value: Any) -> bool:
-    return isinstance(value, _NESTS) or (value is not None and is_record(value))
+    return isinstance(value, _NESTS) or (type(value) not in _COMMON and _has_members(type(value)))
 
 
 def _is_flat(value: Any) -> bool:
@@ -76,7 +87,9 @@ def records(tree: Any) -> list[Any]:
 def _items(nest: Any) -> Iterable[Any]:
     if isinstance(nest, list | tuple):
         return nest
-    return (nest if isinstance(nest, dict) else _members(nest)).values()
+    if isinstance(nest, dict):
+        return nest.values()
+    return [nest.data] if is_sparse(nest) else _members(nest).values()
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -100,6 +113,8 @@ def _filled(like: Any, supply: Iterator[Any]) -> Any:
     if isinstance(like, list | tuple):
         items = [_filled(item, supply) for item in like]
         return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+    if is_sparse(like):
+        return _patterns.filled(like, next(supply))
     result = copy.copy(like)  # Keeps the class, and whatever its constructor needs.
     if isinstance(like, dict):
         for key, item in like.items():
@@ -128,6 +143,8 @@ def leaves_like(like: Any, tree: Any, what: str) -> list[Any]:
         if isinstance(tree, list | tuple) and len(tree) == len(like):
             pairs = enumerate(zip(like, tree, strict=True))
             return [v for at, pair in pairs for v in leaves_like(*pair, f"{what}[{at}]")]
+    elif is_sparse(like):
+        return [_patterns.entries_like(like, tree, what)]
     elif is_record(like):
         if type(tree) is type(like):
             members = _members(like).items()
@@ -142,6 +159,6 @@ def described(tree: Any) -> str:
         return f"a dict with the keys {list(tree)}"
     if isinstance(tree, _NESTS):
         return f"a {type(tree).__name__} of {len(tree)}"
-    if is_record(tree):
+    if is_nest(tree):
         return f"a {type(tree).__name__}"
     return "None" if tree is None else "one array"

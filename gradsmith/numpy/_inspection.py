@@ -11,7 +11,15 @@ from numpy.typing import ArrayLike
 from gradsmith.numpy._array import Array, coerce, common_dtype, deliver, lift
 from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._registry import REFUSED, full_name, implements
-from gradsmith.numpy._values import HELD, constant_values, dtype_of, plain, tensor_of, values_of
+from gradsmith.numpy._values import (
+    HELD,
+    constant_values,
+    dtype_of,
+    is_tracing,
+    plain,
+    tensor_of,
+    values_of,
+)
 from runtime.operators.registry import ops
 
 
@@ -37,8 +45,9 @@ def allclose(
     rtol: ArrayLike = 1e-05,
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
-) -> bool:
-    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+) -> Any:
+    found = isclose(a, b, rtol, atol, equal_nan).all()
+    return found if is_tracing() else bool(found)
 
 
 @implements(np.isposinf)

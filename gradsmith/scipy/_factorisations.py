@@ -238,24 +238,29 @@ def _eigh(
     subset_by_value: Any = None,
     driver: str | None = None,
 ) -> Any:
-    if type != 1:
-        raise NotImplementedError(f"scipy.linalg.eigh: type={type} is not supported by gradsmith")
+    if type not in (1, 2, 3):
+        raise ValueError('"type" keyword only accepts 1, 2, and 3.')
     given = operands(check_finite, a, *[b] * (b is not None))
     standard = hermitian(given[0], lower)
-    if b is not None:  # With b = L Lᴴ, the values are those of L⁻¹ a L⁻ᴴ.
+    if b is not None:  # With b = L Lᴴ, the values are those of L⁻¹ a L⁻ᴴ, or else of Lᴴ a L.
         factor = ops.linalg_cholesky(hermitian(given[1], lower))
-        half = ops._solve_triangular(factor, standard, False)
-        standard = ops._solve_triangular(factor, half.mH, False)
+        if type == 1:
+            half = ops._solve_triangular(factor, standard, False)
+            standard = ops._solve_triangular(factor, half.mH, False)
+        else:
+            standard = factor.mH @ standard @ factor
     if eigvals_only:
         values = np.linalg.eigvalsh(wrap(standard))
         return values[..., _chosen(values, subset_by_index, subset_by_value)]
     vectors: Any
     values, vectors = np.linalg.eigh(wrap(standard))
-    if b is not None:
+    if b is not None and type == 3:
+        vectors = wrap(factor) @ vectors
+    elif b is not None:
         vectors = wrap(ops._solve_triangular(factor.mH, unwrap(vectors), True))
     key = _chosen(values, subset_by_index, subset_by_value)
     subsets = [None if s is None else tuple(s) for s in (subset_by_index, subset_by_value)]
-    theirs = ops._scipy_eigenvectors(given, bool(lower), driver or "", *subsets)
+    theirs = ops._scipy_eigenvectors(given, bool(lower), driver or "", *subsets, type)
     return values[..., key], _signed_as(vectors[..., key], wrap(theirs))
 
 
@@ -271,19 +276,20 @@ def _eigh_tridiagonal(
     eigvals_only: bool = False,
     select: Any = "a",
     select_range: Any = None,
-    *args: Any,
-    **options: Any,
+    check_finite: bool = True,
+    tol: float = 0.0,
+    lapack_driver: str = "auto",
 ) -> Any:
-    given = plain([d, e], "scipy.linalg.eigh_tridiagonal", values_of)
-    theirs = scipy.linalg.eigh_tridiagonal(
-        *given, eigvals_only, select, select_range, *args, **options
-    )
-    dense = np.diag(inexact(d)) + np.diag(inexact(e), -1)
+    d, e = matrix(d, check_finite), matrix(e, check_finite)
+    if d.ndim != 1 or e.shape != (len(d) - 1,):
+        raise ValueError(f"d {d.shape} must be a vector, with one more element than e {e.shape}")
+    dense = np.diag(d) + np.diag(e, -1)
     kind = "avi"[select] if isinstance(select, int) else select[0].lower()
     ranges = [select_range if kind == letter else None for letter in "iv"]
     if eigvals_only:
         values = np.linalg.eigvalsh(dense)
         return values[_chosen(values, *ranges)]
     values, vectors = np.linalg.eigh(dense)
-    key = _chosen(values, *ranges)
-    return values[key], _signed_as(vectors[:, key], theirs[1])
+    key, bounds = _chosen(values, *ranges), None if kind == "a" else [*map(float, select_range)]
+    theirs = ops._tridiagonal_vectors(unwrap(d), unwrap(e), kind, bounds, lapack_driver)
+    return values[key], _signed_as(vectors[:, key], wrap(theirs))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import signal
 
 from gradsmith.frontend import original
+from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import lift, wrap
 from gradsmith.numpy._shapes import moveaxis
@@ -71,6 +73,30 @@ def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return x if zi is None else (x, np.stack(states))
 
 
+@implements(signal.sosfiltfilt)
+def _sosfiltfilt(
+    sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
+) -> Any:
+    sos, x = np.atleast_2d(lift(sos)), moveaxis(lift(x), axis, -1)
+    if padlen is None:  # A section of the first order counts for one tap less.
+        zeros = (sum(bool(assumed(tap == 0)) for tap in sos[:, at]) for at in (2, 5))
+        padlen = 3 * (2 * len(sos) + 1 - min(zeros))
+    edge = padlen if padtype else 0
+    if x.shape[-1] <= edge:
+        raise ValueError(f"The length of the input vector x must be greater than padlen, {edge}.")
+    if edge:
+        ends = {"odd": (2, -1), "even": (0, 1), "constant": (1, 0)}[str(padtype)]
+        before = ends[0] * x[..., :1] + ends[1] * x[..., edge:0:-1]
+        after = ends[0] * x[..., -1:] + ends[1] * x[..., -2 : -edge - 2 : -1]
+        x = np.concatenate([before, x, after], -1)
+    gains = np.cumprod(np.concatenate([[1], sos[:-1, :3].sum(1) / sos[:-1, 3:].sum(1)]))
+    rest = np.stack([_lfilter_zi(row[:3], row[3:]) for row in sos]) * gains[:, None]
+    rest = rest.reshape(len(sos), *[1] * (x.ndim - 1), 2)
+    for _ in range(2):
+        x = _sosfilt(sos, x, -1, rest * x[..., :1])[0][..., ::-1]
+    return moveaxis(x[..., edge : x.shape[-1] - edge], -1, axis)
+
+
 @implements(signal.convolve)
 def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     in1, in2 = lift(in1), lift(in2)
@@ -84,15 +110,25 @@ def _correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> 
     return _convolve(in1, np.flip(lift(in2)).conj(), mode, method)
 
 
-@implements(signal.convolve2d)
-def _convolve2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+def _in_a_plane(
+    is_correlation: bool,
+    /,
+    in1: Any,
+    in2: Any,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: Any = 0,
 ) -> Any:
     in1, in2 = lift(in1), lift(in2)
     if in1.ndim != 2 or in2.ndim != 2 or mode not in ("full", "same", "valid"):
         return NotImplemented
     if mode != "valid":
         widths = [(n - 1, n - 1) if mode == "full" else (n // 2, (n - 1) // 2) for n in in2.shape]
+        widths = [pair[:: -1 if is_correlation else 1] for pair in widths]
         outside = np.pad(np.zeros(in1.shape, bool), widths, constant_values=boundary == "fill")
         in1 = np.where(outside, fillvalue, np.pad(in1, widths, _PADDING[boundary]))
-    return _convolve(in1, in2, "valid")
+    return (_correlate if is_correlation else _convolve)(in1, in2, "valid")
+
+
+implements(signal.convolve2d)(partial(_in_a_plane, False))
+implements(signal.correlate2d)(partial(_in_a_plane, True))

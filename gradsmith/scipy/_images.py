@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend import nests
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift, ndarray
+from gradsmith.numpy._array import lift
+from gradsmith.numpy._shapes import moveaxis
+from gradsmith.scipy import _resampling  # noqa: F401  (It registers the rest.)
+from gradsmith.scipy._operands import delivered
 
 
 def _correlated(image: Any, weights: Any, output: Any, mode: Any, cval: Any, origins: Any) -> Any:
     """A sum of shifted copies. SciPy says, from their numbers, which elements lie past the edges."""
-    dtype = image.dtype if output is None else np.dtype(getattr(output, "dtype", output))
-    if dtype.kind not in "fc" or weights.ndim != image.ndim or not isinstance(mode, str):
+    if weights.ndim != image.ndim or not isinstance(mode, str):
         return NotImplemented
     wide = image
     for axis, (size, taps) in enumerate(zip(image.shape, weights.shape, strict=True)):
@@ -29,11 +31,7 @@ def _correlated(image: Any, weights: Any, output: Any, mode: Any, cval: Any, ori
     for corner in np.ndindex(weights.shape):
         window = tuple(slice(at, at + size) for at, size in zip(corner, image.shape, strict=True))
         total = total + weights[corner] * wide[window]
-    if not isinstance(output, np.ndarray | ndarray):
-        return total.astype(np.result_type(dtype, 1j) if total.dtype.kind == "c" else dtype)
-    output = lifetime.writable(output) if isinstance(output, np.ndarray) else output
-    output[...] = total
-    return output
+    return delivered(total, image, output)
 
 
 @implements(ndimage.correlate1d)
@@ -70,14 +68,17 @@ def _in_all_axes(theirs: Any, is_convolution: bool) -> None:
         *,
         axes: Any = None,
     ) -> Any:
-        if axes is not None:
-            return NotImplemented
-        weights = lift(weights)
+        image, weights = lift(input), lift(weights)
         origins = np.broadcast_to(nests.current_values(origin, "an origin"), weights.ndim)
+        if axes is not None:
+            axes = np.sort(np.atleast_1d(axes) % image.ndim)
+            weights = weights.reshape(weights.shape + (1,) * (image.ndim - len(axes)))
+            weights = moveaxis(weights, tuple(range(len(axes))), tuple(axes.tolist()))
+            origins = np.eye(image.ndim, dtype=int)[axes].T @ origins
         if is_convolution:
             origins = -origins - (np.array(weights.shape) % 2 == 0)
         weights = np.flip(weights) if is_convolution else weights.conj()
-        return _correlated(lift(input), weights, output, mode, cval, origins.tolist())
+        return _correlated(image, weights, output, mode, cval, origins.tolist())
 
 
 _in_all_axes(ndimage.correlate, is_convolution=False)

@@ -4,8 +4,9 @@ from typing import Any
 
 import scipy.linalg
 
+from gradsmith.frontend import nests
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import wrap
+from gradsmith.numpy._array import unwrap, wrap
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._operands import operands
 from runtime.operators.registry import ops
@@ -24,6 +25,8 @@ def _sqrtm(A: Any) -> Any:
 @implements(scipy.linalg.fractional_matrix_power)
 def _fractional_matrix_power(A: Any, t: Any) -> Any:
     (matrix,) = operands(True, A)
+    if nests.needs_shadow([t]):
+        return wrap(ops.linalg_matrix_exp(unwrap(t * _logm(A))))
     power = float(plain(t, "the power of scipy.linalg.fractional_matrix_power"))
     if power.is_integer():
         return wrap(ops.linalg_matrix_power(matrix, int(power)))

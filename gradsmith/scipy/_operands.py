@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.frontend import lifetime
+from gradsmith.frontend.assumptions import assumed
+from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -15,6 +17,12 @@ _SHORT_NAMES = {
     "her": "hermitian",
     "pos": "positive definite",
 }
+
+
+def require(condition: Any, message: str) -> None:
+    """A check of an argument's values, which a trace repeats on each call."""
+    if assumed(np.any(np.logical_not(condition))):
+        raise ValueError(message)
 
 
 def matrix(a: Any, check_finite: bool) -> Any:
@@ -61,3 +69,16 @@ def as_assumed(a: Tensor, assume_a: str | None, lower: bool) -> Tensor:
         case "lower triangular":
             return ops.tril(a)
     raise ValueError(f"{assume_a!r} is not a matrix structure that assume_a can name")
+
+
+def delivered(result: Any, image: Any, output: Any) -> Any:
+    """A result as the `output` of `scipy.ndimage` asks for it: in a type, or written to an array."""
+    is_array = isinstance(output, np.ndarray | ndarray)
+    dtype = image.dtype if output is None else output.dtype if is_array else np.dtype(output)
+    if dtype.kind not in "fc":
+        return NotImplemented
+    if not is_array:
+        return result.astype(np.result_type(dtype, 1j) if result.dtype.kind == "c" else dtype)
+    output = lifetime.writable(output) if isinstance(output, np.ndarray) else output
+    output[...] = result
+    return output

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any
 
 import numpy as np
 from scipy.spatial import transform
 
-from gradsmith.frontend import lifetime
-from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift
-from gradsmith.numpy._values import NotDifferentiable
-from gradsmith.scipy._solvers.systems import plain, solution
+from gradsmith.frontend import lifetime, nests, rewritten
+from gradsmith.frontend.assumptions import assumed
+from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, implements
+from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._values import NotDifferentiable, is_tracing
+from gradsmith.scipy._operands import require
+from runtime.operators.registry import ops
 
 _SMALL = 1e-4  # A squared angle below which a series stands in for a ratio of two zeros.
 
 
-def _known(constructor: str, *given: Any, **named: Any) -> Any:
-    """SciPy's own quaternions. It checks the arguments too."""
-    return getattr(transform.Rotation, constructor)(*plain(given), **named).as_quat()
+def _given(name: str, value: Any, *last: int) -> Any:
+    array = lift(value, np.float64)
+    if array.shape[-len(last) :] != last:
+        raise ValueError(f"Expected `{name}` to end in the shape {last}, got {array.shape}")
+    return array
 
 
 def _dot(a: Any, b: Any) -> Any:
@@ -27,7 +32,9 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 def _quaternions(rotation: Any) -> Any:
-    return rotation._quaternions if isinstance(rotation, Rotation) else lift(rotation.as_quat())
+    if isinstance(rotation, Rotation):
+        return rotation._quaternions
+    return lift(rewritten(rotation.as_quat)())
 
 
 class Rotation:
@@ -75,9 +82,8 @@ class Rotation:
     def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Any:
         quaternions = self._quaternions
         if canonical:
-            values = plain(quaternions)
-            wanted = transform.Rotation.from_quat(values).as_quat(True)
-            quaternions = quaternions * np.sign(_dot(values, wanted))
+            signs = np.sign(wrap(unwrap(quaternions).detach()))  # The first of w, x, y, z decides.
+            quaternions = quaternions * np.sign(_dot(signs, np.array([4, 2, 1, 8])))
         return np.roll(quaternions, int(scalar_first), -1)
 
     def as_matrix(self) -> Any:
@@ -90,6 +96,15 @@ class Rotation:
         series = 1 + square * (1 / 6 + square * (3 / 40 + square * 5 / 112))
         vector = 2 * u * np.where(is_small, series, np.arctan2(sine, s) / sine)
         return np.rad2deg(vector) if degrees else vector
+
+    def as_mrp(self) -> Any:
+        u, s = np.split(self.as_quat(canonical=True), [3], -1)
+        return u / (1 + s)
+
+    def mean(self, weights: Any = None) -> Rotation:
+        quaternions = self._quaternions.reshape(-1, 4)
+        weighted = quaternions.T if weights is None else quaternions.T * lift(weights).reshape(-1)
+        return Rotation(np.linalg.eigh(weighted @ quaternions)[1][:, -1])
 
     def magnitude(self) -> Any:
         return np.linalg.norm(self.as_rotvec(), axis=-1)
@@ -110,7 +125,7 @@ class Rotation:
                 (parity * m[i, k], across),
                 (-parity * m[i, j], m[i, i]),
             )
-        if np.any(across < 1e-7):
+        if assumed(np.any(across < 1e-7)):
             raise RuntimeError("Rotation.as_euler: at gimbal lock the angles have no derivative.")
         angles = np.stack([np.arctan2(*pair) for pair in pairs[::way]], -1)
         return np.rad2deg(angles) if degrees else angles
@@ -118,16 +133,20 @@ class Rotation:
 
 @implements(transform.Rotation.from_quat)
 def _from_quat(quat: Any, *, scalar_first: bool = False) -> Rotation:
-    _known("from_quat", quat)
-    quat = np.roll(lift(quat, np.float64), -int(scalar_first), -1)
-    return Rotation(quat / np.sqrt(_dot(quat, quat)))
+    quat = np.roll(_given("quat", quat, 4), -int(scalar_first), -1)
+    require((square := _dot(quat, quat)) > 0, "Found zero norm quaternions in `quat`.")
+    return Rotation(quat / np.sqrt(square))
+
+
+@implements(transform.Rotation.from_mrp)
+def _from_mrp(mrp: Any) -> Rotation:
+    square = _dot(vector := _given("mrp", mrp, 3), vector)
+    return Rotation(np.concatenate([2 * vector, 1 - square], -1) / (1 + square))
 
 
 @implements(transform.Rotation.from_rotvec)
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
-    vector = lift(rotvec, np.float64)
-    if vector.shape[-1:] != (3,):
-        raise ValueError(f"Expected `rotvec` to have shape (..., 3), got {vector.shape}")
+    vector = _given("rotvec", rotvec, 3)
     half = (np.deg2rad(vector) if degrees else vector) / 2
     is_small = (square := _dot(half, half)) < _SMALL
     angle = np.sqrt(np.where(is_small, 1, square))
@@ -140,7 +159,7 @@ def _from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
 @implements(transform.Rotation.from_euler)
 def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Rotation:
     angles = lift(angles, np.float64)
-    shape = _known("from_euler", seq, np.zeros(angles.shape)).shape[:-1]
+    shape = transform.Rotation.from_euler(seq, np.zeros(angles.shape)).as_quat().shape[:-1]
     angles = angles.reshape(*shape, len(seq))
     turns = [
         _from_rotvec(angles[..., at, None] * np.eye(3)["xyz".index(axis)], degrees)
@@ -149,31 +168,65 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Rotation:
     return functools.reduce(Rotation.__mul__, turns if seq.isupper() else turns[::-1])
 
 
-@implements(transform.Rotation.from_matrix)
-def _from_matrix(matrix: Any) -> Rotation:
-    """The nearest rotation is the leading eigenvector of Davenport's matrix."""
-    known, m = _known("from_matrix", matrix), lift(matrix, np.float64)
+def _davenport(m: Any) -> Any:
+    """The matrix K for which q K q is the inner product of `m` with the matrix of a quaternion q."""
     trace = np.trace(m, axis1=-2, axis2=-1)[..., None, None]
     axis = (m - m.mT)[..., [[2], [0], [1]], [[1], [2], [0]]]
     rows = [m + m.mT - trace * np.eye(3), axis], [axis.mT, trace]
-    davenport = np.concatenate([np.concatenate(row, -1) for row in rows], -2)
+    return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
 
-    def residual(q: Any) -> Any:
-        image = np.sum(davenport * q[..., None, :], -1)
-        return image - _dot(q, image) * q
 
-    values, column = plain(davenport), known[..., None]
-    jacobian = values - column.mT @ values @ column * (np.eye(4) + 2 * column * column.mT)
+@functools.cache
+def _finds_the_nearest() -> bool:
+    """Whether this SciPy does so for a matrix that is no rotation. 1.14 does not."""
+    sheared = transform.Rotation.from_matrix(np.eye(3) + np.diag([1.0, 0], 1)).as_quat()
+    return not np.isclose(sheared[2] / sheared[3], -1 / 4)
 
-    def solve(right: Any, adjoint: bool) -> Any:
-        return np.linalg.solve(jacobian, right[..., None])
 
-    return Rotation(solution("Rotation.from_matrix", known, residual, solve))
+@implements(transform.Rotation.from_matrix)
+def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Rotation:
+    """For the nearest rotation, K + I is 4 q q. As in SciPy, q's largest element is positive."""
+    m = _given("matrix", matrix, 3, 3)
+    if not assume_valid and _finds_the_nearest():
+        require(np.linalg.det(m) > 0, "Non-positive determinant in a rotation matrix.")
+        m = wrap(ops._unitary_factor(unwrap(m)))
+    outer = _davenport(m) + np.eye(4)
+    largest = np.argmax(np.diagonal(outer, 0, -2, -1), -1)[..., None, None]
+    row = np.take_along_axis(outer, largest, -2)[..., 0, :]
+    return Rotation(row / np.sqrt(_dot(row, row)))
+
+
+@implements(transform.Rotation.align_vectors)
+def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool = False) -> Any:
+    a, b = _given("a", a, 3), _given("b", b, 3)
+    if return_sensitivity or a.shape != b.shape or a.ndim != 2 or len(a) < 2:
+        return NotImplemented
+    weights = np.ones(len(a)) if weights is None else lift(weights)
+    require((weights >= 0) & (weights < np.inf), "`weights` must be finite and not negative")
+    best = np.linalg.eigh(_davenport((a.T * weights) @ b))[1][:, -1]
+    rotation = Rotation(best * np.sign(best[np.argmax(abs(best))]))
+    return rotation, np.linalg.norm((a - rotation.apply(b)).T * np.sqrt(weights))
+
+
+@implements(transform.Rotation.concatenate)
+def _concatenate(rotations: Any) -> Rotation:
+    return Rotation(np.concatenate([np.atleast_2d(_quaternions(each)) for each in rotations]))
 
 
 def _method(name: str, rotation: Any, /, *given: Any, **named: Any) -> Any:
     return getattr(Rotation(_quaternions(rotation)), name)(*given, **named)
 
 
-for _name in ("apply", "__mul__", "__pow__"):
+for _name in ("apply", "mean", "__mul__", "__pow__"):
     implements(getattr(transform.Rotation, _name))(functools.partial(_method, _name))
+
+
+@adapts("scipy.spatial.transform")
+def _on_copies(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """A trace's constants are read-only, and SciPy's compiled code takes no such array."""
+    owner, _, name = getattr(function, "__qualname__", "").partition(".")
+    if owner != "Rotation" or name in ("__init__", "__setitem__") or not is_tracing():
+        return None
+    if nests.holds([given, named], 2):
+        return None
+    return dispatcher.opaque(function, *copy.deepcopy((given, named)))  # type: ignore[no-any-return]

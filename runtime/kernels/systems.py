@@ -1,35 +1,42 @@
-"""SciPy's solvers for banded, sparse and matrix equations.
+"""SciPy's solvers for banded, Toeplitz and matrix equations, and its recursive filters.
 
 A derivative's solve is `checked`: it refuses a system that is singular up to rounding.
 """
 
-import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-_SINGULAR = "there is no derivative, since the system is singular or nearly so"
-# By the id of the entries, for as long as those live: a copy of the matrix, and its factors.
-_factored: dict[int, tuple[Any, Any]] = {}
+SINGULAR = "there is no derivative, since the system is singular or nearly so"
+_TINY = 16  # Unknowns. Many equations as small as this are quickest to solve all at once.
 
 
-def is_singular(solve: Callable[[Any], Any], row_sizes: np.ndarray, roundings: float = 10) -> bool:
-    """By how much the inverse magnifies one vector, whatever the units of each equation."""
+def growth(solve: Callable[[Any], Any], row_sizes: np.ndarray) -> float:
+    """By how much the inverse magnifies one rounding, whatever the units of each equation."""
+    if not row_sizes.all():
+        return np.inf
     uneven = 1 + np.arange(row_sizes.size).reshape(row_sizes.shape) * 0.618034 % 1
-    growth = np.abs(solve((row_sizes * uneven).astype(row_sizes.dtype))).max(initial=0)
-    return not (row_sizes.all() and growth * roundings * np.finfo(row_sizes.dtype).eps < 1)
+    found = solve((row_sizes * uneven).astype(row_sizes.dtype))
+    return float(np.abs(found).max(initial=0) * np.finfo(row_sizes.dtype).eps)
 
 
 def _check(solve: Callable[[Any], Any], row_sizes: np.ndarray) -> None:
-    if is_singular(solve, row_sizes):
-        raise RuntimeError(_SINGULAR)
+    try:
+        is_regular = growth(solve, row_sizes) < 0.1
+    except np.linalg.LinAlgError:
+        is_regular = False
+    if not is_regular:
+        raise RuntimeError(SINGULAR)
 
 
-def banded(bands: np.ndarray, sides: np.ndarray, above: int, adjoint: bool, checked: bool) -> Any:
+def banded(
+    bands: np.ndarray, sides: np.ndarray, above: int, adjoint: bool, checked: bool, definite: bool
+) -> Any:
     """`bands[above + i - j, j]` is the element (i, j)."""
+    if definite:
+        return linalg.solveh_banded(bands[: above + 1], sides, check_finite=False)
     size, widths = bands.shape[1], (len(bands) - 1 - above, above)
     if adjoint or checked:
         by_rows = np.zeros_like(bands)  # Its column i holds row i, so it stands for the transpose.
@@ -43,59 +50,56 @@ def banded(bands: np.ndarray, sides: np.ndarray, above: int, adjoint: bool, chec
     return linalg.solve_banded(*system, sides, check_finite=False)
 
 
-def _factors(entries: np.ndarray, rows: np.ndarray, columns: np.ndarray, size: int) -> Any:
-    """The matrix and its factors, which are None if it is singular. Backward finds forward's."""
-    from scipy.sparse import csc_array
-    from scipy.sparse.linalg import splu
-
-    matrix = csc_array((entries, (rows, columns)), (size, size))
-    if (known := _factored.get(id(entries))) is None:
-        weakref.finalize(entries, _factored.pop, id(entries), None)
-    elif known[0].shape == matrix.shape and not (known[0] != matrix).nnz:
-        return known
-    try:
-        _factored[id(entries)] = matrix, splu(matrix)
-    except RuntimeError:
-        _factored[id(entries)] = matrix, None
-    return _factored[id(entries)]
-
-
-def sparse(
-    entries: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    sides: np.ndarray,
-    adjoint: bool,
-    checked: bool,
-) -> Any:
-    """As `spsolve`, which warns of a singular matrix and gives NaN."""
-    from scipy.sparse.linalg import MatrixRankWarning
-
-    matrix, factors = _factors(entries, rows, columns, len(sides))
-    if factors is None:
-        if checked:
-            raise RuntimeError(_SINGULAR)
-        warnings.warn("Matrix is exactly singular", MatrixRankWarning, stacklevel=2)
-        return np.full_like(sides, np.nan)
+def toeplitz(diagonals: np.ndarray, sides: np.ndarray, checked: bool) -> Any:
+    """`diagonals[n - 1 + i - j]` is the element (i, j)."""
+    size = len(sides)
+    edges = diagonals[size - 1 :].copy(), diagonals[size - 1 :: -1].copy()
     if checked:
-        _check(factors.solve, abs(matrix).sum(1))
-    return np.ascontiguousarray(factors.solve(sides, "H" if adjoint else "N"))
+        _check(lambda x: linalg.solve_toeplitz(edges, x), np.full(size, np.abs(diagonals).max()))
+    return linalg.solve_toeplitz(edges, np.array(sides), check_finite=False).astype(sides.dtype)
+
+
+def _sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray) -> Any:
+    if q.ndim == 2:
+        return linalg.solve_sylvester(a, b, q)
+    *batch, m, n = q.shape
+    if m * n > _TINY:
+        return np.vectorize(
+            linalg.solve_sylvester, [q.dtype], signature="(m,m),(n,n),(m,n)->(m,n)"
+        )(a, b, q)
+    whole = np.einsum("...ik,jl->...ijkl", a, np.eye(n)) + np.einsum(
+        "ik,...lj->...ijkl", np.eye(m), b
+    )
+    whole = whole.reshape(*whole.shape[:-4], m * n, m * n)
+    return np.linalg.solve(whole, q.reshape(*batch, m * n, 1)).reshape(q.shape).astype(q.dtype)
 
 
 def sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray, checked: bool) -> Any:
     if checked and q.size:
-        sizes = np.full(q.shape, np.abs(a).max() + np.abs(b).max())
-        _check(lambda x: linalg.solve_sylvester(a, b, x), sizes)
-    if not np.isfinite(q).all():
-        return np.full_like(q, np.nan)
-    return linalg.solve_sylvester(a, b, q)
+        sizes = sum(np.abs(x).max((-2, -1), keepdims=True) for x in (a, b))
+        _check(lambda x: _sylvester(a, b, x), sizes * np.ones(q.shape[-2:], a.real.dtype))
+    is_finite = np.isfinite(q).all((-2, -1), keepdims=True)
+    shape = *np.broadcast_shapes(a.shape[:-2], b.shape[:-2], q.shape[:-2]), *q.shape[-2:]
+    found = _sylvester(a, b, np.broadcast_to(np.where(is_finite, q, 0), shape))
+    return np.where(is_finite, found, np.nan)
 
 
-def riccati(
-    a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray, s: np.ndarray, discrete: bool
-) -> Any:
+def riccati(*matrices: np.ndarray, discrete: bool, balanced: bool) -> Any:
+    a, b, q, r, s = matrices
     solve = linalg.solve_discrete_are if discrete else linalg.solve_continuous_are
-    return solve(a, b, q, r, s=s if s.any() else None).astype(a.dtype)
+    return solve(a, b, q, r, s=s if s.any() else None, balanced=balanced).astype(a.dtype)
+
+
+def unitary_factor(a: np.ndarray) -> Any:
+    left, _, right = np.linalg.svd(a, full_matrices=False)
+    return left @ right
+
+
+def spline_filter(x: np.ndarray, order: int, mode: str) -> Any:
+    """The coefficients of the splines that go through the rows."""
+    from scipy.ndimage import spline_filter1d
+
+    return spline_filter1d(x, order, -1, x.dtype, mode)
 
 
 def recursive_filter(x: np.ndarray, feedback: np.ndarray) -> Any:

@@ -11,7 +11,7 @@ from gradsmith._compiler.guards import purity
 from gradsmith._compiler.guards.classes import native_base, storage_of
 from gradsmith._compiler.guards.guards import is_constant
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith.func import _trees
+from gradsmith.func import _patterns, _trees
 
 
 def key_of(value: object) -> Hashable:
@@ -27,6 +27,8 @@ def structure(tree: object) -> Hashable:
         return type(tree), *map(structure, tree)
     if isinstance(tree, dict):
         return type(tree), *map(key_of, tree), *map(structure, tree.values())
+    if _trees.is_sparse(tree):
+        return type(tree), _patterns.key_of(tree)
     if not _trees.is_record(tree):
         return tree is None
     settings = _trees.settings(tree)
@@ -38,7 +40,7 @@ def structure(tree: object) -> Hashable:
 
 def recast(tree: Any, other: Callable[[Any], Any]) -> Any:
     """A copy with the same leaves, and `other` of each class, key and setting."""
-    if not _trees.is_nest(tree):
+    if not _trees.is_nest(tree) or _trees.is_sparse(tree):
         return tree
     kind = type(tree)
     base, storage = native_base(kind), storage_of(kind)

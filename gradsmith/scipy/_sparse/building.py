@@ -11,21 +11,26 @@ import numpy as np
 from scipy import sparse
 
 from gradsmith.frontend import nests
-from gradsmith.frontend.registry import implements
+from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, implements
 from gradsmith.numpy._array import lift
-from gradsmith.scipy._sparse.matrix import Sparse, constant_product, is_sparse, ours, twin_of
+from gradsmith.scipy._sparse.dense import Matrix, as_array
+from gradsmith.scipy._sparse.drafts import Element, has_elements, value_in
+from gradsmith.scipy._sparse.matrix import Sparse, constant_product, ours
 from gradsmith.scipy._sparse.storage import STORED, Storage, class_of, numbers, with_data
 
-_FORMATS = (*STORED, "dia", "lil", "dok")
-_WRITES = ("__setitem__", "setdiag")
+_FORMATS = (*STORED, "bsr", "dia", "lil", "dok")
+_WRITES = ("__setitem__", "setdiag", "__imul__", "__itruediv__", "__iadd__", "__isub__")
 
 
 def is_live(value: Any) -> bool:
     """Whether a nest has a matrix or an array that SciPy cannot be given as it is."""
     if isinstance(value, list | tuple):
         return any(map(is_live, value))
-    data = getattr(value, "data", None) if sparse.issparse(value) else value
-    return isinstance(value, Sparse) or nests.needs_shadow([data])
+    if isinstance(value, Sparse | Matrix):
+        return True
+    if sparse.issparse(value):
+        return has_elements(value) or nests.needs_shadow([getattr(value, "data", None)])
+    return nests.needs_shadow([value])
 
 
 def _flavoured(matrix: Sparse, format: str | None, is_array: bool, dtype: Any = None) -> Sparse:
@@ -43,7 +48,10 @@ def _rearranged(function: Callable[[Any], Any], given: Any, dtype: Any = None) -
         nonlocal count
         if value is None or isinstance(value, list | tuple):
             return value and [numbered(item) for item in value]
-        pattern, data = ours(value).storage.canonical() if is_sparse(value) else (None, lift(value))
+        value = as_array(value)
+        pattern, data = (
+            ours(value).storage.canonical() if sparse.issparse(value) else (None, lift(value))
+        )
         parts.append(data.reshape(-1))
         labels, count = numbers(data, count), count + data.size
         return labels if pattern is None else with_data(pattern, labels)
@@ -53,18 +61,25 @@ def _rearranged(function: Callable[[Any], Any], given: Any, dtype: Any = None) -
 
 
 def _constructed(
-    cls: Any, format: str, /, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+    cls: Any,
+    format: str,
+    /,
+    arg1: Any,
+    shape: Any = None,
+    dtype: Any = None,
+    copy: bool = False,
+    **named: Any,
 ) -> Any:
     if not is_live(arg1):
         return NotImplemented
     is_array = issubclass(cls, sparse.sparray)
     if not isinstance(arg1, tuple):
-        if not is_sparse(arg1) and is_array and np.ndim(lift(arg1)) != 2:
+        if not sparse.issparse(arg1) and is_array and lift(as_array(arg1)).ndim != 2:
             return NotImplemented
         return _flavoured(ours(arg1), format, is_array, dtype)
     data, places = lift(arg1[0], dtype), nests.current_values(arg1[1:], "a sparse pattern")
-    if format == "dia":
-        return _rearranged(lambda labels: cls((labels, *places), shape), data)
+    if format == "dia" or (format == "bsr" and len(places) == 2):
+        return _rearranged(lambda labels: cls((labels, *places), shape, **named), data)
     kind = cls if len(places) == 2 else class_of("coo", is_array)
     pattern = kind((numbers(data), *places), shape, copy=True)
     return Sparse(Storage(pattern, data.copy()), format)
@@ -74,12 +89,14 @@ def _method(name: str, /, matrix: Any, *given: Any, **named: Any) -> Any:
     if not is_live([matrix, *given, *named.values()]):
         return NotImplemented
     if name in _WRITES:
-        # The matrix itself must change, since others may hold it.
-        stand_in = ours(matrix)
-        matrix.__dict__, matrix.__class__ = {}, twin_of(matrix.__class__)
-        Sparse.__init__(matrix, stand_in.copy().storage, stand_in.format)
+        if name in ("__iadd__", "__isub__") and matrix.format != "lil":
+            return getattr(ours(matrix), name.replace("i", "", 1))(*given)
+        if matrix.format == "dok" or (name in ("__imul__", "__itruediv__") and np.ndim(given[0])):
+            return NotImplemented
+        Sparse.take_over(matrix)
     elif name in ("__matmul__", "dot") or (name == "__mul__" and sparse.isspmatrix(matrix)):
-        if not is_live(matrix) and not is_sparse(given[0]) and lift(given[0]).ndim in (1, 2):
+        is_array = not (sparse.issparse(given[0]) or isinstance(given[0], Matrix))
+        if is_array and not is_live(matrix) and lift(given[0]).ndim in (1, 2):
             return constant_product(matrix, given[0])
     return getattr(ours(matrix), name)(*given, **named)
 
@@ -88,17 +105,45 @@ def _register_classes() -> None:
     names = "add radd sub rsub mul rmul truediv matmul rmatmul neg pow getitem".split()
     names = [f"__{name}__" for name in names] + [f"to{format}" for format in _FORMATS]
     names += "asformat copy astype conj conjugate transpose reshape diagonal trace toarray".split()
-    names += "todense sum mean power multiply dot".split()
+    names += "todense sum mean power multiply dot max min getrow getcol __abs__".split()
     for format in _FORMATS:
         for cls in (class_of(format, True), class_of(format, False)):
             implements(cls)(partial(_constructed, cls, format))
             implements(cls.T.fget)(partial(_method, "transpose"))
-            for name in (*names, *(_WRITES if format in ("lil", "csr", "csc") else ())):
+            for name in (*names, *_WRITES):
                 if hasattr(cls, name):
                     implements(getattr(cls, name))(partial(_method, name))
 
 
 _register_classes()
+
+
+@adapts(sparse.dok_array.__getitem__, sparse.dok_array.__setitem__)
+def _by_keys(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """A DOK matrix is a dict, which nothing else can stand for. So it holds our values itself."""
+    matrix, key, *value = given
+    if matrix.format != "dok" or matrix.ndim != 2:
+        return None
+    if not value and _is_element(key):
+        place = range(matrix.shape[0])[key[0]], range(matrix.shape[1])[key[1]]
+        return lambda: value_in(matrix.get(place, matrix.dtype.type(0)))
+    if not (value and is_live(value[0])):
+        return None
+    new = (
+        ours(value[0]).toarray()
+        if sparse.issparse(value[0])
+        else as_array(nests.all_seen(value[0]))
+    )
+    new = lift(new, matrix.dtype).copy()
+    axes = np.ogrid[: matrix.shape[0], : matrix.shape[1]]
+    rows, columns = (np.broadcast_to(axis, matrix.shape)[key] for axis in axes)
+    new = (new if new.size == rows.size else np.broadcast_to(new, rows.shape)).reshape(-1)
+    places = zip(rows.ravel().tolist(), columns.ravel().tolist(), strict=True)
+    return lambda: [Element(matrix, *pair) for pair in zip(places, new, strict=True)]
+
+
+def _is_element(key: Any) -> bool:
+    return type(key) is tuple and [isinstance(i, int | np.integer) for i in key] == [True, True]
 
 
 def _arranging(theirs: Callable[..., Any]) -> None:
@@ -153,6 +198,9 @@ def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
     return _flavoured(total, format, a.storage.is_array or b.storage.is_array)
 
 
-@implements(sparse.issparse)
-def _issparse(x: Any) -> bool:
-    return is_sparse(x)
+@implements(sparse.find)
+def _find(A: Any) -> Any:
+    if not is_live(A):
+        return NotImplemented
+    rows, columns, data = ours(A).asformat("csr").storage.canonical().entries()
+    return rows, columns.copy(), data.copy()

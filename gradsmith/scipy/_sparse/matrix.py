@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,12 +14,14 @@ from gradsmith.frontend import lifetime, nests
 from gradsmith.func._implicit import linear
 from gradsmith.numpy._array import lift, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, wants_operators
+from gradsmith.scipy._sparse.dense import Matrix, as_array
+from gradsmith.scipy._sparse.drafts import Draft, Lists, has_elements, of_elements
 from gradsmith.scipy._sparse.storage import STORED, Storage, class_of, padded, summed, with_data
 from runtime.memory.snapshots import snapshot
 
-
-def is_sparse(value: Any) -> bool:
-    return isinstance(value, Sparse) or sparse.issparse(value)
+_set_class = vars(object)["__class__"].__set__
+_OF_PATTERN = "indices indptr row col coords has_canonical_format has_sorted_indices".split()
+_KEEPING_ZERO = "arcsin arcsinh arctan arctanh expm1 log1p sin sinh sqrt tan tanh".split()
 
 
 def ours(matrix: Any) -> Sparse:
@@ -26,7 +29,8 @@ def ours(matrix: Any) -> Sparse:
     if isinstance(matrix, Sparse):
         return matrix
     if sparse.issparse(matrix):
-        return Sparse(Storage.of(matrix), matrix.format)
+        return Sparse((of_elements if has_elements(matrix) else Storage.of)(matrix), matrix.format)
+    matrix = as_array(matrix)
     if not nests.needs_shadow([matrix]):
         return ours(sparse.csr_matrix(nests.current_values(matrix, "a sparse matrix")))
     dense = np.atleast_2d(lift(matrix))
@@ -49,27 +53,9 @@ def constant_product(matrix: Any, x: Any) -> Any:
     return wrap(linear(product)(unwrap(lift(x, np.result_type(x.dtype, matrix.dtype)))))
 
 
-class Matrix:
-    """Where SciPy gives an `np.matrix`, whose `*` no differentiable array has."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, array: Any) -> None:
-        self.A, self.A1, self.shape = array, array.reshape(-1), array.shape
-
-    def _refuse(self, *given: Any, **named: Any) -> NoReturn:
-        raise NotDifferentiable(
-            "a sparse matrix gives an np.matrix here, which cannot be differentiated. Take its "
-            "`.A` or `.A1`, or use a sparse array such as csr_array."
-        )
-
-    __array__ = __getattr__ = __getitem__ = __add__ = __radd__ = __sub__ = __rsub__ = _refuse
-    __mul__ = __rmul__ = __matmul__ = __rmatmul__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
-
-
 def _in_place(operation: Callable[[Sparse, Any], Any]) -> Callable[[Sparse, Any], Any]:
     def method(self: Sparse, other: Any) -> Any:
-        if is_sparse(other) or np.ndim(other):
+        if sparse.issparse(other) or np.ndim(other):
             return NotImplemented
         self._storage = operation(self, other).storage
         return self
@@ -84,7 +70,15 @@ class Sparse:
     __array_priority__ = 10_000.0
 
     def __new__(cls, storage: Storage, format: str | None = None) -> Any:
-        return object.__new__(twin_of(storage.pattern.__class__))
+        return object.__new__(twin_of(type(storage.pattern)))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So `isinstance` and `issparse` take it for SciPy's."""
+        return class_of(self.format, self._storage.is_array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sparse, (self.storage, self.format)
 
     def __deepcopy__(self, memo: Any = None) -> Sparse:
         return self.copy()
@@ -97,39 +91,61 @@ class Sparse:
         if storage.pattern.format != kept:
             storage = storage.moved(lambda pattern: pattern.asformat(kept))
         self._storage = storage
-        self._written: dict[tuple[int, int], Any] = {}  # Elements that are yet to be stored.
+        self._draft: Draft | None = None  # It takes the place of the storage while there is one.
         lifetime.note_stand_in(self)
+
+    @staticmethod
+    def take_over(matrix: Any) -> None:
+        """One of SciPy's is about to be written to. It must change itself, since others may hold it."""
+        stand_in = ours(matrix).copy()
+        matrix.__dict__, matrix.__class__ = {}, twin_of(type(matrix))
+        Sparse.__init__(matrix, stand_in.storage, stand_in.format)
 
     @property
     def storage(self) -> Storage:
-        if self._written:
-            written, self._written = self._written, {}
-            rows, columns = np.array(list(written)).T
-            self._write(rows, columns, lift(list(written.values())))
+        if (draft := self._draft) is not None:
+            self._storage = Sparse(draft.storage(draft.labels), self.format).storage
+            self._draft = None
         return self._storage
+
+    def _drafted(self) -> Draft:
+        self._draft = self._draft or Draft(self._storage, self.format)
+        return self._draft
 
     def plain(self, purpose: str) -> Any:
         """SciPy's own matrix of the present values."""
         pattern, data = self.storage
         return with_data(pattern, nests.current_values(data, purpose)).asformat(self.format)
 
+    def as_result(self) -> Any:
+        """SciPy's own matrix with differentiated `data`, which the transforms take for a nest."""
+        pattern, data = self.storage
+        matrix = with_data(pattern, pattern.data)
+        matrix.data = data.copy()
+        return matrix
+
     def settle(self) -> None:
         """Becomes SciPy's own matrix, since the function that made it has returned."""
         if self.format != "dok":  # That one is a dict, which no other object can become.
             plain = self.plain("a stored value")
-            self.__dict__, self.__class__ = vars(plain), type(plain)
+            self.__dict__ = vars(plain)
+            _set_class(self, type(plain))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in ("shape", "ndim"):
             return getattr(self._storage.pattern, name)
-        if name in ("nnz", "size", "getnnz") or (
-            self.format in STORED and name in ("indices", "indptr", "row", "col", "coords")
-        ):
+        if name in ("nnz", "size", "getnnz") or (self.format in STORED and name in _OF_PATTERN):
             return getattr(self.storage.pattern, name)
         if name == "data" and self.format in STORED:
             return self.storage.data
+        if name in ("rows", "data") and self.format == "lil":
+            return self._drafted().labels.rows if name == "rows" else Lists(self._drafted())
+        if name in ("real", "imag"):
+            return self._like(getattr(self.storage.data, name).copy())
+        if name in _KEEPING_ZERO:
+            return lambda: self._mapped(getattr(np, name))
         if name == "dtype":
             return self._storage.data.dtype
         if name == "T":
@@ -161,12 +177,16 @@ class Sparse:
     def _like(self, data: Any) -> Sparse:
         return Sparse(Storage(self.storage.pattern, data), self.format)
 
+    def _mapped(self, function: Callable[[Any], Any]) -> Sparse:
+        pattern, data = self.storage.canonical()
+        return Sparse(Storage(pattern, function(data)), self.format)
+
     def _assembled(self, rows: Any, columns: Any, data: Any, shape: Any) -> Sparse:
         storage = Storage.assembled(rows, columns, data, shape, self._storage.is_array)
         return Sparse(storage, "csc" if self.format == "csc" else "csr")
 
     def _dense(self, array: Any) -> Any:
-        return array if self._storage.is_array else Matrix(np.atleast_2d(array))
+        return array if self._storage.is_array else Matrix(array)
 
     def _read(self, function: Callable[[Any], Any]) -> Any:
         """The result of one of SciPy's methods that only picks elements."""
@@ -175,6 +195,8 @@ class Sparse:
             return Sparse(
                 Storage.picked(found, data), None if self.format in STORED else self.format
             )
+        if not np.ndim(found):
+            return data[found - 1] if found else data.dtype.type(0)
         picked = padded(data)[np.asarray(found)]
         return Matrix(picked) if isinstance(found, np.matrix) else picked
 
@@ -214,6 +236,29 @@ class Sparse:
     def todense(self) -> Any:
         return self._dense(self.toarray())
 
+    def getrow(self, i: int) -> Any:
+        return self[[i], :]
+
+    def getcol(self, j: int) -> Any:
+        return self[:, [j]]
+
+    def nonzero(self) -> Any:
+        return self.plain("the places of a sparse matrix's nonzero entries").nonzero()
+
+    def _extreme(self, pick: Callable[[Any], Any], axis: None) -> Any:
+        if axis is not None:
+            raise NotDifferentiable(
+                "a differentiated sparse matrix has no max or min along an axis"
+            )
+        data = self.storage.canonical().data
+        return pick(data if data.size == math.prod(self.shape) else padded(data))
+
+    def max(self, axis: None = None) -> Any:
+        return self._extreme(np.max, axis)
+
+    def min(self, axis: None = None) -> Any:
+        return self._extreme(np.min, axis)
+
     def sum_duplicates(self) -> None:
         self._storage = self.storage.canonical()
 
@@ -223,32 +268,18 @@ class Sparse:
         """They stay, since a differentiated zero may move."""
 
     def __getitem__(self, key: Any) -> Any:
-        if (place := self._element(key)) is None:
+        key = nests.current_values(nests.all_seen(key), "an index into a sparse matrix")
+        if (draft := self._draft) is None:
             return self._read(lambda pattern: pattern[key])
-        if place in self._written:
-            return self._written[place]
-        pattern, data = self._storage = self._storage.canonical()
-        return data[number - 1] if (number := pattern[place]) else data.dtype.type(0)
-
-    def _element(self, key: Any) -> tuple[int, int] | None:
-        if (
-            type(key) is tuple
-            and len(key) == 2
-            and all(isinstance(i, int | np.integer) for i in key)
-        ):
-            return range(self.shape[0])[key[0]], range(self.shape[1])[key[1]]
-        return None
+        if sparse.issparse(found := draft.labels[key]):
+            return Sparse(draft.storage(found), found.format)
+        picked = draft.gathered(np.asarray(found))
+        return Matrix(picked) if isinstance(found, np.matrix) else picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        value = ours(value).toarray() if is_sparse(value) else getattr(value, "A", value)
-        value = lift(value, self.dtype)
-        if (place := self._element(key)) is not None:
-            self._written[place] = value.reshape(()).copy()[()]
-            return
-        axes = np.ogrid[: self.shape[0], : self.shape[1]]
-        rows, columns = (np.broadcast_to(axis, self.shape)[key] for axis in axes)
-        value = value if value.size == rows.size else np.broadcast_to(value, rows.shape)
-        self._write(rows.ravel(), columns.ravel(), value.reshape(-1))
+        key = nests.current_values(nests.all_seen(key), "an index into a sparse matrix")
+        value = ours(value).storage.canonical() if sparse.issparse(value) else as_array(value)
+        self._drafted().write(key, value)
 
     def setdiag(self, values: Any, k: int = 0) -> None:
         rows = np.arange(max(-k, 0), min(self.shape[0], self.shape[1] - k))
@@ -256,44 +287,40 @@ class Sparse:
             rows, values = rows[: len(values)], values[: len(rows)]
         self[rows, rows + k] = values
 
-    def _write(self, rows: Any, columns: Any, values: Any) -> None:
-        old_rows, old_columns, old = self.storage.canonical().entries()
-        rows, columns = np.r_[old_rows, rows], np.r_[old_columns, columns]
-        keys = rows.astype(np.int64) * self.shape[1] + columns
-        last = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
-        data = np.concatenate([old, lift(values, old.dtype)])[last]
-        whole = self._assembled(rows[last], columns[last], data, self.shape)
-        self._storage = Sparse(whole.storage, self.format).storage
-
-    def sum(self, axis: int | None = None) -> Any:
+    def sum(self, axis: int | None = None, dtype: None = None, out: None = None) -> Any:
+        if dtype is not None or out is not None:
+            raise NotDifferentiable("the sum of a differentiated sparse matrix takes only `axis`")
         if axis is None:
             return self.storage.data.sum()
-        rows, columns, data = self.storage.entries()
-        axis = range(2)[axis]
-        total = summed(data, rows if axis else columns, self.shape[1 - axis])
+        total = self.storage.sums(axis)
         return total if self._storage.is_array else Matrix(np.expand_dims(total, axis))
 
     def mean(self, axis: int | None = None) -> Any:
         return (self / (np.prod(self.shape) if axis is None else self.shape[axis])).sum(axis)
 
     def power(self, n: Any) -> Sparse:
-        storage = self.storage.canonical()
-        return Sparse(Storage(storage.pattern, storage.data**n), self.format)
+        return self._mapped(lambda data: data**n)
+
+    def matrix_power(self, n: int) -> Any:
+        if not isinstance(n, int | np.integer) or n < 0:
+            raise ValueError("exponent must be an integer >= 0")
+        if n == 0:
+            return self.__class__(sparse.eye_array(self.shape[0], dtype=self.dtype))
+        return functools.reduce(Sparse.__matmul__, [self] * (n - 1), self.copy())
 
     def __pow__(self, n: Any) -> Any:
-        if self._storage.is_array:
-            return self.power(n)
-        if not isinstance(n, int) or n < 1:
-            raise NotDifferentiable("a differentiated sparse matrix has only positive whole powers")
-        return self.copy() if n == 1 else self @ self ** (n - 1)
+        return self.power(n) if self._storage.is_array else self.matrix_power(n)
+
+    def __abs__(self) -> Sparse:
+        return self._mapped(abs)
 
     def __neg__(self) -> Sparse:
         return self._like(-self.storage.data)
 
     def __add__(self, other: Any) -> Any:
-        if not is_sparse(other):
+        if not sparse.issparse(other):
             if np.ndim(other):
-                return self._dense(self.toarray() + other)
+                return self._dense(self.toarray() + as_array(other))
             if nests.holds([other]) or other != 0:
                 raise NotImplementedError(
                     "adding a nonzero scalar to a sparse array is not supported"
@@ -308,22 +335,39 @@ class Sparse:
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
-        return self + (-ours(other) if is_sparse(other) else np.negative(other))
+        return self + (-ours(other) if sparse.issparse(other) else np.negative(as_array(other)))
+
+    def __iadd__(self, other: Any) -> Any:
+        """Only a LIL matrix adds in place."""
+        if self.format != "lil":
+            return NotImplemented
+        total = ours(self + other).storage
+        pattern = class_of(total.pattern.format, self._storage.is_array)(total.pattern)
+        self._storage = Sparse(Storage(pattern, lift(total.data, self.dtype)), "lil").storage
+        return self
+
+    def __isub__(self, other: Any) -> Any:
+        return self.__iadd__(
+            -ours(other) if sparse.issparse(other) else np.negative(as_array(other))
+        )
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
     def multiply(self, other: Any) -> Sparse:
-        if not is_sparse(other) and not np.ndim(other):
+        if not sparse.issparse(other) and not np.ndim(other):
             return self._like(self.storage.data * other)
-        if np.broadcast_shapes(self.shape, np.shape(other)) != self.shape:
-            raise NotImplementedError("a differentiated sparse matrix cannot be broadcast")
+        if (shape := np.broadcast_shapes(self.shape, np.shape(other))) != self.shape:
+            rows, columns = (np.arange(n) % m for n, m in zip(shape, self.shape, strict=True))
+            return self.asformat("csr")[rows][:, columns].multiply(other)  # type: ignore[no-any-return]
         rows, columns, data = self.storage.entries()
-        if is_sparse(other) and other.shape == self.shape:
+        if sparse.issparse(other) and other.shape == self.shape:
             pattern, values = ours(other).storage.canonical()
             found = sparse.csr_array(pattern)[rows, columns] if len(rows) else rows
             return self._like(data * padded(values)[found])
-        dense = np.atleast_2d(ours(other).toarray() if is_sparse(other) else lift(other))
+        dense = np.atleast_2d(
+            ours(other).toarray() if sparse.issparse(other) else lift(as_array(other))
+        )
         return self._like(data * dense[rows % dense.shape[0], columns % dense.shape[1]])
 
     def __mul__(self, other: Any) -> Any:
@@ -335,9 +379,9 @@ class Sparse:
         return self.__rmatmul__(other) if is_product else self.multiply(other)
 
     def __truediv__(self, other: Any) -> Any:
-        if is_sparse(other):
+        if sparse.issparse(other):
             raise NotDifferentiable("a differentiated sparse matrix cannot be divided by another")
-        return self.multiply(np.divide(1, other))
+        return self.multiply(np.divide(1, as_array(other)))
 
     __imul__, __itruediv__ = _in_place(multiply), _in_place(__truediv__)
 
@@ -345,7 +389,9 @@ class Sparse:
         return self @ other if np.ndim(other) else self.multiply(other)
 
     def __matmul__(self, other: Any) -> Any:
-        other = ours(other) if is_sparse(other) else lift(other)
+        if isinstance(other, Matrix | np.matrix):
+            return Matrix(self @ other.A)
+        other = ours(other) if sparse.issparse(other) else lift(other)
         if other.ndim not in (1, 2) or other.shape[0] != self.shape[-1]:
             raise ValueError(f"matmul: dimension mismatch between {self.shape} and {other.shape}")
         rows, columns, data = self.storage.entries()
@@ -361,7 +407,9 @@ class Sparse:
         return self._assembled(rows[left], right.pattern.indices[partner], products, shape)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return ours(other) @ self if is_sparse(other) else (self.T @ lift(other).T).T
+        if isinstance(other, Matrix | np.matrix):
+            return Matrix(self.__rmatmul__(other.A))
+        return ours(other) @ self if sparse.issparse(other) else (self.T @ lift(other).T).T
 
 
 @functools.cache

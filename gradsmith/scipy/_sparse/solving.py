@@ -1,203 +1,269 @@
-"""`scipy.sparse.linalg`. A derivative solves with the factors, or the method, that found the value."""
+"""The direct solvers of `scipy.sparse.linalg`, and its functions of a matrix."""
 
 from __future__ import annotations
 
-import math
+import inspect
+import json
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import linalg
+from scipy.sparse import csgraph, linalg
 
-from gradsmith.frontend import foreign
-from gradsmith.frontend.registry import Arguments, Keywords, adapts, implements
-from gradsmith.func._implicit import Array
-from gradsmith.numpy._array import lift, unwrap
-from gradsmith.numpy._values import NotDifferentiable
+from gradsmith.frontend import foreign, lifetime, nests
+from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, implements
+from gradsmith.func._implicit import linear
+from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._values import NotDifferentiable, hides_values, values_of, wants_operators
 from gradsmith.scipy._operands import solved
-from gradsmith.scipy._solvers.calls import pinned
-from gradsmith.scipy._solvers.systems import SINGULAR, plain, solution, tensors
+from gradsmith.scipy._sparse import iterating  # noqa: F401  (It registers the rest.)
 from gradsmith.scipy._sparse.building import is_live
-from gradsmith.scipy._sparse.matrix import Sparse, constant_product, is_sparse, ours
-from runtime.kernels.implicit import NoDerivative
-from runtime.kernels.systems import is_singular
+from gradsmith.scipy._sparse.matrix import Sparse, ours
+from gradsmith.scipy._sparse.operands import as_json, common_type, operands, plain, triplets
+from gradsmith.scipy._sparse.storage import Storage
+from runtime import kernels
 from runtime.operators.registry import ops
+from runtime.tensor import Tensor
 
 
-class _System:
-    """A matrix as it is now: SciPy's copy of its values, and its differentiable products."""
+def _transposed(solve: Callable[[Tensor, bool], Tensor], sides: Tensor, trans: str) -> Any:
+    """SuperLU's three kinds of solve, from one with the matrix or its adjoint."""
+    if trans not in ("N", "T", "H"):
+        raise ValueError("trans must be N, T, or H")
+    if trans == "T":
+        return solved(lambda columns: solve(columns.conj(), True).conj(), sides)
+    return solved(lambda columns: solve(columns, trans == "H"), sides)
 
-    def __init__(self, matrix: Any, dtype: Any = np.float32) -> None:
-        self.live = ours(matrix).copy() if is_live(matrix) else None
-        values = self.live.plain("a sparse solver") if self.live is not None else plain(matrix)
-        self.values = sparse.csc_array(values, dtype=np.result_type(values.dtype, dtype), copy=True)
 
-    def residual(self, b: Any, trans: str, x: Any) -> Any:
-        if self.live is None:
-            matrix = self.values if trans == "N" else self.values.T
-            return constant_product(matrix.conj() if trans == "H" else matrix, x) - b
-        live = self.live if trans == "N" else self.live.T
-        return (live.conj() if trans == "H" else live) @ x - b
+def _sides(rhs: Any, dtype: np.dtype[Any], size: int) -> Tensor:
+    rhs = lift(nests.all_seen(rhs))
+    if rhs.ndim not in (1, 2) or len(rhs) != size:
+        raise ValueError(f"a matrix of {size} rows cannot solve for an array of shape {rhs.shape}")
+    return unwrap(rhs.astype(dtype, casting="safe", copy=False))
 
 
 class Factors:
-    """In place of SciPy's `SuperLU`."""
+    """In place of SciPy's `SuperLU`. The kernel finds the factors again by their matrix."""
 
-    def __init__(self, system: _System, factors: Any) -> None:
-        self._system, self._factors = system, factors
+    def __init__(self, matrix: Any, options: str) -> None:
+        self.shape, self._options = matrix.shape, options
+        entries, *places = triplets(matrix, common_type(matrix))
+        self._triplets = [wrap(part) for part in (ops.clone(entries), *places)]
+        if not hides_values():
+            self._kept = self._factorised()
+
+    def _factorised(self) -> kernels.sparse.Factorisation:
+        parts = [values_of(unwrap(part), "SciPy's factors") for part in self._triplets]
+        found = kernels.sparse.factorisation(parts, self.shape[0], self._options)
+        if found.lu is None:
+            raise RuntimeError("Factor is exactly singular")
+        return found
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name not in ("L", "U", "nnz", "perm_c", "perm_r"):
             raise AttributeError(name)
-        if name in ("L", "U") and is_live(self._system.live):
+        if name in ("L", "U") and nests.carries(self._triplets):
             raise NotDifferentiable(f"the factor {name} of a sparse matrix has no derivative")
-        return getattr(self._factors, name)
-
-    def _solve(self, trans: str, right: Array, adjoint: bool) -> Any:
-        if not adjoint:
-            return self._factors.solve(right, trans)
-        if trans == "T":
-            return self._factors.solve(right.conj()).conj()
-        return self._factors.solve(right, "H" if trans == "N" else "N")
-
-    @cached_property
-    def _failure(self) -> str:
-        row_sizes = abs(self._system.values).sum(1)
-        return SINGULAR * is_singular(self._factors.solve, row_sizes)
+        return getattr(self._factorised().lu, name)
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
-        found = self._factors.solve(np.asarray(plain(rhs)), trans)
-        if not is_live([self._system.live, rhs]):
-            return found
-        residual, solve = partial(self._system.residual, rhs, trans), partial(self._solve, trans)
-        return solution("a sparse solve", found, residual, solve, self._failure)
+        if "_kept" in vars(self) and not nests.holds([rhs]) and not is_live(self._triplets):
+            return self._kept.lu.solve(np.asarray(rhs), trans)
+        entries, *places = map(unwrap, self._triplets)
+        if "incomplete" in json.loads(self._options):
+            entries = ops._incomplete(entries)
+
+        def solve(columns: Tensor, adjoint: bool) -> Tensor:
+            return ops._sparse_solve(entries, *places, columns, self._options, adjoint, "exact")
+
+        return _transposed(solve, _sides(rhs, entries.dtype, self.shape[0]), trans)
+
+    def settle(self) -> None:
+        self._triplets = [lift(part) for part in plain(self._triplets)]
 
 
-# A plain matrix may yet meet a differentiated right side, so these two take every call.
-@implements(linalg.splu, always=True)
-def _splu(A: Any, *given: Any, **named: Any) -> Factors:
-    system = _System(A)
-    return Factors(system, linalg.splu(system.values, *given, **named))
+def _factored(theirs: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+    """A trace takes every call, so that it holds the matrix and not the larger factors."""
+    options = inspect.signature(theirs).bind(*given, **named).arguments
+    matrix = options.pop("A")
+    if not (is_live(matrix) or hides_values()):
+        return NotImplemented
+    extra = {"incomplete": True} if theirs is linalg.spilu else {}
+    factors = Factors(matrix, as_json(options | extra))
+    lifetime.note_stand_in(factors)
+    return factors.solve if theirs is linalg.factorized else factors
 
 
-@implements(linalg.factorized, always=True)
-def _factorized(A: Any) -> Callable[..., Any]:
-    return _splu(A).solve
+for _function in (linalg.splu, linalg.spilu, linalg.factorized):
+    implements(_function, always=True)(partial(_factored, _function))
+
+
+def _solve_by(factors: Any, rhs: Any, trans: str = "N") -> Any:
+    """With SciPy's own factors of a constant matrix. A trace can hold only their entries."""
+    size = factors.shape[0]
+    dtype = factors.solve(np.zeros((size, 0), np.float32)).dtype
+
+    def product(adjoint: bool, right: Any, again: bool) -> Any:
+        return factors.solve(right, "N" if adjoint == again else "H")
+
+    def solve(columns: Tensor, adjoint: bool) -> Tensor:
+        if not wants_operators():
+            return linear(partial(product, adjoint))(columns)
+        halves, orders = [factors.L, factors.U], [factors.perm_r, factors.perm_c]
+        first, last = orders[:: -1 if adjoint else 1]
+        columns = columns[unwrap(np.argsort(first))]
+        for half in halves[:: -1 if adjoint else 1]:
+            columns = ops._sparse_solve(*triplets(half, dtype), columns, _TRIANGULAR, adjoint)
+        return columns[unwrap(last.astype(np.int64))]
+
+    return _transposed(solve, _sides(rhs, dtype, size), trans)
+
+
+_TRIANGULAR = as_json({"permc_spec": "NATURAL", "diag_pivot_thresh": 0})
+
+
+def _on_sparse_columns(function: Callable[[Any], Any], matrix: Any, sides: Any) -> Sparse:
+    """A function of a matrix, times a sparse matrix.
+
+    A column spreads only over the connected parts of the matrix that it touches, and columns in
+    different parts share one dense column.
+    """
+    pattern = ours(matrix).storage.pattern
+    count, parts = csgraph.connected_components(pattern, directed=False)
+    rows, columns, data = ours(sides).storage.entries()
+    width = sides.shape[1]
+    pairs, pair_of = np.unique(parts[rows].astype(np.int64) * width + columns, return_inverse=True)
+    starts = np.searchsorted(pairs, np.arange(count + 1) * width)
+    shape = matrix.shape[0], max(np.diff(starts).max(), 1)
+    slots = pair_of - starts[parts[rows]]
+    found = function(Sparse(Storage.assembled(rows, slots, data, shape, True)).toarray())
+    rows, slots = np.nonzero(np.arange(shape[1]) < np.diff(starts)[parts, None])
+    columns, is_array = pairs[starts[parts[rows]] + slots] % width, ours(matrix).storage.is_array
+    return Sparse(
+        Storage.assembled(rows, columns, found[rows, slots], sides.shape, is_array), "csc"
+    )
 
 
 @implements(linalg.spsolve)
 def _spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
     if not is_live([A, b]):
         return NotImplemented
-    if is_sparse(b):
-        raise foreign.refusal(linalg.spsolve, (), "the right side must be dense.")
+    options = as_json({"permc_spec": permc_spec} if permc_spec else {})
+
+    def solve(right: Any) -> Any:
+        parts, sides = operands("spsolve", A, right)
+        return solved(lambda columns: ops._sparse_solve(*parts, columns, options), sides)
+
+    if sparse.issparse(b) and b.shape[1:] not in ((), (1,)):
+        return _on_sparse_columns(solve, A, b).asformat("csr" if ours(A).format == "csr" else None)
+    found = solve(ours(b).toarray() if sparse.issparse(b) else b)
+    return found[:, 0] if found.shape[1:] == (1,) else found
+
+
+@implements(linalg.spsolve_triangular)
+def _spsolve_triangular(
+    A: Any,
+    b: Any,
+    lower: bool = True,
+    overwrite_A: bool = False,
+    overwrite_b: bool = False,
+    unit_diagonal: bool = False,
+) -> Any:
+    if not is_live([A, b]):
+        return NotImplemented
     rows, columns, data = ours(A).storage.entries()
-    entries, sides = tensors(data, b)
-    if A.shape != sides.shape[:1] * 2:
-        raise ValueError(f"spsolve: a matrix of shape {A.shape} cannot solve for {sides.shape}")
-    places = [unwrap(axis.astype(np.int64)) for axis in (rows, columns)]
-    sides = sides[:, 0] if sides.shape[1:] == (1,) else sides
-    return solved(lambda columns: ops._sparse_solve(entries, *places, columns), sides)
-
-
-def _iterative(theirs: Callable[..., Any], A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    name, inverse = f"scipy.sparse.linalg.{theirs.__name__}", options.get("M")
-    if isinstance(A, linalg.LinearOperator) or options.get("shift"):
-        return NotImplemented
-    if isinstance(inverse, Sparse):  # The answer does not depend on the preconditioner.
-        inverse = options["M"] = inverse.plain("a preconditioner")
-    b = lift(b).reshape(-1)
-    system, options = _System(A, b.dtype), plain(options)
-    found, status = theirs(system.values, plain(b), plain(x0), **options)
-
-    def solve(right: Array, adjoint: bool) -> Any:
-        matrix = system.values.conj().T if adjoint else system.values
-        # A tolerance in the units of `b` means nothing for a derivative.
-        relative = options.get("atol", 0) / (np.linalg.norm(plain(b)) or 1)
-        again = options | {"callback": None, "rtol": max(options.get("rtol", 1e-5), relative)}
-        again.pop("atol", None)
-        if adjoint and inverse is not None and is_sparse(inverse):
-            again["M"] = inverse.conj().T
-        size = np.abs(right).max()
-        x, unfinished = theirs(matrix, right / size, **again)
-        if unfinished:
-            raise NoDerivative(f"{name} did not converge on the system for the derivative.")
-        return x * size
-
-    failure = f"the solver did not converge (info = {status})" if status else ""
-    return solution(name, found, partial(system.residual, b, "N"), solve, failure), status
-
-
-def _bordered(a: Any, m: Any, pair: Array) -> tuple[Any, str]:
-    """The inverse of an eigenpair's Jacobian, which is symmetric, and why there is none, if so."""
-    vector, root, repeated = pair[:-1], pair[-1], "an eigenvalue is repeated"
-    border = -(m @ vector)[:, None]
-    try:
-        factors = linalg.splu(
-            sparse.block_array([[a - root * m, border], [border.T, None]]).tocsc()
-        )
-    except RuntimeError:
-        return None, repeated
-    sizes = (abs(a) + abs(root * m)).sum(1) + np.finfo(float).tiny
-    is_repeated = is_singular(lambda x: factors.solve(np.append(x, 0))[:-1], sizes, 1000)
-    return (lambda x, _: factors.solve(x)), repeated * is_repeated
-
-
-@implements(linalg.eigsh)
-def _eigsh(A: Any, k: int = 6, M: Any = None, *given: Any, **named: Any) -> Any:
-    """Each pair solves A v = w M v and v M v = 1, whose Jacobian is a bordered matrix."""
-    if not is_live([A, M]) or any(isinstance(x, linalg.LinearOperator) for x in (A, M)):
-        return NotImplemented
-    if len(given) > 6 or np.result_type(A.dtype, getattr(M, "dtype", float)).kind == "c":
-        raise foreign.refusal(linalg.eigsh, (), "pass real matrices, and options by their names.")
-    has_vectors = named.pop("return_eigenvectors", True)
-    a, m = ours(A), ours(sparse.eye_array(A.shape[0]) if M is None else M)
-    known = [sparse.csc_array(matrix.plain("eigsh")) for matrix in (a, m)]
-    arguments = known[0], k, None if M is None else known[1], *plain(given)
-    roots, vectors = linalg.eigsh(*arguments, **plain(named))
-    a, m = (a + a.T) / 2, (m + m.T) / 2
-
-    def residual(pair: Any) -> Any:
-        weighted = m @ (v := pair[:-1])
-        return np.append(a @ v - pair[-1] * weighted, (1 - v @ weighted) / 2)
-
-    pairs = [
-        solution("scipy.sparse.linalg.eigsh", pair, residual, *_bordered(known[0], known[1], pair))
-        for pair in np.c_[vectors.T, roots]
-    ]
-    if has_vectors:
-        return np.stack(pairs, 1)[-1], np.stack(pairs, 1)[:-1]
-    # Without vectors, SciPy's order is another.
-    alone = linalg.eigsh(*arguments, **plain(named), return_eigenvectors=False)
-    return np.stack([pairs[np.abs(roots - root).argmin()][-1] for root in alone])
+    kept = np.flatnonzero((rows - columns if lower else columns - rows) >= unit_diagonal)
+    half: Any = Sparse(Storage.assembled(rows[kept], columns[kept], data[kept], A.shape, True))
+    half = half + sparse.eye_array(A.shape[0], dtype=A.dtype) if unit_diagonal else half
+    parts, sides = operands("spsolve_triangular", half, b)
+    return solved(lambda x: ops._sparse_solve(*parts, x, _TRIANGULAR, False, "exact"), sides)
 
 
 @implements(linalg.expm_multiply)
-def _expm_multiply(A: Any, B: Any, *times: Any, **named: Any) -> Any:
-    """By Taylor's series, on steps so short that its terms fall below rounding."""
-    if times or named or is_sparse(B) or isinstance(A, linalg.LinearOperator):
+def _expm_multiply(
+    A: Any,
+    B: Any,
+    start: Any = None,
+    stop: Any = None,
+    num: int | None = None,
+    endpoint: bool | None = None,
+    traceA: Any = None,
+) -> Any:
+    if isinstance(A, linalg.LinearOperator) or not is_live([A, B, start, stop]):
         return NotImplemented
-    system, total = _System(A), lift(B)
-    steps = max(1, math.ceil(linalg.norm(system.values, 1) / 3))
-    for _ in range(steps):
-        term = total
-        for power in range(1, 26):
-            term = system.residual(0, "N", term) / (power * steps)
-            total = total + term
-    return pinned(linalg.expm_multiply(system.values, plain(B)), total)
+
+    def moved(time: Any, right: Any) -> Any:
+        (entries, *places), sides = operands("expm_multiply", A, right)
+        entries = unwrap(lift(wrap(entries) * time, entries.dtype))
+        return solved(lambda columns: ops._exp_product(entries, *places, columns), sides)
+
+    if all(option is None for option in (start, stop, num, endpoint)):
+        return _on_sparse_columns(partial(moved, 1), A, B) if sparse.issparse(B) else moved(1, B)
+    count = 50 if num is None else num
+    if start is None or stop is None or count < 2:
+        raise ValueError("expm_multiply: several times need `start`, `stop` and a `num` over 1")
+    step = (stop - start) / (count - (endpoint is None or bool(endpoint)))
+    states = [moved(start, ours(B).toarray() if sparse.issparse(B) else B)]
+    for _ in range(count - 1):
+        states.append(moved(step, states[-1]))
+    return np.stack(states)
 
 
-def _refuse_live(theirs: Callable[..., Any], *given: Any) -> None:
-    if is_live([value for value in given if is_sparse(value)]):
-        raise foreign.refusal(theirs, (), "use spsolve, splu or cg on a matrix, or a dense array.")
+def _of_identity(times: Callable[[Any, Any], Any], A: Any) -> Any:
+    if not (sparse.issparse(A) and is_live(A)):
+        return NotImplemented
+    return times(A, sparse.eye_array(A.shape[0], dtype=A.dtype))
 
 
-for _name in "cg bicgstab gmres minres".split():
-    implements(getattr(linalg, _name))(partial(_iterative, getattr(linalg, _name)))
+implements(linalg.inv)(partial(_of_identity, _spsolve))
+implements(linalg.expm)(partial(_of_identity, _expm_multiply))
+
+
+@implements(linalg.matrix_power)
+def _matrix_power(A: Any, power: int) -> Any:
+    return ours(A).matrix_power(power) if is_live(A) else NotImplemented
+
+
+@implements(linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: int | None = None) -> Any:
+    if not is_live(x) or not (axis is None or isinstance(axis, int)):
+        return NotImplemented
+    sizes = abs(ours(x))
+    if axis is None and ord in (None, "fro", "f"):
+        return np.linalg.norm(sizes.storage.data)
+    if axis is None and ord in (1, -1, np.inf, -np.inf):
+        sums = sizes.storage.sums(int(abs(ord) != 1))
+        return sums.max() if ord > 0 else sums.min()
+    if axis is None or not 0 < (ord := 2 if ord is None else ord) < np.inf:
+        return NotImplemented
+    return sizes.power(ord).storage.sums(axis) ** (1 / ord)
+
+
+@adapts(linalg.SuperLU.__module__)
+def _on_factors(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if type(owner := getattr(function, "__self__", None)) is linalg.SuperLU:
+        return partial(_solve_by, owner, *given, **named) if nests.holds([given, named]) else None
+    return None
 
 
 @adapts("scipy.sparse.linalg", "scipy.sparse.csgraph")
 def _uncovered(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> None:
-    _refuse_live(function, *given, *named.values())
+    if is_live([value for value in (*given, *named.values()) if sparse.issparse(value)]):
+        raise foreign.refusal(function, (), "it takes no differentiated sparse matrix.")
+
+
+@implements(csgraph.laplacian)
+def _laplacian(csgraph: Any, normed: bool = False, **options: Any) -> Any:
+    if options or not (sparse.issparse(csgraph) and is_live(csgraph)):
+        return NotImplemented
+    weights = ours(csgraph).copy().asformat("lil")
+    weights.setdiag(0)
+    degrees, (rows, columns, data) = weights.storage.sums(0), weights.storage.entries()
+    if normed:
+        roots = np.sqrt(np.where(degrees == 0, 1, degrees))
+        data, degrees = data / roots[rows] / roots[columns], lift(degrees != 0, data.dtype)
+    nodes, is_array = np.arange(len(degrees)), weights.storage.is_array
+    entries = np.r_[rows, nodes], np.r_[columns, nodes], np.concatenate([-data, degrees])
+    return Sparse(Storage.assembled(*entries, weights.shape, is_array), "coo")

@@ -86,6 +86,11 @@ class Storage(NamedTuple):
         rows, columns = (major, pattern.indices)[:: 1 if pattern.format == "csr" else -1]
         return rows, columns, self.data
 
+    def sums(self, axis: int) -> Any:
+        rows, columns, data = self.entries()
+        axis = range(2)[axis]
+        return summed(data, rows if axis else columns, self.pattern.shape[1 - axis])
+
     def canonical(self) -> Storage:
         """With sorted indices and no entry twice, so that SciPy will not add numbers up."""
         if self.pattern.has_canonical_format or self.pattern.ndim != 2:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import gradsmith as gs
 from gradsmith import func
 
 
@@ -32,5 +33,24 @@ def agrees():
             bend = _slope(lambda x: _slope(loss, x, direction, 2 * h), x, direction, 2 * h)
             found = np.sum(func.hvp(loss, (x,), (direction,)) * direction)
             np.testing.assert_allclose(found, bend, 100 * rtol, 100 * rtol * abs(slope))
+
+    return check
+
+
+@pytest.fixture
+def compiles():
+    """Checks that a trace made at one point, and its export, give the eager gradient at another."""
+
+    def check(f):
+        def loss(x):
+            return np.sum(f(x) ** 2)
+
+        first, second = np.array([[0.8, 0.6, 0.2], [0.75, 0.64, 0.17]])
+        expected, module = func.grad(loss)(second), {}
+        gradient = func.grad(gs.compile(loss, fullgraph=True))
+        gradient(first)
+        np.testing.assert_allclose(gradient(second), expected, 1e-8, 1e-12)
+        exec(gs.export(loss, first), module)
+        np.testing.assert_allclose(module["value_and_grad"](second)[1][0], expected, 1e-8, 1e-12)
 
     return check

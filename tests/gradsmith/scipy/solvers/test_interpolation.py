@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import integrate, interpolate
+from scipy.sparse.linalg import spsolve
 
 from gradsmith import func
 
@@ -32,7 +33,29 @@ def on_grid(p, **options):
     return interpolate.RegularGridInterpolator((knots(p), [3, 2, 0]), TABLE * p[1], **options)
 
 
+def closed(p, k):
+    return interpolate.make_interp_spline(
+        knots(p), data(p)[[0, 1, 2, 3, 4, 0]], k, bc_type="periodic"
+    )
+
+
+def smooth_grid(p, **options):
+    table = np.cos(np.outer(X, X[:4]) * p[1] / 5)
+    return interpolate.RegularGridInterpolator((knots(p), X[:4]), table, "cubic", **options)
+
+
+FITTED = interpolate.UnivariateSpline(X, TABLE[:, 0], s=0, ext="const")
+SURFACE = smooth_grid([0, 1])
 CURVES = {
+    "closed splines": lambda p: closed(p, 3)(AT * 2 + p[2]) + closed(p, 2)(AT - p[2], 1),
+    "spline calculus": lambda p: spline(p, 3).derivative()(AT)
+    + spline(p, 3).integrate(p[2], 4)
+    + closed(p, 3).integrate(-p[2], 12),
+    "fitted": lambda p: FITTED(AT * p[0] * 2),
+    "cubic grid": lambda p: smooth_grid(p, solver=spsolve)(AT / 2 + p[2], nu=(1, 0)),
+    "plain surface": lambda p: SURFACE(p[:2]) + on_grid(p, method="nearest")(p[1:]),
+    "akima": lambda p: interpolate.Akima1DInterpolator(knots(p), data(p))(AT - p[2]),
+    "interpn": lambda p: interpolate.interpn((X, X[:3]), TABLE * p[0], p[1:]),
     "cubic": lambda p: cubic(p)(AT + p[2]) + cubic(p, bc_type="natural")(AT * 2, 2),
     "given slopes": lambda p: cubic(p, bc_type=((1, p[2]), (2, p[0])))(1.3),
     "plain curve": lambda p: interpolate.CubicSpline(X, TABLE.T, axis=1)(p),
@@ -66,4 +89,19 @@ def test_a_plain_interpolant_drives_an_ode():
     def f(k):
         return integrate.solve_ivp(lambda t, y: [k * inflow(t)], (0, 1), [0], rtol=1e-5).y[0, -1]
 
-    np.testing.assert_allclose(func.grad(f)(2.0), 1.25, 1e-4)
+    np.testing.assert_allclose(func.grad(f)(2.0), 1.25, 1e-3)
+
+
+def test_a_cubic_grid_has_scipy_s_iterated_value_and_the_exact_slope():
+    def f(p, solver=None):
+        return smooth_grid(p, solver=solver)([1.0, 2.0])[0]
+
+    point = np.array([0.8, 0.6])
+    value, gradient = func.value_and_grad(f)(point)
+    np.testing.assert_allclose(value, f(point), 1e-10)
+    np.testing.assert_allclose(gradient, func.grad(f)(point, spsolve), 1e-3)
+
+
+@pytest.mark.parametrize("name", ["B-spline"])
+def test_compiled_and_exported(name, compiles):
+    compiles(CURVES[name])

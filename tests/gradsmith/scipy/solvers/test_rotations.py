@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -12,7 +14,18 @@ def turn(p):
     return Rotation.from_rotvec(p) * Rotation.from_euler("zyx", p**2)
 
 
+def aligned(p):
+    best, misfit = Rotation.align_vectors(POINTS, turn(p).apply(POINTS) + p, np.r_[p, 1])
+    return best.as_matrix() + misfit
+
+
 USES = {
+    "mean": lambda p: Rotation.concatenate([turn(p), FIXED]).mean(p[:2]).as_rotvec(),
+    "aligned": aligned,
+    "parameters": lambda p: (Rotation.from_mrp(p) * FIXED).as_mrp(),
+    "matrices": lambda p: Rotation.from_matrix(
+        Rotation.from_rotvec(POINTS * p * 3).as_matrix()
+    ).as_quat(),
     "apply": lambda p: turn(p).apply(POINTS) + FIXED.apply(POINTS * p, inverse=True),
     "quaternions": lambda p: Rotation.from_quat(np.r_[-1, p], scalar_first=True).as_quat(True),
     "several": lambda p: (FIXED * Rotation.from_rotvec(40 * POINTS * p, True))[1:]
@@ -29,11 +42,18 @@ USES = {
 
 @pytest.mark.parametrize("name", USES)
 def test_rotations(name, agrees):
+    if name in ("several", "vectors") and not inspect.isfunction(Rotation.__mul__):
+        pytest.skip("this SciPy's compiled class refuses ours, and rounds powers to float32")
     agrees(USES[name], [0.8, 0.6, 0.2], h=1e-3, second=name in ("apply", "a rotation's matrix"))
 
 
 def test_what_has_no_derivative_says_why():
     with pytest.raises(RuntimeError, match="gimbal"):
         func.grad(lambda a: Rotation.from_euler("z", a).as_euler("zxz")[0])(1.0)
-    with pytest.raises(TypeError, match="mean"):
-        func.grad(lambda p: Rotation.from_rotvec(p).mean().magnitude())(POINTS)
+    with pytest.raises(TypeError, match="reduce"):
+        func.grad(lambda p: Rotation.from_rotvec(p).reduce().magnitude())(POINTS)
+
+
+@pytest.mark.parametrize("name", ["any matrix"])
+def test_compiled_and_exported(name, compiles):
+    compiles(USES[name])

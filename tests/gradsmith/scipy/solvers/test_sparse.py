@@ -4,16 +4,21 @@ import types
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.sparse import linalg
+from scipy.sparse import csgraph, linalg
 
 import gradsmith as gs
 from gradsmith import func
+from runtime import kernels
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::PendingDeprecationWarning", "ignore::scipy.sparse.SparseEfficiencyWarning"
+)
 close = np.testing.assert_allclose
 ROWS, COLUMNS = np.array([[2, 0, 1, 0, 2, 1, 2], [2, 0, 1, 1, 0, 2, 2]])
 SPREAD = np.random.default_rng(0).uniform(0, 0.3, (7, 3)) + np.c_[ROWS == COLUMNS]
 DENSE = np.array([[2.0, 0, 1], [0, 3, 0], [1, 0, 4]])
 PLAIN, V = sparse.csr_array(DENSE), np.array([1.0, -2, 3])
+SIDES, FACTORS = sparse.csc_array(np.eye(6, 4, -1)), linalg.splu(sparse.csc_array(DENSE[::-1]))
 POINT = [0.8, 0.6, 0.3]
 
 
@@ -42,7 +47,54 @@ def scaled_data(p):
     return matrix.T + other
 
 
+def with_boundary(p, kind):
+    matrix = kind(made(p))
+    matrix[0, :] = 0
+    matrix[:, [0]] = 0
+    matrix[0, 0] = 1
+    matrix[1:, 1:] = matrix[1:, 1:] + p[0] * sparse.eye(2)
+    return matrix
+
+
+def by_lists(p):
+    matrix = made(p).tolil()
+    matrix.rows[1], matrix.data[1] = [0, 1], [1.0, p[1] * matrix.data[2][0]]
+    return matrix
+
+
+def by_keys(p):
+    matrix = sparse.dok_array((3, 3))
+    matrix[2, 1] = 5
+    for i in range(2):
+        matrix[i, i] = p[i]
+        matrix[-1, i] -= p[2] * matrix[i, i]
+    matrix[0, 1:] = p[:2] ** 2
+    matrix[0, 1] = 7
+    return matrix.tocsr() + made(p).todok()
+
+
+def scaled_in_place(p):
+    matrix = alias = PLAIN.copy()
+    matrix *= p[0]
+    return alias if isinstance(matrix, sparse.csr_array) else None
+
+
+def normalised(p):
+    weights = made(p, sparse.csr_matrix)
+    return sparse.diags(np.asarray(1 / weights.sum(axis=1)).ravel()) * weights
+
+
 MATRICES = {
+    "boundary": lambda p: with_boundary(p, sparse.lil_matrix) + with_boundary(p, sparse.csr_array),
+    "lists": by_lists,
+    "keys": by_keys,
+    "in place": scaled_in_place,
+    "np.matrix": normalised,
+    "bsr": lambda p: sparse.bsr_array((np.outer(p[:2], p[1:])[None], [1], [0, 1]), shape=(2, 4)),
+    "entrywise": lambda p: abs(-made(p)).sqrt() + made(p)[[0]].multiply(DENSE) / made(p).max(),
+    "laplacian": lambda p: csgraph.laplacian(made(p)) + csgraph.laplacian(made(p), True),
+    "sparse sides": lambda p: linalg.spsolve(sparse.block_diag([made(p), PLAIN], "csc"), SIDES),
+    "inverse": lambda p: linalg.inv(made(p, sparse.csc_array)) + linalg.expm(made(p).tocsc()),
     "coo": lambda p: made(p, sparse.coo_matrix),
     "csc": lambda p: made(p, sparse.csc_array).T.tolil(),
     "unsorted": lambda p: sparse.csr_array((p**2, [2, 0, 1], [0, 2, 2, 3]))[:, :2],
@@ -74,7 +126,46 @@ def modes(p):
     return roots + vectors**2
 
 
+def chain(p, size=6):
+    springs = 1 + np.cos(np.arange(size + 1) * p[0]) * p[1]
+    return sparse.diags([-springs[1:-1], springs[1:] + springs[:-1], -springs[1:-1]], [-1, 0, 1])
+
+
+def lowest(matrix, **options):
+    roots, vectors = linalg.eigsh(matrix, 2, **options)
+    return roots + abs(vectors) ** 2
+
+
+def matrix_free(p):
+    operator = linalg.LinearOperator((3, 3), lambda v: (2 + p) * v + p[0] * np.roll(v, 1))
+    return linalg.gmres(operator + linalg.aslinearoperator(made(p)), p, rtol=1e-13)[0]
+
+
+def preconditioned(p):
+    factors = linalg.spilu(made(p, sparse.csc_array))
+    inverse = linalg.LinearOperator((3, 3), factors.solve)
+    x, info = linalg.bicgstab(made(p), p, p**2, rtol=1e-13, M=inverse)
+    assert info == 0
+    return x
+
+
 ARRAYS = {
+    "matrix-free": matrix_free,
+    "preconditioned": preconditioned,
+    "factors from outside": lambda p: FACTORS.solve(p**2) + FACTORS.solve(p, "T"),
+    "ordering": lambda p: linalg.spsolve(made(p), PLAIN[:, [0]], permc_spec="NATURAL"),
+    "triangular": lambda p: linalg.spsolve_triangular(sparse.triu(made(p), format="csr"), p, False),
+    "minres": lambda p: linalg.minres(chain(p, 3), p, shift=-p[0], rtol=1e-14)[0],
+    "hermitian": lambda p: lowest(
+        chain(p).tocsr() + p[2] * 1j * (sparse.eye(6, k=1) - sparse.eye(6, k=-1))
+    ),
+    "buckling": lambda p: lowest(chain(p), M=chain(p**2), sigma=0.1, mode="buckling"),
+    "modes of an operator": lambda p: lowest(linalg.aslinearoperator(chain(p)), which="SA"),
+    "several times": lambda p: abs(linalg.expm_multiply(3j * made(p), V, 0.1, p[0], 3)),
+    "norms": lambda p: linalg.norm(made(p))
+    + linalg.norm(made(p), 1)
+    + linalg.norm(made(p), axis=0),
+    "dense matrix": lambda p: np.ravel(made(p, sparse.csr_matrix).todense().T * DENSE - p[0]),
     "products": lambda p: made(p) @ p + p @ made(p) + V @ made(p) + PLAIN.dot(p) + p @ PLAIN,
     "columns": lambda p: made(p) @ DENSE + sparse.csc_matrix(DENSE) * np.outer(p, p) + made(p),
     "sums": lambda p: made(p).sum(0) * made(p, sparse.coo_matrix).mean(1).A1 + made(p).trace(),
@@ -101,10 +192,22 @@ def test_products_and_solves(name, agrees):
     agrees(ARRAYS[name], POINT, h=2e-3)
 
 
-def test_backward_reuses_the_factors(monkeypatch):
-    calls, splu = [], linalg.splu
-    monkeypatch.setattr(linalg, "splu", lambda matrix: calls.append(1) or splu(matrix))
-    func.hessian(lambda p: linalg.spsolve(made(p), p).sum())(V)
+def stepped(p):
+    factors, state = linalg.splu(made(p, sparse.csc_array)), p
+    for _ in range(100):
+        state = factors.solve(np.sin(state) + V)
+    return state.sum()
+
+
+@pytest.mark.parametrize("backend", [None, "numpy", "c"])
+def test_a_loop_and_its_backward_share_one_factorisation(backend, monkeypatch):
+    gradient = func.grad(
+        gs.compile(stepped, backend=backend, fullgraph=True) if backend else stepped
+    )
+    close(gradient(V), func.grad(stepped)(V))
+    calls, made_by = [], kernels.sparse.Factorisation
+    monkeypatch.setattr(kernels.sparse, "Factorisation", lambda *a: calls.append(1) or made_by(*a))
+    gradient(V + len(backend or "") + 0.5)
     assert len(calls) == 1
 
 
@@ -118,21 +221,15 @@ def test_a_compiled_function_sees_its_matrix_change():
     close(gradient(V), 3 * V)
 
 
-def test_assembly_products_and_solves_compile():
-    def f(p):
-        return linalg.spsolve(made(p), made(p).T @ (PLAIN @ p)).sum()
-
-    compiled = gs.compile(f, fullgraph=True)
-    for point in (V, np.array(POINT)):
-        close(func.grad(compiled)(point), func.grad(f)(point))
-
-
 def test_nothing_is_made_dense():
     n = 20_000
 
     def f(diagonal):
         matrix = sparse.diags([-1.0, diagonal, -1.0], [-1, 0, 1], (n, n), "csc")
-        return linalg.spsolve(matrix, np.ones(n)).sum()
+        matrix = matrix.tolil()
+        matrix[0, :], matrix[0, 0] = 0, 1
+        inverse = linalg.inv(sparse.diags(diagonal, format="csc"))
+        return linalg.spsolve(matrix.tocsc(), np.ones(n)).sum() + inverse[0, 0]
 
     tracemalloc.start()
     gradient = func.grad(f)(np.full(n, 4.0))
@@ -166,10 +263,12 @@ def test_a_matrix_that_outlives_the_call_is_scipy_s_own():
             "singular",
         ),
         (lambda p: linalg.cg(PLAIN, p, maxiter=1)[0], RuntimeError, "converge"),
-        (lambda p: linalg.eigsh(sparse.diags(p[[0, 0, 1, 2]]), 1)[0], RuntimeError, "repeated"),
+        (lambda p: linalg.eigsh(sparse.diags(p[[0, 0, 1, 2]]), 1)[1], RuntimeError, "repeated"),
         (lambda p: linalg.eigs(made(p), 1)[0], TypeError, "eigs"),
-        (lambda p: made(p).max(), TypeError, "max"),
-        (lambda p: made(p, sparse.csr_matrix).todense() * DENSE, TypeError, "np.matrix"),
+        (lambda p: made(p).max(0), TypeError, "max"),
+        (lambda p: linalg.spilu(made(p)).solve(V), RuntimeError, "incomplete"),
+        (lambda p: linalg.splu(0 * made(p)).solve(V), RuntimeError, "singular"),
+        (lambda p: made(p, sparse.csr_matrix).todense() ** 2, TypeError, "np.matrix"),
     ],
 )
 def test_what_has_no_derivative_says_why(f, error, message):
@@ -188,6 +287,36 @@ def test_a_sparse_argument_gets_a_gradient_on_its_pattern(kind):
     close(gradient.toarray(), expected)
 
 
-def test_a_sparse_result_is_refused():
-    with pytest.raises(TypeError, match="an output"):
-        func.jvp(made, (V,), (V,))
+def test_a_sparse_argument_in_the_other_transforms():
+    def f(matrix):
+        return linalg.spsolve(matrix, V)
+
+    x, inverse, (rows, columns) = f(PLAIN), np.linalg.inv(DENSE), PLAIN.nonzero()
+    by_entries = -inverse[:, rows] * x[columns]
+    close(func.jvp(f, (PLAIN,), (PLAIN,))[1], -x)
+    close(func.jacrev(f)(PLAIN), by_entries, atol=1e-15)
+    close(func.jacfwd(f)(PLAIN), by_entries, atol=1e-15)
+    close(func.vjp(f, PLAIN)[1](V)[0].data, V @ by_entries)
+    close(func.hvp(lambda a: (a * a).sum(), (PLAIN,), (PLAIN,)).toarray(), 2 * DENSE)
+    with pytest.raises(ValueError, match="pattern"):
+        func.jvp(f, (PLAIN,), (sparse.triu(PLAIN, format="csr"),))
+
+
+def test_a_compiled_function_follows_the_entries_and_the_pattern_of_its_argument():
+    gradient = func.grad(gs.compile(lambda a: np.sum((a @ V) ** 2), fullgraph=True))
+    for dense in (DENSE, 2 * DENSE, DENSE[::-1]):
+        expected = 2 * np.outer(dense @ V, V) * (dense != 0)
+        close(gradient(sparse.csr_array(dense)).toarray(), expected)
+
+
+def test_a_sparse_result_has_a_derivative_on_its_pattern():
+    value, tangent = func.jvp(made, (V,), (V,))
+    assert type(value) is type(tangent) is sparse.csr_array
+    close(tangent.toarray(), 2 * made(V).toarray())
+    close(func.vjp(lambda s: s * PLAIN, 1.0)[1](PLAIN), [np.sum(DENSE**2)])
+    close(gs.compile(made, fullgraph=True)(V).toarray(), made(V).toarray())
+
+
+@pytest.mark.parametrize("name", ["eigsh", "preconditioned", "factors from outside"])
+def test_compiled_and_exported(name, compiles):
+    compiles(ARRAYS[name])

@@ -1,0 +1,47 @@
+"""The arguments of `scipy.sparse.linalg`, as the table's entries take them."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from gradsmith.frontend import nests
+from gradsmith.numpy._array import lift, unwrap
+from gradsmith.numpy._values import dtype_of
+from gradsmith.scipy._sparse.dense import as_array
+from gradsmith.scipy._sparse.matrix import ours
+from runtime.tensor import Tensor
+
+
+def plain(value: Any) -> Any:
+    return nests.current_values(value, "an option of a sparse solver")
+
+
+def as_json(options: dict[str, Any]) -> str:
+    return json.dumps(plain(options), default=lambda number: number.item())
+
+
+def common_type(*values: Any) -> np.dtype[Any]:
+    """The one that a solver would compute in."""
+    types = [getattr(value, "dtype", None) or dtype_of(value) for value in values]
+    return np.result_type(np.float32, *types)
+
+
+def triplets(matrix: Any, dtype: np.dtype[Any]) -> list[Tensor]:
+    """The entries of a square matrix, their rows and their columns."""
+    matrix = ours(matrix)
+    if matrix.shape != matrix.shape[:1] * 2:
+        raise ValueError(f"expected a square matrix, got shape {matrix.shape}")
+    *places, data = matrix.storage.entries()
+    return [unwrap(lift(data, dtype)), *(unwrap(axis.astype(np.int64)) for axis in places)]
+
+
+def operands(name: str, matrix: Any, sides: Any) -> tuple[list[Tensor], Tensor]:
+    """A matrix's triplets, and a vector or columns of the same type."""
+    matrix, sides = ours(matrix), lift(as_array(sides))
+    if sides.ndim not in (1, 2) or len(sides) != matrix.shape[0]:
+        raise ValueError(f"{name}: a matrix of shape {matrix.shape} does not fit {sides.shape}")
+    dtype = common_type(matrix, sides)
+    return triplets(matrix, dtype), unwrap(lift(sides, dtype))

@@ -98,7 +98,7 @@ def _live(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
 
 
 def _sources(steps: Sequence[Step]) -> dict[Step, Waits]:
-    histories: dict[Buffer, list[_Use]] = defaultdict(list)
+    histories: dict[Buffer, _History] = defaultdict(_History)
     changing = {view.buffer for step in steps for view in step.writes}
     sources: dict[Step, Waits] = {}
     effect = check = None
@@ -110,7 +110,7 @@ def _sources(steps: Sequence[Step]) -> dict[Step, Waits]:
             uses += [(v.buffer, _Use(step, None if is_vague else v, writes)) for v in views]
         for buffer, use in uses:
             if buffer in changing and buffer is not INTEGERS:
-                histories[buffer] = _after(histories[buffer], use, found)
+                histories[buffer].add(use, found)
         if check is not None:  # What follows a check may rely on it.
             found[check] = False
         if effect is not None and (step.has_effect or isinstance(step, Control)):
@@ -120,20 +120,29 @@ def _sources(steps: Sequence[Step]) -> dict[Step, Waits]:
     return sources
 
 
-def _after(history: list[_Use], use: _Use, found: Waits) -> list[_Use]:
-    """Notes the earlier uses of a buffer that this one waits for. Gives those that still matter."""
-    view = use.view
-    if len(history) > _LONGEST_HISTORY and (use.writes or sum(u.writes for u in history) > 1):
-        view, use = None, _Use(use.step, None, True)
-    for other in history:
-        if (use.writes or other.writes) and other.step is not use.step:
-            if view is None or other.view is None or may_overlap(view, other.view):
-                found[other.step] = found.get(other.step, True) and _is_direct(other, use)
-    if use.writes:
-        covers = view is None or (view.fills_buffer and not getattr(use.step, "reduction", None))
-        history = [] if covers else [other for other in history if other.view != view]
-    history.append(use)
-    return history
+class _History:
+    """The uses of one buffer that a later one may have to wait for."""
+
+    def __init__(self) -> None:
+        self.reads: list[_Use] = []
+        self.writes: list[_Use] = []
+
+    def add(self, use: _Use, found: Waits) -> None:
+        """Notes in `found` what this use waits for."""
+        if len(self.writes) + use.writes * len(self.reads) > _LONGEST_HISTORY:
+            use = _Use(use.step, None, True)
+        view = use.view
+        for other in (*self.writes, *self.reads) if use.writes else self.writes:
+            if other.step is not use.step:
+                if view is None or other.view is None or may_overlap(view, other.view):
+                    found[other.step] = found.get(other.step, True) and _is_direct(other, use)
+        if use.writes:
+            covers = view is None or view.fills_buffer
+            self.reads, self.writes = (
+                [other for other in uses if not covers and other.view != view]
+                for uses in (self.reads, self.writes)
+            )
+        (self.writes if use.writes else self.reads).append(use)
 
 
 def _is_direct(earlier: _Use, later: _Use) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import cache, failures, fusion, memory, support
 from gradsmith._compiler.backends.c.elements import DType
-from gradsmith._compiler.backends.c.emission import Source, arrays_of
+from gradsmith._compiler.backends.c.emission import BANNER, Source, arrays_of
 from gradsmith._compiler.backends.c.frames import LASTING, placed
 from gradsmith._compiler.backends.c.fusion import Phase
 from gradsmith._compiler.backends.c.memory import Arena
@@ -37,7 +37,8 @@ def executable(procedures: Sequence[Procedure], toolchain: Toolchain) -> ir.Exec
             scope[name] = getattr(library, name)
             scope[name].argtypes = [ctypes.py_object]
     exec(compile(python, "<gradsmith: calls of C>", "exec"), scope)
-    shown = "\n".join([*writer.source.definitions, f"/*\n{python}*/\n"])
+    # The headers are the same for every function, and are not shown.
+    shown = "\n".join([BANNER, *writer.source.definitions, f"/*\n{python}*/\n"])
     return ir.Executable(scope["forward"], scope.get("backward"), shown)
 
 

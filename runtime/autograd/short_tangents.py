@@ -50,7 +50,9 @@ def _rule_for(operator: Operator) -> Diagonal | str | None:
     if backward is None or operator.returns is not None or operator.is_random:
         return None
     stated = backward.forward_mode
-    if "pointwise" in operator.kind and operator.tensor_positions == operator.input_positions:
+    # The formula of a cone differs from its gradient's only for complex values.
+    is_diagonal = "pointwise" in operator.kind and (stated != "formula" or backward.cone)
+    if is_diagonal and operator.tensor_positions == operator.input_positions:
         return None if backward.opaque_inputs or operator.dtype not in _REAL else Diagonal(operator)
     if "view" in operator.kind:
         return None if operator.dtype else "view"

@@ -22,7 +22,7 @@ from runtime.memory import strides, write_log
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
-from runtime.scopes import ensured, scope
+from runtime.scopes import Scope, ensured, scope
 from runtime.tensor import Tensor, make, set_payload
 
 RANDOMNESS = ("error", "same", "different")
@@ -213,21 +213,33 @@ def inside(batch: Batch | None) -> Iterator[None]:
         yield
 
 
-@scope
-def opened(
-    size: int, randomness: str = "same", tidy: Callable[[], None] | None = None
-) -> Iterator[Batch]:
+class opened(Scope):
     """A new batch. By the end of the block, no local variable may hold a tensor that it wrote to."""
-    batch = Batch(size, randomness)
-    with ensured(batch.restore), inside(batch):
+
+    def __init__(
+        self, size: int, randomness: str = "same", tidy: Callable[[], None] | None = None
+    ) -> None:
+        self.batch, self.tidy = Batch(size, randomness), tidy
+
+    def __enter__(self) -> Batch:
+        self.at_end(self._end)
+        boxes.batch.set(self.batch)
+        return self.batch
+
+    def _leave(self, entries: Any, watch: list[object], *exception: Any) -> None:
+        batch = self.batch
         try:
-            yield batch
-            if batch.diverged is not None:  # A bare `except` has swallowed it.
+            batch.failed = exception[0] is not None or batch.diverged is not None
+            if not batch.failed:
+                batch.close(self.tidy)
+            elif exception[0] is None and batch.diverged:  # A bare `except` has swallowed it.
                 raise batch.diverged
-        except BaseException:
-            batch.failed = True
-            raise
-        batch.close(tidy)
+        finally:
+            super()._leave(entries, watch)
+
+    def _end(self) -> None:
+        boxes.batch.set(self.batch.outer)
+        self.batch.restore()
 
 
 def _is_packed(payload: Any) -> bool:

@@ -278,8 +278,9 @@ class Stacking(Members):
     def _viewed(self, operator: Operator, arguments: Sequence[Any], results: list[Any]) -> None:
         source = arguments[0]._box
         lying = source.strided()
+        options = arguments[1:] if mode.interceptor is None else plans.examples(arguments[1:])
         try:
-            found = operator.unpacked(operator.forward(lying, *plans.examples(arguments[1:])))
+            found = operator.unpacked(operator.forward(lying, *options))
         except (AttributeError, IndexError, TypeError, ValueError):  # A size is a value of a graph.
             found = [None] * len(results)
         for box, outline in zip(results, found, strict=True):

@@ -27,7 +27,7 @@ from runtime.dispatch import general
 from runtime.dispatch.saved import buffers_of
 from runtime.dtypes import REAL
 from runtime.graph.recording import mode
-from runtime.kernels import buffers, layouts
+from runtime.kernels import buffers
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import QUIET
@@ -185,9 +185,10 @@ def _computed(ufunc: np.ufunc, first: Tensor, second: Tensor) -> Tensor:
     left, right = first._array, second._array
     if max(left.nbytes, right.nbytes) < buffers.SMALLEST:
         return wrap(ufunc(left, right))
-    shape = np.broadcast_shapes(left.shape, right.shape)
-    result = layouts.empty_like(left, left.dtype) if left.shape == shape else None
-    return wrap(ufunc(left, right, buffers.empty(shape, left.dtype) if result is None else result))
+    shape = np.broadcast(left, right).shape
+    if left.ndim == 2 and left.flags.f_contiguous:  # A transposed matrix is best read as it lies.
+        return wrap(ufunc(left, right, buffers.empty(shape[::-1], left.dtype).T))
+    return wrap(ufunc(left, right, buffers.empty(shape, left.dtype)))
 
 
 def _is_bare(payload: Any) -> bool:
@@ -228,33 +229,40 @@ def _bounded(box: Sum) -> Batched:
 
 def _scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Batched | None:
     """A pointwise call that is linear in its batched operands."""
-    shapes = [arguments[at]._payload.shape for at in operator.tensor_positions]
-    shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
-    flows = [at for at in operator.tensor_positions if batch.holds(arguments[at])]
-    inputs = operator.input_positions
-    if "linear" in operator.kind or operator.schema.startswith("where.self"):
-        is_linear = all([at in flows or _is_zero(arguments[at]) for at in inputs])
-    else:
-        is_linear = len(flows) == 1 and operator.names[min(flows)] in operator.factors
-    if not is_linear or not {*flows} <= {*inputs}:
+    flows, shape, inputs = [], None, operator.input_positions
+    for at in operator.tensor_positions:
+        box = arguments[at]._box
+        own = (box or arguments[at]._array).shape
+        shape = own if shape is None or shape == own else np.broadcast_shapes(shape, own)
+        if box is not None and box.interpreter is batch:
+            if at not in inputs:
+                return None
+            flows.append(at)
+    assert shape is not None
+    if "linear" in operator.kind or operator.name == "where":
+        if not all([at in flows or _is_zero(arguments[at]) for at in inputs]):
+            return None
+    elif len(flows) > 1 or operator.names[flows[0]] not in operator.factors:
         return None
     only_adds = operator.name == "clone" or (operator.name == "add" and arguments[2] == 1)
-    sums: dict[int, Any] = {at: terms_of(arguments[at]._box, only_adds and shape) for at in flows}
-    if None in sums.values():
-        return None
-    dtype = arguments[flows[0]]._payload.dtype
-    like = Sum(batch, {}, shape, dtype)
+    sums, every = {}, {}
+    for at in flows:
+        if (terms := terms_of(arguments[at]._box, only_adds and shape)) is None:
+            return None
+        sums[at] = terms
+        every.update(terms)
+    dtype, given = arguments[flows[0]]._box.dtype, [*arguments]
+    result = Sum(batch, {}, shape, dtype)
     if only_adds:
-        return combined(batch, [(terms, None) for terms in sums.values()], like)
-    given = list(arguments)
-    for key, term in functools.reduce(dict.__or__, sums.values()).items():
+        return combined(batch, [(terms, None) for terms in sums.values()], result)
+    for key, term in every.items():
         for at, terms in sums.items():
             given[at] = _or_one(terms[key].factor, dtype) if key in terms else _constant(0, dtype)
         (factor,) = _called(operator, given)
-        if factor._payload.dtype != dtype:
+        if (factor._box or factor._array).dtype != dtype:
             return None
-        like.terms[key] = Term(term.basis, factor, term.is_stack)
-    return _bounded(like)
+        result.terms[key] = Term(term.basis, factor, term.is_stack)
+    return result if len(flows) == 1 else _bounded(result)
 
 
 def _placed(

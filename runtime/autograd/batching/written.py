@@ -58,8 +58,8 @@ def _product(call: Call) -> Stacks | None:
 def outer_product(left: Tensor, right: Tensor) -> Tensor | None:
     """Many columns times rows, as in a gradient for each sample, or None for any other product.
 
-    A broadcast is slow here. BLAS is not, but it needs two terms in each sum. So each member also
-    takes its neighbour's column, times a row of zeros.
+    A broadcast is slow here. BLAS is not, but it needs two terms in each sum. So the rows of the
+    result are made in pairs, from a matrix that has the row twice along its diagonal.
     """
     if left._box or right._box or mode.interceptor or general.is_recorded([left, right]):
         return None
@@ -67,20 +67,21 @@ def outer_product(left: Tensor, right: Tensor) -> Tensor | None:
     if not columns.ndim == rows.ndim == 3 or columns.shape[2] != 1 or rows.shape[1] != 1:
         return None
     size, height, width = len(columns), columns.shape[1], rows.shape[2]
-    if size != len(rows) or size < 2 or min(height, width) < 4 or size * height * width < LARGE:
+    if size != len(rows) or min(height, width) < 4 or size * height * width < LARGE:
         return None
     if columns.dtype not in REAL or columns.itemsize < 4 or not np.isfinite(columns).all():
         return None
-    product, even = buffers.empty((size, height, width), rows.dtype), size - size % 2
-    np.multiply(columns[even:], rows[even:], product[even:])
-    pairs = np.ascontiguousarray(columns[:even]).reshape(-1, 1, 2, height).mT
-    picks = np.zeros((even // 2, 2, 2, width), rows.dtype)
-    picks[:, 0, 0], picks[:, 1, 1] = rows[:even:2, 0], rows[1:even:2, 0]
-    results = product[:even].reshape(-1, 2, height, width)
+    product, half = buffers.empty((size, height, width), rows.dtype), height // 2
+    if height % 2:
+        np.multiply(columns[:, -1:], rows, product[:, -1:])
+    pairs = np.ascontiguousarray(columns[:, : 2 * half]).reshape(size, half, 2)
+    twice = np.zeros((size, 2, 2 * width), rows.dtype)
+    twice[:, 0, :width] = twice[:, 1, width:] = rows[:, 0]
+    results = product[:, : 2 * half].reshape(size, half, 2 * width)
     count = threads.count(product.size // _SHARE)
-    step = -(-len(pairs) // count)
-    parts = [slice(start, start + step) for start in range(0, len(pairs), step)]
-    threads.each(lambda part: np.matmul(pairs[part], picks[part], results[part]), parts, count)
+    step = -(-size // count)
+    parts = [slice(start, start + step) for start in range(0, size, step)]
+    threads.each(lambda part: np.matmul(pairs[part], twice[part], results[part]), parts, count)
     return wrap(product)
 
 

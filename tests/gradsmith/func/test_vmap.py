@@ -290,6 +290,16 @@ def test_randomness(name):
     assert len({*func.vmap(draw, randomness="same", chunk_size=3)(zeros(4)).tolist()}) == 1
 
 
+@pytest.mark.parametrize("height", [64, 67])
+@pytest.mark.parametrize("bad", [1.0, np.inf])
+def test_large_outer_products_keep_an_infinity_to_its_own_row(height, bad):
+    columns, rows = rng.normal(size=(70, height)), rng.normal(size=(70, 16))
+    columns[3, 4] = bad
+    close(func.vmap(np.outer)(columns, rows), columns[:, :, None] * rows[:, None])
+    product = func.vmap(lambda a, b: a[:, None] @ b[None])(columns, rows)
+    close(product, columns[:, :, None] * rows[:, None])
+
+
 def kept_for_later(x):
     kept = []
     func.vmap(lambda x: kept.append(x) or x)(x)

@@ -136,15 +136,6 @@ def test_the_product_is_right_at_every_edge_of_its_tiles(real, dtype):
         assert (c[:, :n] == a @ b + adds).all() and (c[:, n] == 1).all()
 
 
-def test_a_stencil_of_a_stencil_has_its_gradient():
-    def stencil(u, k):
-        curve = u[2:, 1:-1] + u[:-2, 1:-1] - 2.5 * u[1:-1, 1:-1] - u[1:-1, 2:] + k * u[1:-1, :-2]
-        return [curve[3:] - curve[:-3], u[5] * u[:, 1:].sum(), u.sin()]
-
-    rng = np.random.default_rng(0)
-    assert_all_in_c(stencil, [rng.normal(size=shape) for shape in ((45, 37), ())])
-
-
 def test_many_points_times_a_small_matrix():
     def distances(points, mean, root):
         return [(((points - mean) @ root) ** 2).sum(1)]

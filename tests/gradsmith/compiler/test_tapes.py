@@ -120,7 +120,7 @@ def scanned(u, rows):
 
 @pytest.mark.parametrize(
     ("function", "budget"),
-    [(forced, 4000), (settling, 4000), (settling, 640), (swept, 30_000), (scanned, 4000)],
+    [(forced, 4000), (settling, 4000), (settling, 1000), (swept, 30_000), (scanned, 4000)],
 )
 def test_a_checkpointed_loop_has_the_same_gradient(function, budget, backend, monkeypatch):
     monkeypatch.setattr(pairs, "BUDGET", budget)

@@ -25,6 +25,7 @@ _PADS_BANDS = scipy.__version__.startswith("1.14.")  # Its LSODA wants room for 
 _POWERS = np.arange(8.0)
 POINTS = -np.cos(np.pi * _POWERS / 7)
 TO_POWERS = np.linalg.inv(POINTS[:, None] ** _POWERS)
+RK45_TO_POWERS = TO_POWERS @ ((POINTS[:, None] + 1) / 2) ** _POWERS[1:5] @ integrate.RK45.P.T
 
 
 class Course(NamedTuple):
@@ -246,7 +247,10 @@ class _Segment:
     def add(self, solver: Any) -> None:
         start, self.end = float(solver.t_old), float(solver.t)
         coefficients = getattr(solver, "coefficients", None)  # A step in C has made them.
-        if coefficients is None:
+        if type(solver) is integrate.RK45:  # Its dense output would cost half as much as the step.
+            coefficients = (self.end - start) * RK45_TO_POWERS @ solver.K
+            coefficients[0] += solver.y_old
+        elif coefficients is None:
             values = solver.dense_output()(start + (self.end - start) * (POINTS + 1) / 2)
             coefficients = TO_POWERS @ values.T
         self.pieces.append(Piece(start, self.end, coefficients))

@@ -106,10 +106,13 @@ def _attempt(method: Any, field: Callback, follows: bool, is_kept: bool) -> Call
 
 
 def _interpolation(method: Any) -> Array:
-    """From the stages to the coefficients of the change in the state, for a step of 1."""
-    x = (kernels.flows.POINTS[:, None] + 1) / 2
+    """From the stages to the coefficients of the change in the state, for a step of 1.
+
+    A derivative takes the steps of RK45 or of DOP853.
+    """
     if not hasattr(method, "D"):
-        return kernels.flows.TO_POWERS @ x ** np.arange(1, method.P.shape[1] + 1) @ method.P.T
+        return kernels.flows.RK45_TO_POWERS
+    x = (kernels.flows.POINTS[:, None] + 1) / 2
     first, last = np.eye(method.D.shape[1])[[0, method.n_stages]]
     change = np.pad(method.B, (0, len(first) - len(method.B)))
     total = np.zeros_like(first)

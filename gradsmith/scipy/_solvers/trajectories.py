@@ -122,7 +122,8 @@ class Traced:
         settings = Settings(method, rtol, float(tolerances.max_step), band, pattern)
         make = functools.partial(Flow, callback, (size,), settings, is_dense)
         self.flow = make() if is_dense or pattern is not None else callback.once(settings, make)
-        atol = unwrap(np.maximum(np.resize(np.asarray(tolerances.atol, float), size), 1e-30))
+        least = np.maximum(np.ravel(tolerances.atol), 1e-30, dtype=float)
+        atol = unwrap(np.tile(least, size // least.size))
         mesh, critical = (flat(() if times is None else times) for times in (mesh, critical))
         rest = atol, mesh, critical, [problem.y0], self.field.invariants
         self.given = lambda t, y: Given(t, self.t0, y, ops.ones_like(t, dtype=bool), *rest)

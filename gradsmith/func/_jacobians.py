@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradsmith.func import _trees
+from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection
 from gradsmith.func._forward import tangents_for
 from gradsmith.func._reverse import Pullback, derivative, grad
@@ -120,6 +120,10 @@ def hvp(func: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any
 
     The result is like the primal if there is one, and a tuple of them if there are several.
     """
+    return _staging.staged(functools.partial(_hvp, func), func, "hvp", (0, 1))(primals, tangents)
+
+
+def _hvp(func: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     boundary = Boundary("hvp", (primals, tangents))
     directions = tangents_for(boundary, primals, tangents)
     # A Hessian is symmetric, so its product is also the gradient's pullback.

@@ -179,3 +179,11 @@ def test_scipy_s_solvers_take_the_matrices():
 def test_a_sparse_matrix_is_not_differentiated_in_silence():
     with pytest.raises(TypeError, match="cannot be differentiated"):
         func.grad(lambda x: func.sparse_jacobian(np.sin)(x).sum() + x.sum())(np.ones(2))
+
+
+def test_the_hessian_product_of_a_compiled_function():
+    compiled = gs.compile(lambda x: np.sum(x**4), fullgraph=True)
+    x, v = np.array([1.0, 2.0]), np.array([3.0, -1.0])
+    for _ in range(2):
+        np.testing.assert_allclose(func.hvp(compiled, (x,), (v,)), 12 * x**2 * v)
+        x = x + 1

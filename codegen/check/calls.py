@@ -189,7 +189,8 @@ class Calls(Expressions):
                 raise self.mistake(node.func, message, "formulas cannot pass `out`")
             if (resolved := self.ufunc_call(node.func, function, call)) is not None:
                 return resolved
-        if entry := self.catalog.replacement(function):
+        count = -1 if call.keywords or binding.is_starred(call) else len(call.args)
+        if entry := self.catalog.replacement(function) or self.catalog.wrapper(function, count):
             with contextlib.suppress(binding.Misfit):
                 binding.choose([entry], call)
                 name = entry.schema.name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -124,6 +125,22 @@ class Catalog:
             # A bound method is a new object at each look.
             if replaced is function or (isinstance(function, MethodType) and replaced == function):
                 return entry
+        return None
+
+    def wrapper(self, function: Any, count: int) -> Entry | None:
+        """A pack's entry whose `forward` only calls this function, on its `count` arguments."""
+        for entry in self.entries if self.built_in and callable(function) else ():
+            schema, names = entry.schema, tuple(a.name for a in entry.schema.arguments)
+            is_whole = entry.inputs == schema.tensors and not schema.is_in_place
+            if is_whole and entry.differentiable_outputs == tuple(schema.named_results):
+                with contextlib.suppress(Mistake):  # It is reported where the entry is analysed.
+                    called, order = _called(entry)
+                    if called and order == names and len(names) == count:
+                        if (
+                            root_name(called) not in names
+                            and self.imports.lookup(called) is function
+                        ):
+                            return entry
         return None
 
     def ufunc(self, value: Any) -> Claim | None:

@@ -51,6 +51,14 @@ def test_calls_of_a_replaced_function_have_derivatives_of_every_order(project):
     assert gs.func.grad(gs.func.grad(area))(8.0) == pytest.approx(-1 / 12)
 
 
+def test_a_formula_that_calls_an_entrys_forward_has_higher_derivatives(project):
+    name = f"library_{uuid.uuid4().hex}"
+    project.write("import numpy\ndef grown(x): return numpy.exp(x)", f"{name}.py")
+    entry = "- name: grown(Tensor x) -> Tensor\n  forward: lib.grown(x)\n  x: grad * lib.grown(x)"
+    pack = project.build(f"imports: import {name} as lib\nall:\n{entry}")
+    assert gs.func.grad(gs.func.grad(pack.grown))(0.0) == 1
+
+
 @pytest.mark.parametrize(
     "named, words",
     [("np.pi", "not an imported function"), ("native.cube_rot", "did you mean `cube_root`")],

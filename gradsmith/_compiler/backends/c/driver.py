@@ -194,8 +194,8 @@ class _Writer:
 
     def _array(self, view: View) -> str:
         buffer, item = view.buffer, view.dtype.itemsize
-        if view == buffer.whole():
-            return self._name(buffer)
+        if view == buffer.whole():  # No step has made it yet if it is empty.
+            return self._memory(buffer) if buffer.is_computed else self._name(buffer)
         strides = tuple(stride * item for stride in view.strides)
         where = f"{self._memory(buffer)}, {view.offset * item}, {strides}"
         return f"ndarray({view.shape}, {self._dtype(buffer)}, {where})"
@@ -206,12 +206,12 @@ class _Writer:
 
     def _output(self, view: View) -> str:
         if view.buffer.is_computed:
-            return self._name(view.buffer)
+            return self._memory(view.buffer)
         return f"copy(asarray({self._array(view)}))"
 
     def _residual(self, buffer: Buffer) -> str:
         if buffer.is_computed or self._is_input(buffer):
-            return self._name(buffer)
+            return self._array(buffer.whole())
         forward = self.procedures[0]
         visible = [*forward.inputs, *[v.buffer for v in forward.outputs if v.buffer.is_computed]]
         return f"unshared({self._name(buffer)}, ({_listed([*map(self._name, visible)])}))"

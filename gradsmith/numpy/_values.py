@@ -172,9 +172,10 @@ def tensor_of(value: Any, dtype: np.dtype | None = None) -> Tensor:
 
 def _stacked(items: Sequence[Any], dtype: np.dtype) -> Tensor:
     parts = [tensor_of(item, dtype) for item in items]
-    shapes = list(dict.fromkeys(part._payload.shape for part in parts))
-    if len(shapes) > 1:
-        raise ValueError(f"an array cannot be made of parts of shapes {shapes[0]} and {shapes[1]}")
+    first = parts[0]._payload.shape
+    for part in parts:
+        if (shape := part._payload.shape) != first:
+            raise ValueError(f"an array cannot be made of parts of shapes {first} and {shape}")
     return ops.stack(parts, 0)
 
 

@@ -61,7 +61,7 @@ def captured(
             return attempt(functools.partial(Statements, advice=advice), generic)
         except Untraceable as refusal:
             refusal.reason = explained(refusal)
-            if not advice.retreat():
+            if not advice.retreat(refusal):
                 raise
 
 

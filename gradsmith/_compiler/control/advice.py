@@ -40,6 +40,8 @@ class Advice:
         self.kept: list[Hashable] = []  # In the latest trace, in their order.
         self.open_ended: list[Hashable] = []  # Those outside any other, whose steps follow values.
         self.assumed: list[Hashable] = []
+        self.has_warned = self.has_batch = False
+        self.encloses = False  # Whether a function under `vmap` is traced as a region.
         self.lessons = self.retreats = 0
 
     @property
@@ -65,8 +67,12 @@ class Advice:
         for other in {*inner} - {code} if self.failures[code] == UNROLLED else ():
             del self.failures[other]
 
-    def retreat(self) -> bool:
+    def retreat(self, refusal: Untraceable) -> bool:
         """The trace failed outside any kept loop, but perhaps because of one. Is there another way?"""
+        if self.has_batch and not self.encloses and not self.retreats:
+            self.encloses = True
+            return True
+        self.encloses = False
         kept = [*dict.fromkeys(reversed(self.kept))]
         small = [code for code in kept if self.steps[code] * self.work[code] < _HUGE]
         ways = [
@@ -81,6 +87,7 @@ class Advice:
             chosen, self.retreats = ways[self.retreats], self.retreats + 1
             if chosen:
                 dict.update(self.failures, chosen)
+                self.reasons |= dict.fromkeys(chosen, (refusal.reason, refusal.origin))
                 self.assumed = [code for code in chosen if code in self.open_ended]
                 return True
         return False

@@ -35,6 +35,14 @@ class Closures(Pass):
 
     visit_Lambda = visit_FunctionDef
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        is_users = origin_of(self.source.filename) is Origin.USER
+        if len(node.ops) > 1 or not isinstance(node.ops[0], ast.Is | ast.IsNot) or not is_users:
+            return node
+        case = ast.Constant(isinstance(node.ops[0], ast.Is))
+        return hook("identical", node.left, node.comparators[0], case, at=node)
+
 
 def _bound(nodes: Iterable[ast.AST]) -> set[str]:
     names = set()

@@ -11,6 +11,7 @@ from gradsmith._compiler.control import lists, numbers, readers
 from gradsmith._compiler.control.lists import has_run
 from gradsmith._compiler.control.stager import Stager
 from gradsmith._compiler.guards.code import Watching
+from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace.carried import Number
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._tensors import is_wrapped
@@ -45,6 +46,17 @@ class Expressions(Watching):
             return bool(value)
         # A view would follow a later write to the array.
         return Number(ops.clone(tensor) if tensor.dtype == bool else ops.ne(tensor, 0))
+
+    def identical(self, left: Any, right: Any, case: bool) -> object:
+        """`left is right`, or with False for `case` the opposite."""
+        if left is not right and getattr(mode.interceptor, "count", 0):
+            kinds = {type(left), type(right)}
+            if Number in kinds and kinds <= {Number, bool}:
+                if all(lift(value).dtype == bool for value in (left, right)):
+                    return left == right if case else left != right
+            if all(map(_may_be_merged, (left, right))):
+                raise Untraceable("it asks whether two results of a branch or a loop are one")
+        return (left is right) == case
 
     def read(self, value: Any) -> Any:
         return lists.refuse() if has_run(value) else super().read(value)
@@ -100,3 +112,8 @@ class Expressions(Watching):
 
     def iterate(self, value: Any) -> Any:
         return lists.spelt_out(value) if has_run(value) else super().iterate(value)
+
+
+def _may_be_merged(value: object) -> bool:
+    kinds = Tensor, np.ndarray, np.generic, list, tuple, int, float, complex
+    return is_wrapped(value) or (isinstance(value, kinds) and type(value) is not bool)

@@ -118,6 +118,8 @@ def call(
         return functools.partial(_shaped, function, *arguments, **keywords)
     if function is np.linspace and is_hidden([*arguments[2:3], keywords.get("num")]):
         return _linspace(*arguments, **keywords)
+    if function is np.roll and is_hidden([*arguments[1:2], keywords.get("shift")]):
+        return _roll(*arguments, **keywords)
     if function is np.arange and is_hidden(tuple(arguments)):
         return _arange(*arguments, **keywords)
     given = [*map(opened, arguments)]
@@ -164,6 +166,16 @@ def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> object:
         wrap(ops.arange(0, as_size(n), 1, dtype=_INT)) for n in (N, N if M is None else M)
     )
     return (rows[:, None] + k == columns).astype(dtype or float)
+
+
+def _roll(a: Any, shift: Any, axis: Any = None) -> Thunk | None:
+    if isinstance(shift, list | tuple) or isinstance(axis, list | tuple):
+        return None
+    array = lift(seen(a))
+    rows, axis = (array.reshape(-1), 0) if axis is None else (array, range(array.ndim)[axis])
+    length = rows.shape[axis]
+    places = (wrap(ops.arange(0, length, 1, dtype=_INT)) - number(shift)) % number(length)
+    return lambda: rows[(*[slice(None)] * axis, places)].reshape(array.shape)
 
 
 def _linspace(

@@ -19,11 +19,12 @@ from gradsmith._compiler.control.expressions import Expressions
 from gradsmith._compiler.control.merging import Absent
 from gradsmith._compiler.control.stager import Cells, Stager
 from gradsmith._compiler.guards.staging import Unrolled
+from gradsmith._compiler.ir import origins
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.carried import Number
 from gradsmith._compiler.trace.tracing import Runner
-from runtime.dispatch.boxes import is_batched
+from runtime.dispatch.boxes import is_batched, is_mapped
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.scopes import scope
@@ -33,6 +34,7 @@ Thunk = Callable[[], object]
 Body = Callable[[Any], object]
 
 _MANY = 10_000  # What a `while` is taken to have for its number of steps.
+_SLOW = 30_000  # Nodes.
 _STATEMENT = 50  # What a branch or a loop counts for, in nodes.
 
 
@@ -45,6 +47,17 @@ class _PerMember(NamedTuple):
 
 class Staging(Expressions):
     passes = (Closures, *Expressions.passes)
+
+    def python(self, function: FunctionType, arguments: Any, keywords: Any) -> Thunk:
+        """If need be, a function under `vmap` is one region, which can run member by member."""
+        call, tracer = super().python(function, arguments, keywords), mode.interceptor
+        if not (isinstance(tracer, Statements) and is_mapped()):
+            return call
+        tracer.advice.has_batch = True
+        if not tracer.advice.encloses:
+            return call
+        always = Number(wrap(np.array(True)))
+        return lambda: self._chosen(always, call, self.nothing)
 
     def nothing(self) -> Absent:
         return Absent.NOTHING
@@ -74,9 +87,15 @@ class Staging(Expressions):
             (then if holds else otherwise)()
 
     def choice(self, test: object, then: Thunk, otherwise: Thunk) -> object:
+        holds = self.truth(test)
+        if isinstance(holds, Number):
+            return self._chosen(holds, then, otherwise)
+        return then() if holds else otherwise()
+
+    def _chosen(self, holds: Number, then: Thunk, otherwise: Thunk) -> object:
         cell = CellType()
         arms = [lambda arm=arm: setattr(cell, "cell_contents", arm()) for arm in (then, otherwise)]
-        self._branch(test, arms[0], arms[1], {"": cell})
+        mode.interceptor.branch(holds._tensor, arms, {"": cell})
         if cell == CellType():  # Only an empty cell equals an empty cell.
             raise Untraceable("the arms of a branch on a value give different kinds of result")
         return cell.cell_contents
@@ -116,6 +135,8 @@ class Staging(Expressions):
             if done == way != UNROLLED:
                 with tracer.trying(code, _MANY):
                     return keep(self._tensor(True))
+            if is_staged and way == UNROLLED:
+                tracer.unrolling(code)
             body()
 
     def steps(self, function: Any, /, *arguments: Any, **keywords: Any) -> object:
@@ -152,6 +173,8 @@ class Staging(Expressions):
             if (item := next(supply, Absent.NOTHING)) is Absent.NOTHING:
                 return None
             before = tracer.work if way is None else 0
+            if course is not None and way == UNROLLED:
+                tracer.unrolling(code)
             going = body(item)
             holds = self.truth(going) if jumps else True
             if way is None and holds is not False:
@@ -258,6 +281,17 @@ class Statements(Stager):
         self.advice.keep(code, work)
         self.is_spoilt = True
         raise Untraceable("it has a long loop")
+
+    def unrolling(self, code: Hashable) -> None:
+        """Say why, once a loop that cannot be kept has made the first call slow."""
+        advice = self.advice
+        if self.work > _SLOW and code in advice.reasons and not advice.has_warned:
+            advice.has_warned, refusal = True, self.refusal
+            reason = Untraceable(*advice.reasons[code])
+            self.refusal = refusal
+            origins.warn(
+                f"compile: a long loop is unrolled, which is slow: {reason}", reason.origin
+            )
 
     @scope
     def trying(self, code: Hashable, steps: int | None) -> Iterator[None]:

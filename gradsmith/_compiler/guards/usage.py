@@ -19,7 +19,7 @@ class Usage(NamedTuple):
     tallied: frozenset[str]  # Those in `count += 1` and `log.append(item)`, which read nothing.
     changed: dict[str, Origin]  # The first line that assigns to each, or else calls its methods.
     has_source: bool
-    may_identify: bool  # Whether it may ask if two things are one.
+    may_identify: bool  # Whether it may ask if two things are one, and not be seen to.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -55,10 +55,9 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
 
 
 def _identifies(node: ast.AST) -> bool:
-    return isinstance(node, ast.Compare) and any(
-        isinstance(relation, ast.Is | ast.IsNot) and not isinstance(other, ast.Constant)
-        for relation, other in zip(node.ops, node.comparators, strict=True)
-    )
+    """The dispatcher is shown any other `is`."""
+    is_chain = isinstance(node, ast.Compare) and len(node.ops) > 1
+    return is_chain and any(isinstance(sign, ast.Is | ast.IsNot) for sign in node.ops)  # type: ignore[attr-defined]
 
 
 def _names_in(code: types.CodeType) -> frozenset[str]:

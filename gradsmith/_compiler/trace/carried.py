@@ -87,7 +87,7 @@ def _check(name: str, function: Callable[..., Any], given: list[Any], result: nd
         check(lift(given[1] != 0)._tensor, "ZeroDivisionError", "division by zero")
     if result.dtype.kind != "i" or max(map(abs, _bounds(result))) < 2**62:
         return
-    if name in ("mul", "pow", "lshift"):
+    if name in ("mul", "pow", "lshift") and mode.interceptor.in_region:
         mode.interceptor.may_overflow = True
         if mode.interceptor.is_cautious:
             raise Untraceable("a Python integer outgrows an int64, or becomes a fraction")

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import gradsmith as gs
 from gradsmith._compiler import ir
+from gradsmith._compiler.control import statements
 
 POINTERS = np.cumsum([0, *np.arange(12) % 4], dtype=np.int32)
 COLUMNS = np.arange(POINTERS[-1], dtype=np.uint32) * 5 % 12
@@ -194,6 +195,14 @@ def pivots(x):
     return a
 
 
+def fills_a_plain_table(x):
+    table, is_found = np.zeros((len(x) + 1, 3)), False
+    for i in range(len(x)):
+        table[i + 1][i % 3] = table[i][(i - 1) % 3] / 2 + np.roll(x, i)[1] * (is_found is True)
+        is_found = bool(x[i] > 0)
+    return table if x is not None else 0
+
+
 def triangle(x):
     gaps = [abs(x[i] - x[j]) for i in range(len(x)) for j in range(i) if x[j] > 0]
     return np.cumsum(gaps)[-1] / len(gaps)
@@ -209,7 +218,15 @@ def stays_single(x):
 
 KEPT = [cholesky, thomas, sparse_rows, windows, banded, pairs, rows_are_views, bins, exchanges]
 KEPT += [leapfrog, recurrence, comprehensions, stops_early, keeps_state_in_objects, counts_time]
-KEPT += [begins_otherwise, aligns, builds_by_its_variable, pivots, triangle, stays_single]
+KEPT += [
+    begins_otherwise,
+    aligns,
+    builds_by_its_variable,
+    pivots,
+    fills_a_plain_table,
+    triangle,
+    stays_single,
+]
 
 
 def points(length=24):
@@ -324,6 +341,12 @@ def test_an_error_on_a_later_step_is_raised(step, error, backend):
 
     with pytest.raises(error):
         gs.compile(function, backend=backend)(points()[0])
+
+
+def test_a_long_loop_that_is_unrolled_says_why(monkeypatch):
+    monkeypatch.setattr(statements, "_SLOW", 50)
+    with pytest.warns(UserWarning, match="a long loop is unrolled.*different kinds"):
+        gs.compile(grows)(points()[0])
 
 
 def test_exchanged_arguments_reach_the_caller():

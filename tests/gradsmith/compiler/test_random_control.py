@@ -163,6 +163,13 @@ def outcome(function, point, library):
 def test_a_random_program_agrees_with_eager(seed, tmp_path, monkeypatch):
     if seed % 5:  # Every `for` is then too long to unroll.
         monkeypatch.setattr(advice, "_SMALL", 0)
+    causes, blame = [], advice.Advice.blame
+
+    def noted(self, code, refusal, inner):
+        causes.append(refusal.__cause__)
+        blame(self, code, refusal, inner)
+
+    monkeypatch.setattr(advice.Advice, "blame", noted)
     library = "gradsmith" if seed % 7 == 2 else "numpy"
     (tmp_path / "program.py").write_text(source := Writer(seed).module(library))
     function = runpy.run_path(str(tmp_path / "program.py"))["function"]
@@ -175,3 +182,5 @@ def test_a_random_program_agrees_with_eager(seed, tmp_path, monkeypatch):
             assert_allclose(found, expected, 1e-8, 1e-11, err_msg=source)
     for reason in (str(warning.message) for warning in caught):
         assert any(excuse in reason for excuse in EXCUSES), f"{reason}\n{source}"
+    # A fault in tracing a loop would otherwise show only as slowness.
+    assert all(cause is None or isinstance(cause, NameError) for cause in causes), source

@@ -30,7 +30,7 @@ def _bound(value: Any) -> Any:
     return value if value is None or isinstance(value, Symbolic) else operator.index(value)
 
 
-def _item(item: object) -> Any:
+def _item(item: Any) -> Any:
     """One item of a key as an int, a slice of ints, None, Ellipsis or a tensor."""
     item = as_size(item) if getattr(item, "_scalar", False) else item
     if type(item) is int or item is None or item is Ellipsis or isinstance(item, Symbolic):
@@ -157,7 +157,7 @@ def _is_view(value: Tensor, tensor: Tensor, key: tuple[Any, ...]) -> bool:
         and view.parent is parent
         and view.base is (tensor if parent is None else parent.base)
         and view.step[0].name == "_slice"
-        and (view.step[1] == (key,) if mode.interceptor is None else _is_same(*view.step[1], key))
+        and (view.step[1] == (key,) if mode.interceptor is None else _is_same(view.step[1], (key,)))
     )
 
 

@@ -69,9 +69,7 @@ class _Paced(Pass):
     """Makes each of the user's loops tell the dispatcher of its steps."""
 
     def _step(self, at: ast.expr) -> ast.expr:
-        return hook(
-            "stepped", ast.Constant((self.source.filename, at.lineno, at.col_offset)), at=at
-        )
+        return hook("stepped", f"{self.source.filename}:{at.lineno}:{at.col_offset}", at=at)
 
     def visit_For(self, node: Any) -> ast.AST:
         self.generic_visit(node)
@@ -81,7 +79,7 @@ class _Paced(Pass):
                 node.ifs.insert(0, self._step(at))
             else:
                 node.body.insert(0, ast.copy_location(ast.Expr(self._step(at)), at))
-        return node  # type: ignore[no-any-return]
+        return node
 
     visit_While = visit_comprehension = visit_For
 

@@ -206,7 +206,7 @@ class _Converter(ast.NodeTransformer):
         function = getattr(items, "func", None)
         name = getattr(function, "id", None) or getattr(function, "attr", None)
         if not isinstance(items, ast.Call) or name not in _MAKERS:
-            return self.visit(items)  # type: ignore[no-any-return]
+            return self.visit(items)
         call = hook("steps", self.visit(items.func), *map(self._course, items.args), at=items)
         call.keywords = [*map(self.visit, items.keywords)]
         return call

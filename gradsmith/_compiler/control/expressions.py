@@ -49,7 +49,7 @@ class Expressions(Watching):
 
     def identical(self, left: Any, right: Any, case: bool) -> object:
         """`left is right`, or with False for `case` the opposite."""
-        if left is not right and getattr(mode.interceptor, "count", 0):
+        if left is not right and isinstance(mode.interceptor, Stager) and mode.interceptor.count:
             kinds = {type(left), type(right)}
             if Number in kinds and kinds <= {Number, bool}:
                 if all(lift(value).dtype == bool for value in (left, right)):

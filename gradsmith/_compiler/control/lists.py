@@ -132,7 +132,7 @@ def joined(items: Sequence[Any]) -> Run:
     ]
     form, parts = alike(runs)
     masks = [mask_of(run) for run in runs] if any(run.mask is not None for run in runs) else None
-    return Run(form, ops.cat(parts) if parts[1:] else parts[0], masks and ops.cat(masks))
+    return Run(form, ops.cat(parts) if parts[1:] else parts[0], ops.cat(masks) if masks else None)
 
 
 def alike(runs: Sequence[Run]) -> tuple[str, list[Tensor]]:
@@ -236,7 +236,7 @@ def item(items: list[Any], key: Any) -> object:
 
 def spelt_out(items: Sequence[Any]) -> list[object]:
     """A plain list, which costs the graph a node for each item."""
-    made = []
+    made: list[object] = []
     for part in items:
         made += map(part.item, range(length([part]))) if type(part) is Run else [part]
     return made

@@ -210,7 +210,7 @@ def built(plan: Plan, tensors: Iterator[Tensor]) -> object:
         return plan.value
     if isinstance(plan, Items):
         items = [built(part, tensors) for part in plan.plans]
-        return items if plan.kind is list else tuple.__new__(plan.kind, items)  # type: ignore[arg-type]
+        return items if plan.kind is list else tuple.__new__(plan.kind, items)
     tensor = layouts.lay(next(tensors), plan.strides)
     if plan.is_weak and plan.dtype.itemsize >= 8:
         mode.interceptor.weak.add(identity_of(tensor))

@@ -86,7 +86,7 @@ def call(
         return None
     if _is_among(function, _INDIFFERENT) or _is_followed(dispatcher, function):
         return None
-    first, rest = arguments[0] if arguments else None, arguments[1:]
+    first, *rest = arguments or [None]
     if has_run(first) and (thunk := _direct(dispatcher, function, first, rest, keywords)):
         return thunk
     if not (is_numpys or _is_among(function, _ITERATING) or home == itertools.__name__):
@@ -155,4 +155,4 @@ def _total(run: lists.Run) -> Tensor:
 def _extreme(rows: Any, is_largest: bool) -> Tensor:
     """Python keeps the first until another beats it, which a NaN never does."""
     usable = np.where(rows == rows, rows, rows[0])
-    return rows[usable.argmax() if is_largest else usable.argmin()]._tensor  # type: ignore[no-any-return]
+    return rows[usable.argmax() if is_largest else usable.argmin()]._tensor

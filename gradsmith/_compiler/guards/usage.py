@@ -27,7 +27,8 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
     """`file` is part of the key, since code objects from different files can be equal."""
     source = source_of(code)
     if source is None:
-        return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, True)
+        is_generated = code.co_name.startswith("__")  # As a dataclass's methods are.
+        return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, not is_generated)
     nodes = list(ast.walk(source.node))
     tallies = {tally for node in nodes if (tally := _tally_in(node))}
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}

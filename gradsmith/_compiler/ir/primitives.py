@@ -57,7 +57,8 @@ def _operator(name: str, forward: Callable[..., object] | None, **arguments: str
 
 
 # The same values, with no gradient. Only derivation reads it, and simplification removes it.
-DETACH = _operator("detach", lambda value: value, self="Tensor")
+# With True for a second argument they have no tangent either, as after the user's `detach()`.
+DETACH = _operator("detach", lambda value, *_: value, self="Tensor")
 EXTENT = _operator("extent", lambda value, axis: value.shape[axis], self="Tensor", axis="int")
 COMPUTE = _operator(
     "compute", lambda a, sign, b: ARITHMETIC[sign](a, b), left="int", sign="str", right="int"

@@ -17,6 +17,7 @@ from gradsmith._compiler.ir.graphs import (
     While,
 )
 from gradsmith._compiler.ir.inference import inferred
+from gradsmith._compiler.ir.primitives import DETACH
 from gradsmith._compiler.ir.printer import printed
 
 _verified: weakref.WeakSet[Node] = weakref.WeakSet()  # Nodes are frozen, and outlive most passes.
@@ -77,7 +78,7 @@ def _agree(values: Sequence[Value | None], others: Sequence[Value]) -> bool:
 
 
 def _call(call: Call) -> str | None:
-    if len(call.arguments) != len(call.operator.names):
+    if len(call.arguments) != len(call.operator.names) and call.operator is not DETACH:
         return "a call has the wrong number of arguments"
     try:
         expected = inferred(call) if call.is_static else None

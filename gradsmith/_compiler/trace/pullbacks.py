@@ -119,7 +119,7 @@ class Differentiating(Tracer):
         tensors = rule.recorded(node, arguments, results)
         self.note_history(tensors)
         for at in constant:
-            tensors[at] = make(results[at]._box.detached())
+            tensors[at] = make(results[at]._box.detached(True))
         return tensors[:count]
 
     def _transformed(
@@ -162,7 +162,7 @@ def _pulled_back(
     names, create_graph = Names(mode.interceptor), mode.enabled
     with switched(enabled=True):
         given = [*map(mode.interceptor.lifted, given)]
-        inputs = [t if create_graph else make(t._box.detached()) for t in given]
+        inputs = [t if create_graph else make(t._box.detached(True)) for t in given]
         for at in chosen:
             inputs[at] = variable = ops.clone(inputs[at])
             variable._edge = variable._edge or source_of(variable._box)
@@ -201,8 +201,8 @@ class RepeatingBackward(NestedBackward):
         grads: Gradients, wanted: Edges, saved: Saved, options: tuple[int, ir.Nested]
     ) -> list[Tensor | None]:
         node, tracer = options[1], mode.interceptor
-        inputs = tuple(ir.Value((), tensor.dtype) for tensor in saved[0])
-        outputs = tuple(ir.Value((), tensor.dtype) for tensor in saved[1])
+        inputs = tuple(ir.Value((), tensor._box.dtype) for tensor in saved[0])
+        outputs = tuple(ir.Value((), tensor._box.dtype) for tensor in saved[1])
         graph = ir.Graph(inputs, (node.replace(arguments=inputs, outputs=outputs),), outputs)
 
         def run(pull: Pull) -> list[Tensor]:

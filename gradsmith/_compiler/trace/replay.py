@@ -9,13 +9,14 @@ from typing import Any
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.trace.traced import Traced
 from gradsmith._compiler.trace.tracing import Tracer
 from runtime.dispatch import general
 from runtime.dispatch.boxes import detach, is_batched
 from runtime.facts import may_count
-from runtime.graph.recording import mode
+from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor, wrap
+from runtime.tensor import Tensor, make, wrap
 
 
 class Diverges(Untraceable):
@@ -76,8 +77,13 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
             if is_batched(tensor) and (operator is primitives.NUMBER or _counts(node, tensor)):
                 raise Diverges
     if operator is primitives.DETACH:
-        is_plain = tracer is not None and arguments[0]._box is None
-        return [detach(tracer.lifted(arguments[0]) if tracer and is_plain else arguments[0])]
+        tensor = arguments[0] if tracer is None else tracer.entered(arguments[0])
+        if arguments[1:] or tensor._box is None:
+            return [detach(tensor)]
+        if isinstance(tensor._box, Traced):
+            return [make(tensor._box.detached(True))]
+        with switched(enabled=False):
+            return [ops.clone(tensor)]
     if operator is primitives.REQUIRE_SHAPE:
         return []  # The call that it follows makes it anew.
     if operator is primitives.CHECK:

@@ -79,9 +79,9 @@ def _length(sizes: Sizes, size: Length | Unknown, length: int, is_real: bool) ->
     if not isinstance(size, Unknown):
         if isinstance(size, Symbol):
             sizes.require(size, ">=", 0)
-        return resolved(size)  # type: ignore[no-any-return]
+        return resolved(size)
     if size.part is not None and not isinstance(resolved(size.part[0].step), Symbol):
-        return resolved(sliced_length(sizes, *size.part))  # type: ignore[no-any-return]
+        return resolved(sliced_length(sizes, *size.part))
     if size.masks and not any(mask.varies for mask in size.masks):
         return length
     if len(size.masks) != 1:
@@ -90,7 +90,7 @@ def _length(sizes: Sizes, size: Length | Unknown, length: int, is_real: bool) ->
     if (count := sizes.find(key := ("count", mask.value))) is None:
         most = min(math.prod([bounds_of(n)[1] for n in mask.shape]), bounds.LENGTHS[1])
         count = sizes.known[key] = sizes.unknown(mask.is_real, most)
-    return resolved(count)  # type: ignore[no-any-return]
+    return resolved(count)
 
 
 def sliced_length(sizes: Sizes, part: slice, whole: Length) -> Length:

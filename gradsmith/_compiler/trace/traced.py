@@ -94,16 +94,17 @@ class Traced(Box):
         left, right = (v.as_size() if isinstance(v, Traced) else v for v in formula[::2])
         if formula[1] in ("//", "%") and not bounds.decided(sizes.bounds_of(right), "!="):
             return None  # NumPy does not raise where Python would.
-        return self.interpreter.sizes.computed(left, formula[1], right)  # type: ignore[no-any-return]
+        return self.interpreter.sizes.computed(left, formula[1], right)
 
-    def detached(self) -> Traced:
+    def detached(self, keeps_tangents: bool = False) -> Traced:
         tracer, box = self.interpreter, copy.copy(self)
         if self.dtype.kind in "biu":  # A mask stays one value, so that what it picks has one size.
             return box
         box.value, box.scope = ir.Value(self.value.shape, self.dtype), tracer.scope
         box.live, box.original = False, None
         tracer.reads(make(self))
-        tracer.emit(primitives.DETACH, (self.value,), (box.value,))
+        given = (self.value,) if keeps_tangents else (self.value, True)
+        tracer.emit(primitives.DETACH, given, (box.value,))
         return box
 
     def strided(self) -> Array:

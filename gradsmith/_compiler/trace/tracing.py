@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Array, origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import shapes, sizes
+from gradsmith._compiler.trace.examples import Runner as Runner
+from gradsmith._compiler.trace.examples import is_long_range, made_up, ran
 from gradsmith._compiler.trace.layouts import Layouts
 from gradsmith._compiler.trace.scopes import Scope
 from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank, example_of
@@ -23,7 +25,6 @@ from runtime.autograd.batching import batches
 from runtime.dispatch import general, layouts, views
 from runtime.dispatch.boxes import Box, Interpreter
 from runtime.dispatch.regions import Region, Step
-from runtime.facts import Unknown
 from runtime.graph.nodes import AccumulateGrad, Node, Port, rebind
 from runtime.graph.recording import mode, switched
 from runtime.memory import strides, write_log
@@ -33,9 +34,7 @@ from runtime.operators.registry import ops
 from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, set_payload
 
-Runner = Callable[[ir.Graph, Sequence[Array]], Sequence[Array]]  # A closed graph's outputs.
-_SLICE, _EXPAND, _ARANGE = map(ir.Pattern, ("_slice", "expand", "arange"))
-_LONGEST_RANGE = 2**22  # A longer one gets no example, since it may only count a loop's steps.
+_SLICE, _EXPAND = ir.Pattern("_slice"), ir.Pattern("expand")
 
 
 class Source(Node):
@@ -203,7 +202,7 @@ class Tracer(Interpreter):
             value, shape = ir.Value(sizes.recorded(box.shape), box.dtype), tuple(box.shape)
             made = self.scope.stand_ins[box] = Traced(self, value, example_of(box), True, shape)
             made.original, made.is_real = box, False
-        return self.scope.stand_ins[box]  # type: ignore[no-any-return]
+        return self.scope.stand_ins[box]
 
     def reads(self, tensor: Tensor) -> None:
         box, scope = tensor._box, self.scope
@@ -221,7 +220,7 @@ class Tracer(Interpreter):
     def operand(self, tensor: Tensor) -> Traced:
         """The box to compute with. The graph says where a gradient stops, for a later replay."""
         box: Traced = tensor._box
-        return box.detached() if box.live and not (mode.enabled and tensor._edge) else box
+        return box.detached(True) if box.live and not (mode.enabled and tensor._edge) else box
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         if mode.interceptor is not self:
@@ -299,7 +298,7 @@ class Tracer(Interpreter):
         )  # If the function goes on after an error, it has branched on a value.
         self.refusal = f"it handles an error of {operator.name}", None
         try:
-            if _ARANGE.is_for(operator) and _is_long_range(*examples):
+            if is_long_range(operator, examples):
                 found = [blank((len(range(*examples[:3])),), examples[3])], True
             elif primitives.label(operator):
                 found = general.evaluate(operator, examples), False
@@ -308,33 +307,17 @@ class Tracer(Interpreter):
                     found = general.evaluate(operator, examples), False
         except (*primitives.VALUE_ERRORS, MemoryError):
             # A branch may be there to keep these very values from the operator.
-            made = None if is_real and self.scope.runs else self._made_up(operator, given, examples)
+            made = (
+                None
+                if is_real and self.scope.runs
+                else made_up(self.sizes, operator, given, examples)
+            )
             if made is None:
                 self.has_guessed |= not is_real
                 raise
             found = made, True
         self.refusal = earlier
         return found
-
-    def _made_up(
-        self, operator: Operator, given: list[Any], examples: list[Any]
-    ) -> list[Array] | None:
-        if _SLICE.is_for(operator) and given[0].example.size:  # The first row lies as any other.
-            pairs = zip(given[1], examples[1], strict=True)
-            key = tuple([0 if isinstance(item, sizes.Symbol) else known for item, known in pairs])
-            return general.evaluate(operator, [examples[0], key])
-        facts = shapes.facts_of(self.sizes, operator, given, False)
-        if facts.dtypes is None or (operator.returns is list and not facts.is_static):
-            return None
-        said = [(0,) if at in facts.caches else shape for at, shape in enumerate(facts.shapes)]
-        return (
-            None
-            if None in said
-            else [
-                blank(tuple([2 if type(n) is Unknown else n for n in shape or ()]), np.dtype(dtype))
-                for shape, dtype in zip(said, facts.dtypes, strict=True)
-            ]
-        )
 
     def may_write(self, base: Tensor) -> None:
         if self.in_region and self.is_outer(base):
@@ -399,7 +382,7 @@ class Tracer(Interpreter):
         boxes = [self.operand(self.lifted(tensor)) for tensor in arguments]
         node = node.replace(arguments=tuple(box.value for box in boxes), origin=self.locate())
         has_loop = any(isinstance(part, ir.Loop) for part in ir.walk([node]))
-        is_real = self.run is not None and self.scope.runs and all(box.is_real for box in boxes)
+        is_real = bool(self.run) and self.scope.runs and all(box.is_real for box in boxes)
         is_real = is_real and (self.is_cautious or not has_loop)
         outputs = ir.outputs_of(node)
         born = [size for size in ir.sizes_in(outputs) if size not in self.sizes.symbols]
@@ -407,8 +390,8 @@ class Tracer(Interpreter):
         outputs = tuple([ir.like(value, names) for value in outputs])
         self.scope.nodes.append(node := node.replace(outputs=outputs))
         said = [self.sizes.shape_of(value) for value in outputs]
-        if is_real:
-            arrays = self._ran(node, boxes, names.values())
+        if is_real and self.run is not None:
+            arrays = ran(self.run, self.sizes, node, boxes, names.values())
         else:  # A carry's first value is likelier than zeros to suit what is done with its last.
             arrays = [np.array(box.example, order="C") for box in boxes[: node.carries]]
             arrays += [*map(blank, said, [value.dtype for value in outputs])][node.carries :]
@@ -418,21 +401,6 @@ class Tracer(Interpreter):
             results.append(make(box := Traced(self, value, array, True, shape)))
             box.is_real = is_real
         return results
-
-    def _ran(self, node: ir.Node, boxes: Sequence[Traced], born: Iterable[ir.Value]) -> list[Array]:
-        known: dict[ir.Value, Any] = {box.value: box.example for box in boxes}
-        for size in {*node.sizes, *ir.values_in(node.arguments, ir.Size)}.difference(born):
-            known[size] = self.sizes.symbols[size].example
-        inputs = tuple(value for value in known if value.constant is None)
-        extents = {
-            size: ir.Call(primitives.EXTENT, (value, value.shape.index(size)), (size,))
-            for value in node.outputs
-            for size in ir.sizes_in([value])
-            if size not in known
-        }
-        graph = ir.Graph(inputs, (node, *extents.values()), node.outputs)
-        with switched(interceptor=None):
-            return [*self.run(graph, [known[value] for value in inputs])]  # type: ignore[misc]
 
     def check_history(self, tensors: Sequence[Tensor], start: int) -> None:
         """Refuse a history that the graph's own formulas would not reproduce."""
@@ -465,11 +433,6 @@ class Tracer(Interpreter):
 def _takes_all(step: Step) -> bool:
     is_slice = _SLICE.is_for(step.operator)
     return is_slice and all(item is ... or item == slice(None) for item in step.options[0])
-
-
-def _is_long_range(start: Any, stop: Any, step: Any, dtype: object) -> bool:
-    are_whole = dtype == np.int64 and {*map(type, (start, stop, step))} == {int}
-    return bool(are_whole and step and (stop - start) // step > _LONGEST_RANGE)
 
 
 def source_of(like: Array | Box) -> Source:

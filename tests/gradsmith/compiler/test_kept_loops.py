@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import gradsmith as gs
 from gradsmith._compiler import ir
 from gradsmith._compiler.control import statements
+from gradsmith.numpy import stop_gradient
 
 POINTERS = np.cumsum([0, *np.arange(12) % 4], dtype=np.int32)
 COLUMNS = np.arange(POINTERS[-1], dtype=np.uint32) * 5 % 12
@@ -379,10 +380,12 @@ def mixed(x):
 
 
 def steady(x):
+    """It takes a gradient on each step, and stops another."""
     y, path = x * 1, []
-    for i in range(20):
-        y[i % 3] = np.sin(y[i % 3 - 1] * y.sum()) + x[0]
-        path.append(y[0] * y[1])
+    for i in range(10):
+        force = gs.func.grad(lambda z: np.sin(z[0] * z.sum()))(y)
+        y[i % 3] = force[i % 3 - 1] / 4 + x[0] * stop_gradient(x[1])
+        path.append(y[0] * y[1] + np.cos(x[2]))
     return np.sum(np.array(path) ** 2)
 
 

@@ -69,7 +69,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Items:
-    """It holds a tuple or a list."""
+    """It holds a tuple, a list or a dict."""
 
     kind: type
     plans: tuple[Plan, ...]
@@ -80,11 +80,16 @@ UNBOUND = Same(Absent.UNBOUND)
 NOTHING = Held(Absent.NOTHING)
 
 
+def contents(nest: Any) -> list[object]:
+    """A dict's are its keys and then its values."""
+    return [*nest, *nest.values()] if type(nest) is dict else [*nest]
+
+
 def held(value: Any, depth: int) -> Held:
     """A description for a scope of this depth, which cannot know the sizes of those inside it."""
-    is_short = type(value) is list and len(value) <= _LONGEST_LIST
+    is_short = type(value) in (list, dict) and len(value) <= _LONGEST_LIST
     if is_short or (isinstance(value, tuple) and not hasattr(value, "__dict__")):
-        return Held(value, items=tuple([held(item, depth) for item in value]))
+        return Held(value, items=tuple([held(item, depth) for item in contents(value)]))
     if type(value) in NUMBERS:
         return Held(value, "number", (), np.asarray(value), True)
     if isinstance(value, sizes.Symbol):
@@ -123,7 +128,9 @@ def common(ways: Sequence[Held]) -> Plan:
         gaps = [NOTHING] * (len(ways) - len(known))
         columns = zip(*(way.items or () for way in known), strict=True)
         plans = tuple(common([*column, *gaps]) for column in columns)
-        return UNBOUND if UNBOUND in plans else Items(type(first.value), plans)
+        keys = plans[: len(plans) // 2] if type(first.value) is dict else ()
+        is_lost = UNBOUND in plans or not all(isinstance(key, Same) for key in keys)
+        return UNBOUND if is_lost else Items(type(first.value), plans)
     return UNBOUND
 
 
@@ -180,11 +187,11 @@ def leaves(plans: Sequence[Plan], ways: Sequence[Held]) -> Iterator[tuple[Slot, 
             yield from leaves(plan.plans, way.items or [NOTHING] * len(plan.plans))
 
 
-def lists_in(plans: Sequence[Plan], ways: Sequence[Held]) -> Iterator[list[object]]:
-    """The lists that are taken apart."""
+def lists_in(plans: Sequence[Plan], ways: Sequence[Held]) -> Iterator[object]:
+    """The lists and dicts that are taken apart."""
     for plan, way in zip(plans, ways, strict=True):
         if isinstance(plan, Items) and way.items is not None:
-            yield from [way.value] * (plan.kind is list)
+            yield from [way.value] * (plan.kind in (list, dict))
             yield from lists_in(plan.plans, way.items)
 
 
@@ -210,6 +217,8 @@ def built(plan: Plan, tensors: Iterator[Tensor]) -> object:
         return plan.value
     if isinstance(plan, Items):
         items = [built(part, tensors) for part in plan.plans]
+        if plan.kind is dict:
+            return dict(zip(items, items[len(items) // 2 :], strict=False))
         return items if plan.kind is list else tuple.__new__(plan.kind, items)
     tensor = layouts.lay(next(tensors), plan.strides)
     if plan.is_weak and plan.dtype.itemsize >= 8:

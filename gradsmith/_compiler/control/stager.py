@@ -94,7 +94,7 @@ class Stager(WorldTracer):
         self.before: dict[Scope, Contents] = {}  # What each open region has written to, outside it.
         self.blanks: set[ir.Value] = set()  # Outputs of regions that nothing will read.
         self.lists: dict[int, list[Any]] = {}  # Those that may have a Run, by their ids.
-        self.copied: list[tuple[list[Any], list[Any]]] = []  # Merged lists, and their items.
+        self.copied: list[tuple[object, list[Any]]] = []  # Merged lists and dicts, and their items.
         self.count = 0
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
@@ -194,7 +194,7 @@ class Stager(WorldTracer):
         self, plans: Sequence[Plan], ways: Sequence[Held], bases: Sequence[Tensor]
     ) -> list[Tensor]:
         leaves = [*merging.leaves(plans, ways)]
-        self.copied += [(items, [*items]) for items in merging.lists_in(plans, ways)]
+        self.copied += [(items, merging.contents(items)) for items in merging.lists_in(plans, ways)]
         given = [*itertools.starmap(merging.as_tensor, leaves), *bases]
         tensors = [alias(self.entered(tensor)) for tensor in given]
         for (_, value), tensor in zip(leaves, tensors, strict=False):
@@ -224,7 +224,7 @@ class Stager(WorldTracer):
         for plan, value in zip(plans, values, strict=True):
             if isinstance(plan, merging.Items):
                 made = merging.lists_in([plan], [merging.held(value, self.scope.depth)])
-                self.copied += [(items, [*items]) for items in made]
+                self.copied += [(items, merging.contents(items)) for items in made]
         return values
 
     def install(self, base: Tensor, tensor: Tensor) -> None:
@@ -264,7 +264,7 @@ class Stager(WorldTracer):
                 items[:] = lists.spelt_out(items)
 
     def check_graph(self, graph: ir.Graph, wanted: Sequence[bool]) -> None:
-        if not all(same_items(items, before) for items, before in self.copied):
+        if not all(same_items(merging.contents(nest), before) for nest, before in self.copied):
             raise Untraceable("it changes a list that a branch or a loop may have made an alias")
         if self.count and self.world.code.may_identify:
             raise Untraceable("it branches on a value, and may ask whether two objects are one")

@@ -140,6 +140,8 @@ def stops_early(x):
 def keeps_state_in_objects(x):
     state, sums = SimpleNamespace(position=x[:2] * 1, marks=np.zeros(len(x))), {"work": 0.0}
 
+    totals = {"a": 0.0, "b": x[0]}
+
     def advance(k):
         state.position = np.sin(state.position + x[k])
         state.marks[k % 3] += 1
@@ -147,7 +149,8 @@ def keeps_state_in_objects(x):
 
     for k in range(len(x)):
         advance(k)
-    return state.position * sums["work"] + state.marks[1]
+        totals = {name: totals[name] + x[k] * state.position[1] for name in ("a", "b")}
+    return state.position * sums["work"] * totals["b"] + state.marks[1]
 
 
 def counts_time(x):

@@ -25,7 +25,7 @@ from gradsmith._compiler.backends.export.readable import Readable
 from gradsmith._compiler.backends.export.vendoring import Vendor
 from gradsmith._compiler.backends.python.building import evaluated
 from gradsmith._compiler.backends.python.spelling import ATOM, Text
-from gradsmith._compiler.guards.capture import is_traced
+from gradsmith._compiler.guards.capture import Given, is_traced
 from gradsmith._compiler.ir import origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes import expansion, ordering, simplification
@@ -66,7 +66,7 @@ def traced(
         make(x, source_of(x) if flag else None)
         for x, flag in zip(arrays.values(), moves, strict=True)
     ]
-    given = tuple(arguments.values()), {}
+    given: Given = tuple(arguments.values()), {}
     try:
         with switched(enabled=True, **_QUIET):
             generic = range(len(inputs))
@@ -119,8 +119,8 @@ def _pushed(call: Traced, careful: bool, suffix: str = "t") -> Traced:
             results = replay(graph, duals, seen=named)
             values = [level.primal(result) for result in results[: call.results]]
             for result in (results[at] for at in call.outputs):
-                tangent = level.tangent(result)
-                values.append(ops.zeros_like(level.primal(result)) if tangent is None else tangent)
+                moved = level.tangent(result)
+                values.append(ops.zeros_like(level.primal(result)) if moved is None else moved)
         ends = [
             [tracer.lifted(unmarked(x))._box.value for x in xs] for xs in (given + tangents, values)
         ]

@@ -7697,8 +7697,30 @@ systems:
       - |
         rand(3, low=1, high=2), tensor([0, 1, 0]), tensor([0, 1, 1]), randn(2), [], [], "gmres", '{"rtol": 1e-13}'
 
-  # Some eigenpairs of two Hermitian matrices. A - w M is singular along v, and one more entry where v
-  # is largest makes it regular without changing its solutions for right sides that are normal to v.
+  # For each eigenpair, the y with (A - w M) y = r and v M y = 0, where r is a column of `sides` less
+  # its part along M v. One more entry where v is largest makes A - w M regular, and keeps a solution.
+  # Where a column is zero, y does not move with the matrices. That keeps NaN from an unused pair out.
+  - name: _beside_eigenvectors(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor values, Tensor vectors, Tensor sides, bool adjoint) -> Tensor
+    composite: |
+      weighted = _sparse_product(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
+      used = (sides != 0).any(0)
+      normal = sides - where(used, weighted, weighted.detach()) * sum(where(used, vectors, vectors.detach()).conj() * sides, [0])
+      peaks = argmax(abs(vectors), 0)
+      extra = _magnitude(self[None])[0].to(self.dtype)
+      solved = []
+      for at in range(vectors.shape[1]):
+          shifted = cat([self, -values[at] * mass, extra])
+          shifted = where(used[at], shifted, shifted.detach())
+          down = cat([rows, mass_rows, peaks[at : at + 1]])
+          across = cat([columns, mass_columns, peaks[at : at + 1]])
+          solved = solved + [_sparse_solve(shifted, down, across, normal[:, at : at + 1], "{}", adjoint, "eigenvector")]
+      found = cat(solved, 1)
+      return found - vectors * sum(weighted.conj() * found, [0])
+    complex: true
+    samples:
+      - tensor([1.0, 3.0], dtype=np.float64), arange(2), arange(2), rand(2, low=1, high=1.2), arange(2), arange(2), rand(1, high=0.5), 0.1 * rand(2, 1) + eye(2)[:, :1], randn(2, 1), True
+
+  # Some eigenpairs of two Hermitian matrices. Only `result` can leave an unused vector without error.
   - name: _sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)
     forward: kernels.sparse.eigenpairs((self, rows, columns), (mass, mass_rows, mass_columns), start, shift, k, options)
     self, mass: |
@@ -7706,21 +7728,14 @@ systems:
           left = vectors * grads[0]
           for_mass = -left * values
       else:
-          weighted = _sparse_product(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
-          along = sum(vectors.conj() * grads[1], [0])
-          sides = grads[1] - weighted * along
-          peaks = argmax(abs(vectors), 0)
-          extra = _magnitude(self[None])[0].to(self.dtype)
-          solved = []
-          for at in range(k):
-              shifted = cat([self, -values[at] * mass, extra])
-              down = cat([rows, mass_rows, peaks[at : at + 1]])
-              across = cat([columns, mass_columns, peaks[at : at + 1]])
-              solved = solved + [_sparse_solve(shifted, down, across, sides[:, at : at + 1], "{}", True, "eigenvector")]
-          turns = cat(solved, 1)
-          left = vectors * (grads[0] + sum(weighted.conj() * turns, [0])) - turns
-          for_mass = -left * values - vectors * along.real / 2
+          left = vectors * grads[0] - _beside_eigenvectors(self, rows, columns, mass, mass_rows, mass_columns, values, vectors, grads[1], True)
+          for_mass = -left * values - vectors * sum(vectors.conj() * grads[1], [0]).real / 2
       return _sampled_product(left, vectors, rows, columns), _sampled_product(for_mass, vectors, mass_rows, mass_columns)
+    result: |
+      heavier = _sparse_product(mass_t, mass_rows, mass_columns, vectors, vectors.shape[0])
+      moved = _sparse_product(self_t, rows, columns, vectors, vectors.shape[0]) - heavier * values
+      turns = _beside_eigenvectors(self, rows, columns, mass, mass_rows, mass_columns, values, vectors, moved, False)
+      return sum(vectors.conj() * moved, [0]).real, -turns - vectors * sum(vectors.conj() * heavier, [0]).real / 2
     rows: non_differentiable
     columns: non_differentiable
     mass_rows: non_differentiable

@@ -312,8 +312,8 @@ if TYPE_CHECKING:
     )
     from .systems import (
         _band_products as _band_products, _banded_solve as _banded_solve,
-        _discrete_lyapunov as _discrete_lyapunov, _exp_product as _exp_product,
-        _exp_slopes as _exp_slopes, _incomplete as _incomplete,
+        _beside_eigenvectors as _beside_eigenvectors, _discrete_lyapunov as _discrete_lyapunov,
+        _exp_product as _exp_product, _exp_slopes as _exp_slopes, _incomplete as _incomplete,
         _iterative_solve as _iterative_solve, _recursive_filter as _recursive_filter,
         _riccati as _riccati, _sampled_product as _sampled_product, _sparse_eigh as _sparse_eigh,
         _sparse_product as _sparse_product, _sparse_solve as _sparse_solve,
@@ -889,6 +889,7 @@ __pack__ = __Pack__(
         "special_log_ndtr": "special.special_log_ndtr", "special_ndtr": "special.special_ndtr",
         "special_ndtri": "special.special_ndtri",
         "_band_products": "systems._band_products", "_banded_solve": "systems._banded_solve",
+        "_beside_eigenvectors": "systems._beside_eigenvectors",
         "_discrete_lyapunov": "systems._discrete_lyapunov", "_exp_product": "systems._exp_product",
         "_exp_slopes": "systems._exp_slopes", "_incomplete": "systems._incomplete",
         "_iterative_solve": "systems._iterative_solve",

@@ -553,6 +553,98 @@ def _iterative_solve(
     )
 
 
+def _beside_eigenvectors_composite(
+    self: Any,
+    rows: Any,
+    columns: Any,
+    mass: Any,
+    mass_rows: Any,
+    mass_columns: Any,
+    values: Any,
+    vectors: Any,
+    sides: Any,
+    adjoint: Any,
+) -> Any:
+    # composite:
+    #     weighted = _sparse_product(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
+    #     used = (sides != 0).any(0)
+    #     normal = sides - where(used, weighted, weighted.detach()) * sum(where(used, vectors, vectors.detach()).conj() * sides, [0])
+    #     peaks = argmax(abs(vectors), 0)
+    #     extra = _magnitude(self[None])[0].to(self.dtype)
+    #     solved = []
+    #     for at in range(vectors.shape[1]):
+    #         shifted = cat([self, -values[at] * mass, extra])
+    #         shifted = where(used[at], shifted, shifted.detach())
+    #         down = cat([rows, mass_rows, peaks[at:at + 1]])
+    #         across = cat([columns, mass_columns, peaks[at:at + 1]])
+    #         solved = solved + [_sparse_solve(shifted, down, across, normal[:, at:at + 1], '{}', adjoint, 'eigenvector')]
+    #     found = cat(solved, 1)
+    #     return found - vectors * sum(weighted.conj() * found, [0])
+    solved: Any
+    shifted: Any
+    weighted = ops._sparse_product(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
+    used = ops.any(sides != 0, 0)
+    normal = sides - ops.where(used, weighted, rt.detach(weighted)) * ops.sum(
+        ops.conj(ops.where(used, vectors, rt.detach(vectors))) * sides, [0]
+    )
+    peaks = ops.argmax(ops.abs(vectors), 0)
+    extra = rt.cast(ops._magnitude(self[None])[0], self.dtype)
+    solved = []
+    for at in range(vectors.shape[1]):
+        shifted = ops.cat([self, -values[at] * mass, extra])
+        shifted = ops.where(used[at], shifted, rt.detach(shifted))
+        down = ops.cat([rows, mass_rows, peaks[at : at + 1]])
+        across = ops.cat([columns, mass_columns, peaks[at : at + 1]])
+        solved = solved + [
+            ops._sparse_solve(
+                shifted, down, across, normal[:, at : at + 1], "{}", adjoint, "eigenvector"
+            )
+        ]
+    found = ops.cat(solved, 1)
+    return found - vectors * ops.sum(ops.conj(weighted) * found, [0])
+
+
+def _beside_eigenvectors(
+    input: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    mass: Tensor,
+    mass_rows: Tensor,
+    mass_columns: Tensor,
+    values: Tensor,
+    vectors: Tensor,
+    sides: Tensor,
+    adjoint: bool,
+) -> Tensor:
+    """_beside_eigenvectors(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor values, Tensor vectors, Tensor sides, bool adjoint) -> Tensor"""
+    try:
+        plain = isinstance(input, Tensor) and isinstance(rows, Tensor)
+        plain = plain and isinstance(columns, Tensor) and isinstance(mass, Tensor)
+        plain = plain and isinstance(mass_rows, Tensor) and isinstance(mass_columns, Tensor)
+        plain = plain and isinstance(values, Tensor) and isinstance(vectors, Tensor)
+        if plain and isinstance(sides, Tensor) and type(adjoint) is bool:
+            return _beside_eigenvectors_composite(
+                input, rows, columns, mass, mass_rows, mass_columns, values, vectors, sides, adjoint
+            )
+    except Exception as error:
+        _BESIDE_EIGENVECTORS.excuse(
+            error,
+            input,
+            rows,
+            columns,
+            mass,
+            mass_rows,
+            mass_columns,
+            values,
+            vectors,
+            sides,
+            adjoint,
+        )
+    return _BESIDE_EIGENVECTORS.dispatch(
+        input, rows, columns, mass, mass_rows, mass_columns, values, vectors, sides, adjoint
+    )
+
+
 class SparseEighResult(NamedTuple):
     values: Tensor
     vectors: Tensor
@@ -581,61 +673,29 @@ class SparseEighBackward0(rt.Node):
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, mass, mass_rows, mass_columns, values, vectors = saved
-        k, self_dtype, vectors_shape = options
         left: Any
         for_mass: Any
-        solved: Any
         # self, mass:
         #     if grads[1] is None:
         #         left = vectors * grads[0]
         #         for_mass = -left * values
         #     else:
-        #         weighted = _sparse_product(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
-        #         along = sum(vectors.conj() * grads[1], [0])
-        #         sides = grads[1] - weighted * along
-        #         peaks = argmax(abs(vectors), 0)
-        #         extra = _magnitude(self[None])[0].to(self.dtype)
-        #         solved = []
-        #         for at in range(k):
-        #             shifted = cat([self, -values[at] * mass, extra])
-        #             down = cat([rows, mass_rows, peaks[at:at + 1]])
-        #             across = cat([columns, mass_columns, peaks[at:at + 1]])
-        #             solved = solved + [_sparse_solve(shifted, down, across, sides[:, at:at + 1], '{}', True, 'eigenvector')]
-        #         turns = cat(solved, 1)
-        #         left = vectors * (grads[0] + sum(weighted.conj() * turns, [0])) - turns
-        #         for_mass = -left * values - vectors * along.real / 2
+        #         left = vectors * grads[0] - _beside_eigenvectors(self, rows, columns, mass, mass_rows, mass_columns, values, vectors, grads[1], True)
+        #         for_mass = -left * values - vectors * sum(vectors.conj() * grads[1], [0]).real / 2
         #     return (_sampled_product(left, vectors, rows, columns), _sampled_product(for_mass, vectors, mass_rows, mass_columns))
         if grads[1] is None:
             left = rt.unless_missing(vectors * grads.filled(0), grads[0] is not None)
             for_mass = -left * values
         else:
-            weighted = _sparse_product_on_arrays(
-                mass, mass_rows, mass_columns, vectors, vectors_shape[0]
+            left = rt.unless_missing(
+                vectors * grads.filled(0), grads[0] is not None
+            ) - _beside_eigenvectors_on_arrays(
+                self, rows, columns, mass, mass_rows, mass_columns, values, vectors, grads[1], True
             )
-            along = kernels.reduction.total(vectors * grads[1], (0,), False, None)
-            sides = grads[1] - weighted * along
-            peaks = kernels.extrema.position(np.argmax, np.absolute(vectors), 0, False)
-            extra = rt.cast(_magnitude_forward(self[None])[0], self_dtype)
-            solved = []
-            for at in range(k):
-                shifted = kernels.shapes.cat([self, -values[at] * mass, extra], 0)
-                down = kernels.shapes.cat([rows, mass_rows, peaks[at : at + 1]], 0)
-                across = kernels.shapes.cat([columns, mass_columns, peaks[at : at + 1]], 0)
-                solved = solved + [
-                    kernels.sparse.solve(
-                        (shifted, down, across), sides[:, at : at + 1], "{}", True, "eigenvector"
-                    )
-                ]
-            turns = kernels.shapes.cat(solved, 1)
-            left = (
-                vectors
-                * (
-                    grads.filled(0)
-                    + kernels.reduction.total(weighted.conj() * turns, (0,), False, None)
-                )
-                - turns
+            for_mass = (
+                -left * values
+                - vectors * kernels.reduction.total(vectors * grads[1], (0,), False, None).real / 2
             )
-            for_mass = -left * values - vectors * along.real / 2
         grad_self, grad_mass = (
             kernels.reduction.total(
                 kernels.gathering.index_select(left, 0, rows)
@@ -657,38 +717,59 @@ class SparseEighBackward0(rt.Node):
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, mass, mass_rows, mass_columns, values, vectors = saved
-        k, self_dtype, vectors_shape = options
         left: Any
         for_mass: Any
-        solved: Any
         # self, mass: as quoted above
         if grads[1] is None:
             left = rt.unless_missing(vectors * grads.filled(0), grads[0] is not None)
             for_mass = -left * values
         else:
-            weighted = ops._sparse_product(mass, mass_rows, mass_columns, vectors, vectors_shape[0])
-            along = ops.sum(ops.conj(vectors) * grads[1], [0])
-            sides = grads[1] - weighted * along
-            peaks = ops.argmax(ops.abs(vectors), 0)
-            extra = rt.cast(ops._magnitude(self[None])[0], self_dtype)
-            solved = []
-            for at in range(k):
-                shifted = ops.cat([self, -values[at] * mass, extra])
-                down = ops.cat([rows, mass_rows, peaks[at : at + 1]])
-                across = ops.cat([columns, mass_columns, peaks[at : at + 1]])
-                solved = solved + [
-                    ops._sparse_solve(
-                        shifted, down, across, sides[:, at : at + 1], "{}", True, "eigenvector"
-                    )
-                ]
-            turns = ops.cat(solved, 1)
-            left = vectors * (grads.filled(0) + ops.sum(ops.conj(weighted) * turns, [0])) - turns
-            for_mass = -left * values - vectors * ops.real(along) / 2
+            left = rt.unless_missing(
+                vectors * grads.filled(0), grads[0] is not None
+            ) - ops._beside_eigenvectors(
+                self, rows, columns, mass, mass_rows, mass_columns, values, vectors, grads[1], True
+            )
+            for_mass = (
+                -left * values - vectors * ops.real(ops.sum(ops.conj(vectors) * grads[1], [0])) / 2
+            )
         grad_self, grad_mass = (
             ops._sampled_product(left, vectors, rows, columns),
             ops._sampled_product(for_mass, vectors, mass_rows, mass_columns),
         )
         return grad_self, grad_mass
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        values, vectors = outputs
+        self_t, mass_t = tangents
+        self, rows, columns, mass, mass_rows, mass_columns, start, shift, k, options_ = arguments
+        # result:
+        #     heavier = _sparse_product(mass_t, mass_rows, mass_columns, vectors, vectors.shape[0])
+        #     moved = _sparse_product(self_t, rows, columns, vectors, vectors.shape[0]) - heavier * values
+        #     turns = _beside_eigenvectors(self, rows, columns, mass, mass_rows, mass_columns, values, vectors, moved, False)
+        #     return (sum(vectors.conj() * moved, [0]).real, -turns - vectors * sum(vectors.conj() * heavier, [0]).real / 2)
+        heavier = ops._sparse_product(
+            rt.or_zeros(mass_t, mass), mass_rows, mass_columns, vectors, vectors.shape[0]
+        )
+        moved = (
+            ops._sparse_product(rt.or_zeros(self_t, self), rows, columns, vectors, vectors.shape[0])
+            - heavier * values
+        )
+        turns = ops._beside_eigenvectors(
+            self, rows, columns, mass, mass_rows, mass_columns, values, vectors, moved, False
+        )
+        return (
+            ops.real(ops.sum(ops.conj(vectors) * moved, [0])),
+            rt.sum_terms(
+                None,
+                -turns,
+                (
+                    -(vectors * ops.real(ops.sum(ops.conj(vectors) * heavier, [0])) / 2)
+                    if mass_t is not None
+                    else None
+                ),
+            ),
+        )
 
     __slots__ = ()
     inputs = ("self", "mass")
@@ -703,8 +784,7 @@ class SparseEighBackward0(rt.Node):
         "values": ("self", "mass"),
         "vectors": ("self", "mass"),
     }
-    notes = ("k", "self.dtype", "vectors.shape")
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 @rt.renaming(options_="options")
@@ -760,11 +840,8 @@ def _sparse_eigh(
                     values,
                     vectors,
                 )
-                options = (k, self_array.dtype, vectors.shape)
                 return _SPARSE_EIGH.packed(
-                    rt.record_several(
-                        SparseEighBackward0, (values, vectors), (0, 1), edges, saved, options
-                    )
+                    rt.record_several(SparseEighBackward0, (values, vectors), (0, 1), edges, saved)
                 )
             return SparseEighResult(rt.wrap(values), rt.wrap(vectors))
     except Exception as error:
@@ -1380,6 +1457,42 @@ def _band_products_on_arrays(self: Any, other: Any, count: Any, above: Any) -> A
     )
 
 
+def _beside_eigenvectors_on_arrays(
+    self: Any,
+    rows: Any,
+    columns: Any,
+    mass: Any,
+    mass_rows: Any,
+    mass_columns: Any,
+    values: Any,
+    vectors: Any,
+    sides: Any,
+    adjoint: Any,
+) -> Any:
+    solved: Any
+    shifted: Any
+    weighted = _sparse_product_on_arrays(mass, mass_rows, mass_columns, vectors, vectors.shape[0])
+    used = kernels.reduction.truth(np.logical_or, sides != 0, (0,), False)
+    normal = sides - kernels.selection.where(used, weighted, weighted) * kernels.reduction.total(
+        kernels.selection.where(used, vectors, vectors).conj() * sides, (0,), False, None
+    )
+    peaks = kernels.extrema.position(np.argmax, np.absolute(vectors), 0, False)
+    extra = rt.cast(_magnitude_forward(self[None])[0], self.dtype)
+    solved = []
+    for at in range(vectors.shape[1]):
+        shifted = kernels.shapes.cat([self, -values[at] * mass, extra], 0)
+        shifted = kernels.selection.where(used[at], shifted, shifted)
+        down = kernels.shapes.cat([rows, mass_rows, peaks[at : at + 1]], 0)
+        across = kernels.shapes.cat([columns, mass_columns, peaks[at : at + 1]], 0)
+        solved = solved + [
+            kernels.sparse.solve(
+                (shifted, down, across), normal[:, at : at + 1], "{}", adjoint, "eigenvector"
+            )
+        ]
+    found = kernels.shapes.cat(solved, 1)
+    return found - vectors * kernels.reduction.total(weighted.conj() * found, (0,), False, None)
+
+
 def _discrete_lyapunov_on_arrays(self: Any, constant: Any) -> Any:
     identity = _eye_forward(self.shape[0], None, self.dtype)
     inverse = kernels.matrices.inverse(self + identity)
@@ -1494,6 +1607,8 @@ _ITERATIVE_SOLVE = rt.Operator("_iterative_solve(Tensor self, Tensor rows, Tenso
     _iterative_solve, outputs=("x", "info"), returns=IterativeSolveResult,
     forward=_iterative_solve_forward, backward=IterativeSolveBackward0, complex=True,
     axes="(m), (m), (m), (n), (*_), (*_) -> (n), (1)", dtype=("other", "int64"))
+_BESIDE_EIGENVECTORS = rt.Operator("_beside_eigenvectors(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor values, Tensor vectors, Tensor sides, bool adjoint) -> Tensor",
+    _beside_eigenvectors, composite=_beside_eigenvectors_composite, complex=True)
 _SPARSE_EIGH = rt.Operator("_sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)",
     _sparse_eigh, outputs=("values", "vectors"), returns=SparseEighResult,
     forward=_sparse_eigh_forward, backward=SparseEighBackward0,
@@ -1532,8 +1647,9 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_toeplitz_solve": [_TOEPLITZ_SOLVE], "_sparse_product": [_SPARSE_PRODUCT],
     "_sampled_product": [_SAMPLED_PRODUCT], "_sparse_solve": [_SPARSE_SOLVE],
     "_incomplete": [_INCOMPLETE], "_iterative_solve": [_ITERATIVE_SOLVE],
-    "_sparse_eigh": [_SPARSE_EIGH], "_exp_product": [_EXP_PRODUCT], "_exp_slopes": [_EXP_SLOPES],
-    "_sylvester": [_SYLVESTER], "_unitary_factor": [_UNITARY_FACTOR],
-    "_discrete_lyapunov": [_DISCRETE_LYAPUNOV], "_riccati": [_RICCATI],
-    "_recursive_filter": [_RECURSIVE_FILTER], "_spline_filter": [_SPLINE_FILTER],
+    "_beside_eigenvectors": [_BESIDE_EIGENVECTORS], "_sparse_eigh": [_SPARSE_EIGH],
+    "_exp_product": [_EXP_PRODUCT], "_exp_slopes": [_EXP_SLOPES], "_sylvester": [_SYLVESTER],
+    "_unitary_factor": [_UNITARY_FACTOR], "_discrete_lyapunov": [_DISCRETE_LYAPUNOV],
+    "_riccati": [_RICCATI], "_recursive_filter": [_RECURSIVE_FILTER],
+    "_spline_filter": [_SPLINE_FILTER],
 }

@@ -70,7 +70,7 @@ def run(
             raise refusal from None
         # The nests are copied, since those that the function keeps are about to be made plain.
         result = nests.mapped(result, seen, fresh=True)
-        if (own or outer[1]).stand_ins:
+        if (call := own or outer[1]) and call.stand_ins:
             result = nests.mapped(result, lifetime.handed_back)
         if own is not None:
             own.check(result)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from runtime.errors import BadValue
 _BASES = frozenset(f"{f}_{kind}" for f in ("coo", "csr", "csc") for kind in ("array", "matrix"))
 
 
-@functools.lru_cache(maxsize=64)
-def is_sparse(kind: type) -> bool:
+def _is_sparse(kind: type) -> bool:
     """It goes by names, so that SciPy need not be imported."""
     return any(c.__name__ in _BASES and c.__module__.startswith("scipy.") for c in kind.__mro__)
+
+
+is_sparse: Callable[[type], bool] = functools.lru_cache(maxsize=64)(_is_sparse)
 
 
 def key_of(matrix: Any) -> Hashable:

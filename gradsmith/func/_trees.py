@@ -24,13 +24,13 @@ _COMMON = frozenset({np.ndarray, Tensor, float, np.float64, int})
 _is_dataclass: Callable[[type], bool] = functools.lru_cache(maxsize=64)(dataclasses.is_dataclass)
 
 
-@functools.lru_cache(maxsize=64)
-def _has_members(kind: type) -> bool:
-    return dataclasses.is_dataclass(kind) or _patterns.is_sparse(kind)
+_has_members: Callable[[type], bool] = functools.lru_cache(maxsize=64)(
+    lambda kind: dataclasses.is_dataclass(kind) or _patterns.is_sparse(kind)
+)
 
 
 def is_sparse(value: Any) -> bool:
-    return _patterns.is_sparse(type(value))  # type: ignore[arg-type]
+    return _patterns.is_sparse(type(value))
 
 
 def is_record(value: Any) -> bool:

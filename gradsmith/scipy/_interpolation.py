@@ -23,7 +23,7 @@ _DEGREES = {"slinear": 1, "cubic": 3, "quintic": 5}
 
 def _grid_of(interpolator: Any) -> tuple[list[Any], Any]:
     grid = [lift(axis, np.float64) for axis in rewritten(getattr)(interpolator, "grid")]
-    return grid, *fields(interpolator, "values")
+    return grid, fields(interpolator, "values")[0]
 
 
 @implements(_Interpolator._construct_spline)

@@ -79,7 +79,8 @@ def _map_coordinates(
     image, points = lift(input), lift(coordinates, np.float64)
     if points.ndim < 2 or len(points) != image.ndim:
         raise RuntimeError("invalid shape for coordinate array")
-    c, margin = image, 0
+    c: Any = image
+    margin = 0
     if prefilter and order > 1:
         if mode in ("nearest", "grid-constant"):
             c, margin = np.pad(c, _MARGIN, "edge"), _MARGIN

@@ -229,4 +229,4 @@ def _on_copies(dispatcher: Any, function: Any, given: Arguments, named: Keywords
         return None
     if nests.holds([given, named], 2):
         return None
-    return dispatcher.opaque(function, *copy.deepcopy((given, named)))  # type: ignore[no-any-return]
+    return dispatcher.opaque(function, *copy.deepcopy((given, named)))

@@ -73,8 +73,8 @@ def _integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     t, c = fields(rewritten(self.antiderivative)(), "t", "c")
     k = self.k + 1
     limits, start, stop = lift([a, b], np.float64), t[k], t[len(t) - k - 1]
-    limits = limits if extrapolate else np.clip(limits, start, stop)
-    ends = _evaluated(t, c, k, limits, 0, extrapolate or True, 0)
+    inside = limits if extrapolate else np.clip(limits, start, stop)
+    ends = _evaluated(t, c, k, inside, 0, extrapolate or True, 0)
     if extrapolate != "periodic":
         return ends[1] - ends[0]
     turns, period = (limits - start) // (stop - start), _evaluated(t, c, k, [start, stop], 0, 1, 0)

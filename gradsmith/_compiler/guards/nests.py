@@ -28,7 +28,7 @@ def structure(tree: object) -> Hashable:
     if isinstance(tree, dict):
         return type(tree), *map(key_of, tree), *map(structure, tree.values())
     if _trees.is_sparse(tree):
-        return type(tree), _patterns.key_of(tree)
+        return _patterns.key_of(tree), id(type(tree))
     if not _trees.is_record(tree):
         return tree is None
     settings = _trees.settings(tree)

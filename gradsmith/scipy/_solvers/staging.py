@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 
 from gradsmith._compiler.guards.sealing import Sealed
 from gradsmith._compiler.ir import recipes
@@ -24,6 +24,7 @@ from gradsmith._compiler.solvers.flows import EXPLICIT
 from gradsmith.frontend import nests, rewritten
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from gradsmith.scipy._solvers.records import FIELDS, MARKS
+from gradsmith.scipy._sparse.matrix import ours
 from runtime.dtypes import PUBLIC
 from runtime.kernels import callbacks
 from runtime.tensor import Tensor
@@ -112,6 +113,9 @@ class _Writer:
         if isinstance(value, ndarray | np.ndarray) and value.dtype.kind in "biufc":
             self.tensors.append(unwrap(value))
             return Argument(len(self.tensors) - 1)
+        if sparse.issparse(value):
+            rows, columns, data = (self._new(x, name) for x in ours(value).storage.entries())
+            return Invocation(sparse.csc_array, ((data, (rows, columns)), value.shape))
         if not callable(value) or isinstance(value, type):
             raise Untraceable(f"a solver's `{name}` is a {type(value).__name__}")
         return _Lazy(name, value)

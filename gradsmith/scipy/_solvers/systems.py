@@ -72,8 +72,8 @@ def _solveh_banded(
 
 @implements(linalg.solve_toeplitz)
 def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
-    c, r = map(lift, c_or_cr) if isinstance(c_or_cr, tuple) else (lift(c_or_cr), None)
-    c, r = np.atleast_1d(c), np.atleast_1d(c.conj() if r is None else r)
+    edges = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, lift(c_or_cr).conj())
+    c, r = (np.atleast_1d(lift(edge)) for edge in edges)
     if c.ndim > 1 or r.ndim > 1 or lift(b).ndim > 2:
         return NotImplemented
     diagonals, sides = tensors(np.concatenate([r[:0:-1], c]), b, check_finite=check_finite)

@@ -42,9 +42,9 @@ def _is_moving(options: dict[str, Any]) -> bool:
 def _operator(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
     """SciPy's operators only check shapes and pass vectors on, so their source serves."""
     if type(function) is FunctionType:
-        return dispatcher.python(function, given, named)  # type: ignore[no-any-return]
+        return dispatcher.python(function, given, named)
     if _is_operator(function):
-        return dispatcher.call(type(function).__call__, function, *given, **named)  # type: ignore[no-any-return]
+        return dispatcher.call(type(function).__call__, function, *given, **named)
     return partial(_constructed, dispatcher, function, given, named)
 
 

@@ -70,7 +70,7 @@ class Sparse:
     __array_priority__ = 10_000.0
 
     def __new__(cls, storage: Storage, format: str | None = None) -> Any:
-        return object.__new__(twin_of(type(storage.pattern)))
+        return object.__new__(twin_of(storage.pattern.__class__))
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -98,7 +98,7 @@ class Sparse:
     def take_over(matrix: Any) -> None:
         """One of SciPy's is about to be written to. It must change itself, since others may hold it."""
         stand_in = ours(matrix).copy()
-        matrix.__dict__, matrix.__class__ = {}, twin_of(type(matrix))
+        matrix.__dict__, matrix.__class__ = {}, twin_of(matrix.__class__)
         Sparse.__init__(matrix, stand_in.storage, stand_in.format)
 
     @property
@@ -359,7 +359,7 @@ class Sparse:
             return self._like(self.storage.data * other)
         if (shape := np.broadcast_shapes(self.shape, np.shape(other))) != self.shape:
             rows, columns = (np.arange(n) % m for n, m in zip(shape, self.shape, strict=True))
-            return self.asformat("csr")[rows][:, columns].multiply(other)  # type: ignore[no-any-return]
+            return self.asformat("csr")[rows][:, columns].multiply(other)
         rows, columns, data = self.storage.entries()
         if sparse.issparse(other) and other.shape == self.shape:
             pattern, values = ours(other).storage.canonical()

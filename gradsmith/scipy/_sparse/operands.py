@@ -29,7 +29,7 @@ def common_type(*values: Any) -> np.dtype[Any]:
     return np.result_type(np.float32, *types)
 
 
-def triplets(matrix: Any, dtype: np.dtype[Any]) -> list[Tensor]:
+def triplets(matrix: Any, dtype: Any) -> list[Tensor]:
     """The entries of a square matrix, their rows and their columns."""
     matrix = ours(matrix)
     if matrix.shape != matrix.shape[:1] * 2:

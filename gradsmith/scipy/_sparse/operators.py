@@ -25,7 +25,7 @@ from runtime.tensor import Tensor
 Product = Callable[[Any], Any]
 
 
-def _product(matrix: Any, dtype: np.dtype[Any], shift: Any = None) -> Product:
+def _product(matrix: Any, dtype: Any, shift: Any = None) -> Product:
     def product(vector: Any) -> Any:
         image = lift(rewritten(matrix.dot)(vector), dtype).reshape(-1)
         return image if shift is None else image - shift * vector
@@ -102,7 +102,8 @@ def solved(
     """The answer and SciPy's `info`."""
     if callback is not None and is_tracing():
         raise Untraceable(f"{name} is given a callback")
-    product, inverse, constants = _traced(name, _product(matrix, b.dtype, shift), b), None, []
+    product, constants = _traced(name, _product(matrix, b.dtype, shift), b), []
+    inverse: Callback | Product | None = None
     if preconditioner is not None:
         function = _product(preconditioner, b.dtype)
         try:
@@ -135,7 +136,7 @@ def eigenpairs(
     outputs = Output((count,), dtype, (0,)), Output((*start.shape, count), dtype, (1,))
     recipe = Recipe(Invocation(kernel.eigenpairs_of_functions, arguments), outputs)
     values, vectors = Solver("eigsh", len(given), recipe)(*given)
-    times_a, times_m = (None if x is None else _product(x, start.dtype) for x in (matrix, mass))
+    times_a, times_m = _product(matrix, dtype), None if mass is None else _product(mass, dtype)
 
     def residual(pair: Tensor) -> Tensor:
         v, w = wrap(pair)[:-1], wrap(pair)[-1]

@@ -37,7 +37,7 @@ def _transposed(solve: Callable[[Tensor, bool], Tensor], sides: Tensor, trans: s
     return solved(lambda columns: solve(columns, trans == "H"), sides)
 
 
-def _sides(rhs: Any, dtype: np.dtype[Any], size: int) -> Tensor:
+def _sides(rhs: Any, dtype: Any, size: int) -> Tensor:
     rhs = lift(nests.all_seen(rhs))
     if rhs.ndim not in (1, 2) or len(rhs) != size:
         raise ValueError(f"a matrix of {size} rows cannot solve for an array of shape {rhs.shape}")
@@ -55,7 +55,7 @@ class Factors:
             self._kept = self._factorised()
 
     def _factorised(self) -> kernels.sparse.Factorisation:
-        parts = [values_of(unwrap(part), "SciPy's factors") for part in self._triplets]
+        parts: Any = [values_of(unwrap(part), "SciPy's factors") for part in self._triplets]
         found = kernels.sparse.factorisation(parts, self.shape[0], self._options)
         if found.lu is None:
             raise RuntimeError("Factor is exactly singular")

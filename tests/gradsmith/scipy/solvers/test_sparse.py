@@ -3,7 +3,7 @@ import types
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import integrate, sparse
 from scipy.sparse import csgraph, linalg
 
 import gradsmith as gs
@@ -320,3 +320,29 @@ def test_a_sparse_result_has_a_derivative_on_its_pattern():
 @pytest.mark.parametrize("name", ["eigsh", "preconditioned", "factors from outside"])
 def test_compiled_and_exported(name, compiles):
     compiles(ARRAYS[name])
+
+
+def test_a_simple_mode_has_derivatives_beside_repeated_ones(agrees):
+    """On a square the second and the third are one pair."""
+
+    def modes_of(p):
+        square = sparse.kronsum(chain(p, 3), chain(p, 3))
+        return linalg.eigsh(square, 3, which="SA")
+
+    def lowest_mode(p):
+        roots, vectors = modes_of(p)
+        return roots[0] + vectors[:, 0] ** 2
+
+    agrees(lowest_mode, POINT, h=2e-3)
+    with pytest.raises(RuntimeError, match="repeated"):
+        func.jvp(lambda p: modes_of(p)[1][:, 1], (np.array(POINT),), (V,))
+
+
+def test_a_sparse_jacobian_of_an_ode_compiles():
+    def f(rate):
+        matrix = -rate * sparse.eye_array(2, format="csr")
+        return integrate.solve_ivp(lambda t, y: matrix @ y, (0, 1), V[:2], "BDF", jac=matrix).y[
+            0, -1
+        ]
+
+    close(func.grad(gs.compile(f, fullgraph=True))(np.array(0.5)), -np.exp(-0.5), 1e-2)

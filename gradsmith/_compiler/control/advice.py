@@ -12,7 +12,7 @@ from runtime.graph.recording import mode
 FEW = 8  # Steps.
 WHOLE, PEELED, UNROLLED = range(3)  # A peeled loop is kept from its second step on.
 _TINY, _SMALL = 100, 300  # In nodes, for a loop of more than a few steps and for any other.
-_FOR_TENSORS = 10  # Their operators are large, and gain less from a loop.
+_FOR_TENSORS = 35  # Their operators are large, and gain less from a loop.
 _HUGE = 100_000
 _MOST_LESSONS = 400
 _UNBOUND = "a branch or a loop on a value leaves different kinds of result"

@@ -106,8 +106,8 @@ def trapezoid(
 ) -> Array:
     y = coerce(y)
     at = normalize_axis_index(axis, y.ndim)
-    if x is not None and np.ndim(x) == 1:
-        dx = np.diff(coerce(x)).reshape(-1, *[1] * (y.ndim - at - 1))
+    if x is not None and (x := coerce(x)).ndim == 1:
+        dx = np.diff(x).reshape(-1, *[1] * (y.ndim - at - 1))
     elif x is not None:
         dx = np.diff(coerce(x), axis=axis)
     return (lift(dx * (y[along(at, _TAIL)] + y[along(at, _HEAD)])) / 2.0).sum(axis)

@@ -13,3 +13,7 @@ def test_a_deviation_that_skips_nan_keeps_single_precision():
     value, slopes = func.value_and_grad(np.nanstd)(values)
     assert value.dtype == np.float32 and value == np.float32(1)
     np.testing.assert_allclose(slopes, [-0.5, 0, 0.5], rtol=1e-6)
+
+
+def test_the_times_of_a_trapezoid_may_be_a_list_of_differentiated_numbers():
+    assert func.grad(lambda t: np.trapezoid([1.0, 3.0, 5.0], [0.0, t, 2 * t]))(1.0) == 6

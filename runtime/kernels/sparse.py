@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.sparse import csc_array, csr_array, eye_array, linalg
+from scipy.sparse import csc_array, csr_array, eye_array
+from scipy.sparse import linalg as sparse_linalg  # An exported module also has SciPy's dense one.
 
 from runtime.kernels import spectra, systems
 
@@ -33,7 +34,7 @@ class Factorisation:
         self.triplets = [np.array(part) for part in triplets]
         self.growth: float | None = None
         named = json.loads(options)
-        factor = linalg.spilu if named.pop("incomplete", False) else linalg.splu
+        factor = sparse_linalg.spilu if named.pop("incomplete", False) else sparse_linalg.splu
         try:
             self.lu = factor(csc_array((triplets[0], triplets[1:]), (size, size)), **named)
         except RuntimeError:
@@ -94,7 +95,7 @@ def solve(triplets: Triplets, sides: np.ndarray, options: str, adjoint: bool, ch
     if factors.lu is None:
         if check:
             raise RuntimeError("Factor is exactly singular")
-        warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, stacklevel=2)
+        warnings.warn("Matrix is exactly singular", sparse_linalg.MatrixRankWarning, stacklevel=2)
         return np.full_like(sides, np.nan)
     return np.ascontiguousarray(factors.lu.solve(sides, "H" if adjoint else "N"))
 
@@ -133,7 +134,7 @@ def iterate_on_functions(
 
 def _operator(function: Callable[[Vector], Vector] | None, like: Vector) -> Any:
     shape = len(like), len(like)
-    return function and linalg.LinearOperator(
+    return function and sparse_linalg.LinearOperator(
         shape, lambda v: np.array(function(v.reshape(-1))), dtype=like.dtype
     )
 
@@ -151,7 +152,7 @@ def _iterated(
 
     `start` may hold a guess. For a derivative it holds the right side and the `info` of the value.
     """
-    solver, named = getattr(linalg, method), json.loads(options)
+    solver, named = getattr(sparse_linalg, method), json.loads(options)
     if len(start) < 2:
         x, info = solver(matrix, b, *start, M=inverse, callback=callback, **named)
         return np.array(x, b.dtype), np.array([info], np.int64)
@@ -197,9 +198,9 @@ def _eigenpairs(
 ) -> tuple[Vector, np.ndarray]:
     named.pop("has_mass", None)
     is_alone = not named.pop("return_eigenvectors", True)
-    values, vectors = linalg.eigsh(a, count, m, v0=start, **named)
+    values, vectors = sparse_linalg.eigsh(a, count, m, v0=start, **named)
     if is_alone:  # The order is then another.
-        alone = linalg.eigsh(a, count, m, v0=start, return_eigenvectors=False, **named)
+        alone = sparse_linalg.eigsh(a, count, m, v0=start, return_eigenvectors=False, **named)
         order = np.argsort(values)[np.argsort(np.argsort(alone))]
         values, vectors = values[order], vectors[:, order]
     if np.iscomplexobj(vectors) and m is not None:  # These come from `eigs`.
@@ -222,7 +223,7 @@ def eigenpairs_of_functions(
 def exponential(triplets: Triplets, columns: np.ndarray) -> Any:
     if not np.isfinite(triplets[0]).all():
         return np.full_like(columns, np.nan)
-    found = linalg.expm_multiply(_matrix(triplets, len(columns)), columns)
+    found = sparse_linalg.expm_multiply(_matrix(triplets, len(columns)), columns)
     return np.array(found, columns.dtype, order="C")
 
 

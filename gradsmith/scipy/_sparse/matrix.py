@@ -152,6 +152,8 @@ class Sparse:
             return self.transpose()
         if name[:2] == "to" and name[2:] in (*STORED, "lil", "dok", "dia"):
             return lambda copy=False: self.asformat(name[2:], copy)
+        if not hasattr(self.__class__((1, 1)), name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         raise NotDifferentiable(f"`{name}` of a differentiated sparse matrix is not supported")
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -4,6 +4,7 @@ import gc
 import math
 import os
 import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -241,3 +242,38 @@ def test_ctrl_c_stops_a_counted_loop():
     with pytest.raises(KeyboardInterrupt):
         native(np.array(1.0), np.array(10**15))
     assert native(np.array(1.0), np.array(30)) == 196
+
+
+MAIN = r"""
+#include <stdio.h>
+int value_and_grad(const double *, const double *, double *, double *, double *);
+int main(void) {
+    double a, weights[3] = {1, 10, 100}, value, slope, slopes[3];
+    while (scanf("%lf", &a) == 1) {
+        const int failed = value_and_grad(&a, weights, &value, &slope, slopes);
+        printf("%d %.17g %.17g %.17g\n", failed, value, slope, slopes[1]);
+    }
+    return 0;
+}
+"""
+
+
+def test_exported_c_is_a_program_by_itself(tmp_path):
+    def weighted_root(a, weights):
+        assert a > 0
+        x = a
+        while abs(x * x - a) > 1e-14 * a:
+            x = (x + a / x) / 2
+        return x * weights[int(x)]
+
+    text = gs.export(weighted_root, np.array(2.0), np.ones(3), backend="c")
+    (tmp_path / "root.c").write_text(text)
+    (tmp_path / "main.c").write_text(MAIN)
+    build = "cc -Wall -Werror root.c main.c -o root -lm -pthread"
+    subprocess.run(build.split(), cwd=tmp_path, check=True)
+    printed = subprocess.check_output([tmp_path / "root"], input="2.25 16 -1", text=True)
+    right, out_of_range, refused = np.loadtxt(printed.splitlines())
+    assert_allclose(right, [0, 15, 10 / 3, 1.5], rtol=1e-12)
+    assert (out_of_range[0], refused[0]) == (1, 2)
+    with pytest.raises(RuntimeError, match=r"no C for _bessel_j0 .*test_native_loops.py:\d+"):
+        gs.export(calling_numpy, *inputs(), backend="c")

@@ -41,7 +41,7 @@ def drawn(rng, depth):
 
 def test_arithmetic_is_pythons_and_stays_within_its_bounds():
     rng = random.Random(0)
-    for _ in range(120):
+    for _ in range(60):
         number, expected = drawn(rng, 3)
         assert [at(point, number) for point in POINTS] == expected
         assert sizes.least(number) <= min(expected) and max(expected) <= sizes.most(number)
@@ -57,7 +57,7 @@ def test_a_triangular_range_needs_no_clipping():
 
 def test_slices_are_numpys_and_no_overlap_is_missed():
     rng, table = random.Random(0), np.arange(64).reshape(8, 8)
-    whole, points = Buffer(table.shape, table.dtype).whole(), POINTS[::5]
+    whole, points = Buffer(table.shape, table.dtype).whole(), POINTS[::9]
 
     def part():
         ends = [

@@ -14,8 +14,8 @@ $about
        4  There is no memory.
 
    Several threads may call it at once. Memory for the steps of loops is kept for later calls.
-   GCC and Clang build it, and `-lm -pthread` links it. For speed, add
-   `-O2 -march=native -fopenmp-simd`. Clang also needs `-fwrapv -fno-strict-aliasing`. */
+   It is C with GCC's extensions, and `-lm -pthread` links it. For speed, add
+   `-O2 -march=native -fopenmp-simd`. Another compiler also needs `-fwrapv -fno-strict-aliasing`. */
 
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
 #pragma GCC diagnostic ignored "-Wunused-variable"

@@ -51,7 +51,7 @@ def readers_first(graph: Graph) -> Graph:
     makers: dict[Value, int] = {}
     bases: dict[Value, Value] = {}
     readers: dict[Value, list[int]] = defaultdict(list)  # Of each array, or of a view of it.
-    effects = 0
+    effects, own = 0, {value for node in nodes for value in node.outputs}
     for at, node in enumerate(nodes):
         needed = 1 << at
         for value in (*node.operands, *node.sizes):
@@ -60,9 +60,8 @@ def readers_first(graph: Graph) -> Graph:
             needed |= effects
         needs.append(needed)
         effects = needed if node.has_effect else effects
-        makers.update(
-            dict.fromkeys((*node.outputs, *(s for s in node.sizes if s not in makers)), at)
-        )
+        new = [size for size in node.sizes if size in own and size not in makers]  # By an EXTENT.
+        makers.update(dict.fromkeys((*node.outputs, *new), at))
         for base in {bases.get(value, value) for value in node.operands}.difference(targets[at]):
             readers[base].append(at)
         if isinstance(node, Call) and "view" in node.operator.kind:

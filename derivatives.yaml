@@ -3252,6 +3252,8 @@ products:
       if self.dim() == 1:
           if other.dim() == 1:
               return grad * self.conj()
+          if other.dim() == 2:
+              return self.conj()[:, None] * grad
           return self.conj()[:, None] * grad[..., None, :]
       if self.dim() == 2 or other.dim() > 2:
           return matmul(self.mH, grad)

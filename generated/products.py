@@ -57,6 +57,8 @@ class MatmulBackward0(rt.Node):
             #     if self.dim() == 1:
             #         if other.dim() == 1:
             #             return grad * self.conj()
+            #         if other.dim() == 2:
+            #             return self.conj()[:, None] * grad
             #         return self.conj()[:, None] * grad[..., None, :]
             #     if self.dim() == 2 or other.dim() > 2:
             #         return matmul(self.mH, grad)
@@ -66,6 +68,8 @@ class MatmulBackward0(rt.Node):
             if len(self_shape) == 1:
                 if len(other_shape) == 1:
                     grad_other = grad * self
+                elif len(other_shape) == 2:
+                    grad_other = self[:, None] * grad
                 else:
                     grad_other = self[:, None] * grad[..., None, :]
             elif len(self_shape) == 2 or len(other_shape) > 2:
@@ -112,6 +116,8 @@ class MatmulBackward0(rt.Node):
             if len(self_shape) == 1:
                 if len(other_shape) == 1:
                     grad_other = grad * ops.conj(self)
+                elif len(other_shape) == 2:
+                    grad_other = ops.conj(self)[:, None] * grad
                 else:
                     grad_other = ops.conj(self)[:, None] * grad[..., None, :]
             elif len(self_shape) == 2 or len(other_shape) > 2:

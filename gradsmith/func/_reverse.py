@@ -141,17 +141,17 @@ def _value_and_gradient(
             f"{name}: the function must return a real scalar, got {got}. Use has_aux=True for "
             "further results, and jacrev or vjp for an array."
         )
-    if mode.interceptor is None and output._box is None and not output._array.ndim:
-        seed = make(output._array.dtype.type(1))
+    if mode.interceptor is None and not output.ndim:
+        seed = make(output._payload.dtype.type(1))
     else:
         seed = ops.ones(output.shape, dtype=output.dtype)
     grads = pullback([seed], retain_graph=False)
-    value = boundary.returned(output)
+    value: Any = None if name == "grad" else boundary.returned(output)
     if has_aux:
         value = value, boundary.returned_aux(pullback.aux)
     gradient = boundary.returned_like(chosen, grads, fresh=True)
     if name == "grad":
-        return (gradient, value[1]) if has_aux else gradient
+        return (gradient, value[1]) if value else gradient
     return (value, gradient) if name == "value_and_grad" else (gradient, value)
 
 

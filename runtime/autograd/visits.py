@@ -13,7 +13,7 @@ from typing import Any
 
 from runtime.autograd import cones, leaves, parts
 from runtime.autograd.accumulators import Eager
-from runtime.dispatch import saved
+from runtime.dispatch import boxes, saved
 from runtime.dispatch.gradients import ZERO, Gradient, Gradients, fitted, zeros
 from runtime.dispatch.writes import CopySlices
 from runtime.errors import describe
@@ -123,6 +123,8 @@ class Visitor:
         values = saved.payloads(node)
         if self.tensors:
             found = self._in_place(node, wanted, grad, values) if self.keeps_sums else None
+            if node.blockwise and (batch := boxes.batch.get()) and node.rule is not cones.marker:
+                found = batch.short_body(node, grad, wanted, values)
             return found or self._on_tensors(node, grad, wanted, saved.tensors(node, values))
         if type(node) is CopySlices:
             grad = grad if owned else buffers.copy(grad)
@@ -142,7 +144,7 @@ class Visitor:
         """The results of a small view, index or write on tensors, at the cost of that part alone."""
         own = self.accumulator.own
         is_own = own.pop(id(grad), None) is grad
-        if node.extras is not None and node.extras.hooks:
+        if node.blockwise or (node.extras is not None and node.extras.hooks):
             return None
         if type(node) is not CopySlices:
             patch = parts.as_patch(node, grad, values) if parts.is_part(node) else None

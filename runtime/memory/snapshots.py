@@ -11,6 +11,7 @@ import numpy as np
 from runtime.kernels import blocks
 
 _CHUNK = 1 << 16
+_HUGE = 1 << 22  # Bytes from which NumPy asks for huge pages.
 
 # By the operand's place in memory, so that `data.T` finds the snapshot of an earlier `data.T`.
 # A snapshot lives as long as some node has it saved.
@@ -25,7 +26,10 @@ def snapshot(array: np.ndarray) -> Any:
     earlier = _snapshots.get(key)
     copy = earlier and earlier()
     if copy is None or not _same_bits(array, copy):
-        copy = array.copy(order="K")
+        if array.flags.c_contiguous and array.nbytes < _HUGE:
+            copy = np.ndarray(array.shape, array.dtype, array.tobytes())
+        else:
+            copy = array.copy(order="K")
         _snapshots[key] = weakref.ref(copy, functools.partial(_snapshots.pop, key))
         copy.flags.writeable = False  # It is shared, and a composite may hand out a view of it.
     return copy
@@ -40,6 +44,8 @@ def kept(array: Any) -> Any:
 
 def _same_bits(first: np.ndarray, second: Any) -> bool:
     """Unlike `==`, this takes NaN for NaN and tells the zeros apart."""
+    if type(second.base) is bytes:  # Those are compared where they lie, and far sooner.
+        return second.base.startswith(first.data)
     if first.size <= _CHUNK // 16:
         return bool(first.tobytes() == second.tobytes())
     if first.dtype.kind == "c":

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from runtime.tensor import Symbolic, Tensor
 
 Shape = tuple[int, ...]
 Stacks = list[Tensor | None]  # None stands for a cache, which the members do without.
+Options = list[tuple[int, Any]]  # Each with its position.
 Rule = Callable[[list[Any]], Stacks]
 
 _Found = TypeVar("_Found")
@@ -159,7 +160,23 @@ def _widening(facts: Facts, batched: tuple[bool, ...], size: int, repeats: bool)
         outputs = zip(operator.unpacked(operator.call(given)), places, strict=True)
         return [None if at is None else moved(output, at, 0) for output, at in outputs]
 
-    return rule
+    is_bare = not keyed and places == [0]
+    for (_, tensor), shape, is_stack in zip(facts.tensors, shapes, batched, strict=True):
+        is_bare &= shape is None or (is_stack and len(shape) == len(tensor.shape) + 1)
+    return _Bare(operator, [*options.items()]) if is_bare else rule
+
+
+class _Bare(NamedTuple):
+    """The operator itself serves the stacks, given other options."""
+
+    operator: Operator
+    options: Options
+
+    def __call__(self, stacks: list[Any]) -> Stacks:
+        given = [*stacks]
+        for at, value in self.options:
+            given[at] = value
+        return list(self.operator.unpacked(self.operator.call(given)))
 
 
 def _gained_an_index(facts: Facts, wide: Facts, at: int) -> bool:

@@ -14,17 +14,18 @@ from runtime.autograd.batching.members import Batched, Members
 from runtime.autograd.batching.plans import Stacks
 from runtime.autograd.diagonals import NUMBERS, taker
 from runtime.dispatch import general, layouts, views
-from runtime.dispatch.saved import buffers_of
-from runtime.dtypes import NOT_COMPLEX
+from runtime.dispatch.boxes import Box
+from runtime.dispatch.saved import buffers_of, open_levels
+from runtime.dtypes import NOT_COMPLEX, REAL
 from runtime.errors import BadValue
 from runtime.facts import Facts
-from runtime.graph.nodes import Refusal
+from runtime.graph.nodes import Edges, Node, Refusal, Values
 from runtime.graph.recording import mode, record_general
 from runtime.kernels.blocks import LARGE
 from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor, make
+from runtime.tensor import Tensor, make, wrap
 
 _MOST_REPEATS = 4096
 
@@ -34,6 +35,7 @@ class _Repeat(NamedTuple):
 
     options: list[tuple[int, Any]]  # Converted, each with its position.
     rule: plans.Rule | None
+    wide: plans.Options | None  # The stacks' options, where the rule is just the operator on those.
     saved: list[int | None]  # Where each saved value stands among the arguments and the result.
     notes: Callable[[list[Any]], Sequence[Any]] | None  # None if there is no node to record.
 
@@ -107,7 +109,17 @@ class Stacking(Members):
         arguments = [*given]
         for at, option in repeat.options:
             arguments[at] = values[at] = option
-        (box,) = self._results(operator, arguments, repeat.rule)
+        if repeat.wide is None or self.is_lazy:
+            (box,) = self._results(operator, arguments, repeat.rule)
+        else:
+            stacks = [*arguments]
+            for at in operator.tensor_positions:
+                stacks[at] = self.stack_of(stacks[at])
+            for at, option in repeat.wide:
+                stacks[at] = option
+            box = Batched(self, operator.call(stacks))
+            if "view" in operator.kind:
+                self._viewed(operator, arguments, [box])
         if repeat.notes is None:
             output = make(box)
         elif operator.backward and type(box.payload) is np.ndarray and box.dtype.kind == "f":
@@ -127,6 +139,47 @@ class Stacking(Members):
             _lay_out(operator, [output], general.tensors_in(arguments))
         return output
 
+    def short_body(self, node: Node, grad: Tensor, wanted: Edges, saved: Values) -> Any:
+        """The gradients from a pointwise node's NumPy body, where nothing follows them further."""
+        if mode.enabled or mode.careful or mode.strong_zero or open_levels or node.cone:
+            return None
+        if mode.interceptor is not None or mode.unrecorded is not None or node.opaque_inputs:
+            return None
+        box, shape, dtype = grad._box, node.shape, node.dtype
+        if dtype not in REAL or (node.extras is not None and node.extras.needs_operators):
+            return None
+        if not saved or (box and (box.interpreter is not self or box.memory is not None)):
+            return None
+        arrays, is_shared = [], True
+        for value in saved:
+            if isinstance(value, Box):
+                if value.interpreter is not self or value.pick or len(value.shape) != len(shape):
+                    return None
+                value, is_shared = value.payload, False
+            if isinstance(value, Box) or type(value) is list:
+                return None
+            arrays.append(value)
+        own = terms.terms_of(box) if box and is_shared and self.is_lazy else None
+        if own is not None:
+            flow = np.ones(shape, dtype)
+        elif box is not None:
+            flow = box.payload
+        else:
+            flow = None if is_shared else np.broadcast_to(grad._array, (self.size, *shape))
+        if type(flow) is not np.ndarray or flow.size >= LARGE:
+            return None
+        grads: list[Any] = list(node.on_arrays(flow, wanted, arrays, node.options))
+        for at, found in enumerate(grads):
+            if found is None:
+                continue
+            if getattr(found, "shape", None) != flow.shape or found.dtype != dtype:
+                return None
+            found = wrap(found)
+            grads[at] = make(
+                terms.combined(self, [(own, found)], box) if own else Batched(self, found)
+            )
+        return grads
+
     def _repeat(self, operator: Operator, given: Sequence[Any]) -> _Repeat | None:
         backward = operator.backward
         if operator.forward is None or operator.returns is not None or operator.is_random:
@@ -143,12 +196,16 @@ class Stacking(Members):
             return None
         is_pointwise = "pointwise" in operator.kind
         rule: plans.Rule | None = None
+        wide: plans.Options | None = None
         if is_pointwise and operator.axes is None:
             rank = max([tensor.ndim for tensor in tensors])
             if all([tensor.ndim == rank for tensor in tensors if self.holds(tensor)]):
-                rule = functools.partial(_pointwise, operator, rank)
+                rule = functools.partial(_pointwise, operator)
+                is_outer = len(operator.factors) == 2 and tensors[0].shape != tensors[-1].shape
+                wide = None if is_outer or operator.function is ops.clone else []
         elif not written.written_rule(operator) and operator.name != "_at_tip":
             rule = self._derived(operator, arguments)
+            wide = None if len(operator.factors) == 2 else getattr(rule, "options", None)
         options = [
             (at, arguments[at])
             for at, kind in enumerate(operator.types)
@@ -156,7 +213,7 @@ class Stacking(Members):
         ]
         wanted = {operator.names[at] for at in operator.input_positions if given[at]._edge}
         if backward is None or not (wanted and mode.enabled):
-            return _Repeat(options, rule, [], None)
+            return _Repeat(options, rule, wide, [], None)
         names = (*operator.names, *operator.outputs)
         if not all([self.holds(given[names.index(name)]) for name in backward.copies]):
             return None
@@ -164,7 +221,7 @@ class Stacking(Members):
             names.index(name) if wanted.intersection(readers) else None
             for name, readers in backward.saves.items()
         ]
-        return _Repeat(options, rule, saved, taker(names, backward.notes))
+        return _Repeat(options, rule, wide, saved, taker(names, backward.notes))
 
     def _results(
         self, operator: Operator, members: list[Any], rule: plans.Rule | None
@@ -178,6 +235,8 @@ class Stacking(Members):
             results[0].is_sound = box.is_sound
         elif not (self.is_lazy and (results := terms.applied(self, operator, members))):
             stacks = general.each_tensor(members, self.stack_of)
+            if operator.function is ops.mul_tensor and (outer := self._outer(members, stacks)):
+                return [outer]
             found = self._stacks(operator, members, stacks) if rule is None else rule(stacks)
             results = list(map(self._box, found))
             if len(operator.factors) == 2 and mode.current_pass is not None:
@@ -185,6 +244,15 @@ class Stacking(Members):
         if "view" in operator.kind:
             self._viewed(operator, members, results)
         return list(results)
+
+    def _outer(self, members: list[Tensor], stacks: list[Tensor]) -> Batched | None:
+        if members[0].ndim != 2 or members[0] is stacks[0] or members[1] is stacks[1]:
+            return None
+        if (product := written.outer_product(*stacks)) is None:
+            return None
+        box = Batched(self, product)
+        box.is_sound = True
+        return box
 
     def _for_saving(self, operator: Operator, arguments: Sequence[Any]) -> list[Any]:
         """The arguments, with a copy of each that the call may save and a write may then change."""
@@ -215,7 +283,7 @@ class Stacking(Members):
             for at in places:
                 if stacks[at] is not members[at]:
                     given[at] = plans.padded(stacks[at], rank)
-            return _pointwise(operator, rank, given)
+            return _pointwise(operator, given)
         if operator.name == "_at_tip" and not operator.is_users:
             return self._marked(operator, members, stacks)
         if self.size and (by_hand := written.written_rule(operator)):
@@ -291,10 +359,7 @@ class Stacking(Members):
                 box.memory.is_own = False
 
 
-def _pointwise(operator: Operator, rank: int, stacks: list[Any]) -> Stacks:
-    if rank == 2 and operator.function is ops.mul_tensor:
-        if (product := written.outer_product(*stacks)) is not None:
-            return [product]
+def _pointwise(operator: Operator, stacks: list[Any]) -> Stacks:
     return list(operator.unpacked(operator.call(stacks)))
 
 

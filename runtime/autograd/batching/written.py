@@ -50,13 +50,13 @@ def _product(call: Call) -> Stacks | None:
     left = padded(left, rank) if call.is_batched(0) else left
     right = ops.unsqueeze(right, -1) if second.ndim == 1 else right
     right = padded(right, rank) if call.is_batched(1) else right
-    if (product := outer_product(left, right)) is None:
+    if not call.is_batched(1) or (product := outer_product(left, right)) is None:
         product = ops.matmul(left, right)
     return [ops.reshape(product, (call.size, *shape))]
 
 
 def outer_product(left: Tensor, right: Tensor) -> Tensor | None:
-    """Many columns times rows, as in a gradient for each sample, or None for any other product.
+    """Many finite columns times rows, as in a gradient for each sample, or else None.
 
     A broadcast is slow here. BLAS is not, but it needs two terms in each sum. So the rows of the
     result are made in pairs, from a matrix that has the row twice along its diagonal.
@@ -64,12 +64,15 @@ def outer_product(left: Tensor, right: Tensor) -> Tensor | None:
     if left._box or right._box or mode.interceptor or general.is_recorded([left, right]):
         return None
     columns, rows = left._array, right._array
+    rows = rows[:, None] if rows.ndim == 2 else rows
     if not columns.ndim == rows.ndim == 3 or columns.shape[2] != 1 or rows.shape[1] != 1:
         return None
     size, height, width = len(columns), columns.shape[1], rows.shape[2]
     if size != len(rows) or min(height, width) < 4 or size * height * width < LARGE:
         return None
-    if columns.dtype not in REAL or columns.itemsize < 4 or not np.isfinite(columns).all():
+    if columns.dtype not in REAL or columns.itemsize < 4:
+        return None
+    if not (np.isfinite(columns).all() and np.isfinite(rows).all()):
         return None
     product, half = buffers.empty((size, height, width), rows.dtype), height // 2
     if height % 2:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import scipy.linalg
 
 from gradsmith.frontend import nests
@@ -13,13 +14,24 @@ from runtime.operators.registry import ops
 
 
 @implements(scipy.linalg.logm)
-def _logm(A: Any) -> Any:
-    return wrap(ops.linalg_matrix_log(*operands(True, A)))
+def _logm(A: Any, disp: bool = True) -> Any:
+    (matrix,) = operands(True, A)
+    log = ops.linalg_matrix_log(matrix)
+    if disp:
+        return wrap(log)
+    miss = wrap(ops.linalg_matrix_exp(log.detach()) - matrix.detach())
+    return wrap(log), np.linalg.norm(miss, 1) / np.linalg.norm(wrap(matrix.detach()), 1)
 
 
 @implements(scipy.linalg.sqrtm)
-def _sqrtm(A: Any) -> Any:
-    return wrap(ops.linalg_matrix_sqrt(*operands(True, A)))
+def _sqrtm(A: Any, disp: bool = True, blocksize: int = 64) -> Any:
+    """Without `disp` there is also an estimate of the error, which is rounding and has no slope."""
+    (matrix,) = operands(True, A)
+    root = ops.linalg_matrix_sqrt(matrix)
+    if disp:
+        return wrap(root)
+    miss = wrap((root @ root - matrix).detach())
+    return wrap(root), np.linalg.norm(miss) ** 2 / np.linalg.norm(wrap(matrix.detach()))
 
 
 @implements(scipy.linalg.fractional_matrix_power)

@@ -85,3 +85,13 @@ def test_a_singular_equation_has_no_derivative():
 @pytest.mark.parametrize("name", ["upper", "toeplitz", "discrete riccati"])
 def test_compiled_and_exported(name, compiles):
     compiles(SYSTEMS[name])
+
+
+@pytest.mark.parametrize("function", [linalg.sqrtm, linalg.logm])
+def test_a_matrix_function_with_its_error_estimate(function):
+    def f(a):
+        value, error = function(a * EYE, disp=False)
+        assert error < 1e-14
+        return value[0, 0]
+
+    np.testing.assert_allclose(func.grad(f)(4.0), 1 / 4)

@@ -282,7 +282,7 @@ def adjoint(
     checkpoints, and each segment between two is computed again when its turn comes.
     """
     t0, size = float(t0), start.size
-    order, z = _order(course, t0, grads.any(1)), np.zeros(size + units.size)
+    order, z = _order(course, t0, np.asarray(grads.any(1))), np.zeros(size + units.size)
     if not order or not np.isfinite(grads).all():
         return z + (np.nan if order else 0)
     back = course._replace(method=method)

@@ -19,6 +19,7 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.export import constants, idioms, solvers
+from gradsmith._compiler.backends.export.names import share_names
 from gradsmith._compiler.backends.export.vendoring import Vendor, names_in
 from gradsmith._compiler.backends.python.emitter import Emitter
 from gradsmith._compiler.backends.python.liveness import Liveness
@@ -76,6 +77,7 @@ class Readable(Emitter):
 
     def __init__(self, graph: ir.Graph, parts: Mapping[ir.Value, constants.Part]) -> None:
         super().__init__(graph.nodes)
+        share_names(graph)
         self.parts = parts
         self.statement_at = functools.cache(origins.statement_at)
         self.vendor = Vendor()
@@ -104,6 +106,10 @@ class Readable(Emitter):
             name = next(name for name in names if name not in self.taken)
         self.taken.add(name)
         return name
+
+    def release(self, name: str) -> None:
+        self.taken.discard(name)
+        self.holders.pop(name, None)
 
     def foreign(self, thing: object) -> Text:
         if isinstance(thing, np.dtype):

@@ -152,6 +152,7 @@ class Vendor:
     """The imports and definitions of one exported module."""
 
     def __init__(self) -> None:
+        self.meanings: dict[str, str] = {}  # What each imported name stands for.
         self.imports = {"import numpy as np"}
         self.definitions: list[ast.stmt] = []  # Each comes after those that it uses.
         self.copied: dict[tuple[str, str], str] = {}
@@ -194,6 +195,12 @@ class Vendor:
                 return self.reference(path, [])[0]
             if names.module in _STAND_INS and path != "numpy":
                 return f"np.{name}"
+            if self.meanings.setdefault(name, path) != path and "." in path:
+                home, _, own = path.rpartition(
+                    "."
+                )  # Two copied modules use one name for two things.
+                self.imports.add(f"from {home} import {own} as {self.new_name(names, name)}")
+                return self.copied[names.module, name]
             self.imports.update(imports.splitlines())
             return name
         if name not in names.defined:

@@ -32,6 +32,9 @@ class Emitter(Expressions):
         self.carried: set[ir.Value] = set()  # The inputs of regions whose variables are their own.
         self.ranges: set[ir.Value] = set()  # Sequences that are held as Python's ranges.
 
+    def release(self, name: str) -> None:
+        """Nothing will read this variable again."""
+
     def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
         return True
 
@@ -43,7 +46,7 @@ class Emitter(Expressions):
 
     def block(self, graph: ir.Graph, owned: Sequence[ir.Value] = ()) -> Liveness:
         """Write the nodes. The inputs must have their texts already."""
-        life = Liveness(graph, owned)
+        life = Liveness(graph := _without_unread_sizes(graph), owned)
         for at, node in enumerate(graph.nodes):
             self.before(node)
             if isinstance(node, ir.Loop):
@@ -186,6 +189,8 @@ class Emitter(Expressions):
                 else:
                     self.write(f"{name}[{step}] = {text}")
             self._move(names, inside, written)
+        for row in body.inputs[count:split]:
+            self.release(self.texts[row].code)
         for stack in stacks if step is None else ():
             name, dtype = self.texts[stack], dtype_name(stack.dtype)
             shape = self._stacked(f"len({name})", stack)
@@ -210,14 +215,20 @@ class Emitter(Expressions):
         if is_written and not life.is_alone(first, at, node.arguments):
             text = self.copy(first, text)
         others = [value for other, value in enumerate(node.arguments) if other != place]
-        holders = {*self.holders[text.code]}
-        is_local = first in holders and (holders - self.carried).isdisjoint(life.graph.inputs)
-        if is_local and text.code != "None":
-            self.wishes.setdefault(output, text)
+        if text == self.texts.get(first):
+            self._keep_variable(first, output, life)
         if output in self.wishes:
             if not {*others, *node.outputs}.isdisjoint(self.holders[self.wishes[output].code]):
                 del self.wishes[output]
         return self.assign(output, text, self._variable(output, life, at))
+
+    def _keep_variable(self, old: ir.Value, new: ir.Value, life: Liveness) -> None:
+        """`new` would like the variable of `old`, if that belongs to this block."""
+        text = self.texts[old]
+        holders = {*self.holders[text.code]}
+        is_local = old in holders and (holders - self.carried).isdisjoint(life.graph.inputs)
+        if is_local and text.rank == ATOM and text.code != "None":
+            self.wishes.setdefault(new, text)
 
     def _head(self, node: ir.Scan, has_stacks: bool) -> str | None:
         """Write the `for`. It gives the rows their texts, or else this gives the step's variable."""
@@ -256,12 +267,16 @@ class Emitter(Expressions):
         self.settle(node.arguments[not is_read :])
         condition = self.text(node.arguments[0])
         self.settle()
-        names = [self.bind(value, self._variable(value, life, at)) for value in node.outputs]
         given = [p for p in effects.written if life.is_alone(node.arguments[p], at, node.arguments)]
+        for place in given:
+            if (end := _end_of(node.regions[0], place)) is not None:
+                self._keep_variable(node.arguments[place], node.outputs[end], life)
+        names = [self.bind(value, self._variable(value, life, at)) for value in node.outputs]
         for head, region in zip((f"if {condition}:", "else:"), node.regions, strict=True):
             self.write(head)
             with self._region(region, names):
                 self._enter(region.inputs, node.arguments)
+                self.carried.update(v for v in region.inputs if self.texts[v] in names)
                 inside = self.block(region, [region.inputs[place] for place in given])
                 self._move(names, inside, effects.private)
         if self.lines[-2:] == [f"{self.indent}else:", f"{self.indent}    pass"]:
@@ -294,6 +309,34 @@ class Emitter(Expressions):
             seen.add(value)
             texts.append(text)
         return texts
+
+
+def _end_of(region: ir.Graph, place: int) -> int | None:
+    """The output that this input becomes, by writes in place."""
+    value = region.inputs[place]
+    for node in region.nodes:
+        if PUT.fits(node) and node.operands[0] is value:
+            value = node.outputs[0]
+        elif isinstance(node, ir.Nested) and value in node.operands:
+            if (at := node.operands.index(value)) in effects_of(node).written:
+                end = at if isinstance(node, ir.Loop) else _end_of(node.regions[0], at)
+                value = value if end is None else node.outputs[end]
+    return region.outputs.index(value) if value in region.outputs else None
+
+
+def _without_unread_sizes(graph: ir.Graph) -> ir.Graph:
+    """An array knows its own shape, so a Size that stands only in shapes need not be computed."""
+    read, kept = {*graph.outputs}, []
+    for node in reversed(graph.nodes):
+        is_size = len(node.outputs) == 1 and type(node.outputs[0]) is ir.Size
+        if not is_size or node.has_effect or node.outputs[0] in read:
+            read.update(node.operands)
+            if isinstance(node, ir.Loop):  # It makes its stacks.
+                read.update(
+                    size for stack in node.outputs[node.carries :] for size in stack.shape[1:]
+                )
+            kept.append(node)
+    return ir.Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
 
 
 def _only_counts(call: ir.Call, graph: ir.Graph) -> bool:

@@ -35,6 +35,7 @@ from gradsmith._compiler.backends.python.spelling import (
 from gradsmith._compiler.backends.python.templates import Template, template_of
 
 _SCALAR_WORK = 64
+_SMALL = 1 << 31
 _ORDERS = {name for name, (_, rank) in INFIX.items() if rank == COMPARISON}
 _LOGIC = {
     **dict.fromkeys(("logical_and", "bitwise_and"), "and"),
@@ -53,7 +54,7 @@ class Expressions:
         self.indent = "    "
         self.texts: dict[ir.Value, Text] = {}
         self.pending: dict[ir.Value, None] = {}  # Expressions that wait to be part of another.
-        self.counters: set[ir.Value] = set()  # The int64 values that are held as Python's ints.
+        self.counters: set[ir.Value] = set()  # Integers and booleans that are held as Python's.
         self.holders: dict[str, list[ir.Value]] = defaultdict(list)  # What each variable has held.
 
     def name(self, value: ir.Value | str) -> str:
@@ -141,6 +142,8 @@ class Expressions:
         template = self.template(node)
         if template is not None and len(set(template.used)) < len(template.used):
             self.settle(node.operands)
+        if template is not None and (text := self._on_counters(node, template)) is not None:
+            return text
         if template is not None and template.ufunc and self.floats:
             if all([is_double(v) or type(v) is ir.Size for v in node.operands]):
                 if self.is_float(value) or template.ufunc in _ORDERS:
@@ -170,6 +173,24 @@ class Expressions:
             literal(item[0] if type(item) is tuple else node.arguments[item], operand)
             for item in template.inputs
         ]
+
+    def _on_counters(self, node: ir.Call, template: Template) -> Text | None:
+        """A sum of two counters, or of one and a small number, cannot overflow."""
+        name, counters = template.ufunc, self.counters
+        if name not in ("add", "subtract", *_ORDERS) or not node.operands:
+            return None
+        if not all(value in counters and value.dtype.kind == "i" for value in node.operands):
+            return None
+        sides = [
+            item[0] if type(item) is tuple else node.arguments[item] for item in template.inputs
+        ]
+        if not all(
+            side in counters or (type(side) is int and abs(side) < _SMALL) for side in sides
+        ):
+            return None
+        counters.add(node.outputs[0])
+        left, right = (literal(side, self.text) for side in sides)
+        return infix(left, *INFIX[name], right)
 
     def _on_floats(self, node: ir.Call, template: Template) -> Text:
         name, inputs = template.ufunc, self.inputs(node, template)
@@ -252,7 +273,8 @@ def _computed(
 @_PRIMITIVES.on("number(integer)")
 def _number(call: ir.Call, writer: Expressions, _: Liveness, integer: ir.Value) -> Text:
     text = writer.text(integer)
-    return text if integer in writer.counters else called("int", text)
+    is_int = integer in writer.counters and integer.dtype.kind == "i"
+    return text if is_int else called("int", text)
 
 
 @_PRIMITIVES.on("_cast(integer)")
@@ -276,11 +298,14 @@ def _element(
 
 @_PRIMITIVES.on("where.self(holds, x, y)")
 def _either(
-    call: ir.Call, writer: Expressions, _: Liveness, holds: ir.Value, x: ir.Value, y: ir.Value
+    call: ir.Call, writer: Expressions, life: Liveness, holds: ir.Value, x: ir.Value, y: ir.Value
 ) -> Text | None:
-    if not (writer.is_truth(holds) and writer.is_float(x) and writer.is_float(y)):
+    if call.outputs[0].shape or holds.dtype.kind != "b" or x.dtype != y.dtype:
         return None
-    then, test, otherwise = (writer.text(value).at(COMPARISON) for value in (x, holds, y))
+    if not all(writer.is_float(v) or v in life.owned or v.constant is not None for v in (x, y)):
+        return None  # It may be an array with no axes, which the result must not share.
+    then, otherwise = (writer.held(value).at(COMPARISON) for value in (x, y))
+    test = writer.text(holds).at(COMPARISON)
     return Text(f"{then} if {test} else {otherwise}", LOOSE)
 
 

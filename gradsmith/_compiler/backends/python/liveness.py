@@ -56,7 +56,7 @@ def _of_branch(lives: Sequence[Liveness]) -> Effects:
     private, aliases = set(), []
     for at in range(len(lives[0].graph.outputs)):
         ends = [(life, life.graph.outputs[at]) for life in lives]
-        if all(v in life.owned or v in [life.graph.inputs[w] for w in written] for life, v in ends):
+        if all(life.may_give(value, written) for life, value in ends):
             private.add(at)
             ends = []
         aliases.append(frozenset[int]().union(*(life.inputs_behind(v) for life, v in ends)))
@@ -148,6 +148,11 @@ class Liveness:
         if not any([until > self.puts.get(base, until) for base in self.behind(whole)]):
             return False
         return not (part.is_static and whole.is_static) or 2 * part.size <= whole.size
+
+    def may_give(self, value: ir.Value, written: Iterable[int]) -> bool:
+        """Whether an output can be private at no cost, if the inputs at `written` are."""
+        is_number = value.constant is not None and not value.shape
+        return is_number or value in self.owned or value in [self.graph.inputs[w] for w in written]
 
     def is_spare(self, value: ir.Value, at: int) -> bool:
         """Whether the node at `at` may write over this operand."""

@@ -16,7 +16,7 @@ from gradsmith.frontend.origins import Origin, origin_of
 from gradsmith.frontend.rewriting import Pass, hook, reader_of
 
 _SEES_ITS_FRAME = frozenset(("super", "locals", "vars", "dir", "eval", "exec"))
-_MAKERS = frozenset(("range", "enumerate", "zip", "reversed", "product", "ndindex"))
+_MAKERS = frozenset(("range", "enumerate", "zip", "reversed", "product", "ndindex", "count"))
 _CONSUMERS = frozenset(("sum", "min", "max", "list", "tuple"))  # These read a generator to its end.
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 

@@ -21,7 +21,7 @@ from runtime.graph.recording import mode
 from runtime.methods.indexing import as_size
 from runtime.tensor import Tensor
 
-_LONGEST = 2**62
+_LONGEST, _ENDLESS = 2**62, 2**48
 
 
 class Course(NamedTuple):
@@ -81,6 +81,10 @@ def made(
 
     if function is range and not keywords:
         return _range(arguments, call) or call()
+    if function is itertools.count and not keywords and {*map(type, arguments)} <= {int}:
+        start, step = [*arguments, *[0, 1][len(arguments) :]]
+        endless = range(start, start + step * _ENDLESS, step) if step else None
+        return of(dispatcher, endless) or call()
     if function is np.ndindex and not keywords:
         shape = arguments[0] if len(arguments) == 1 and type(arguments[0]) is tuple else arguments
         parts = [of(dispatcher, made(dispatcher, range, [length], {})) for length in shape]

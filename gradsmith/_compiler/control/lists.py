@@ -23,7 +23,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 NEST = "nest"  # The form of items that are tuples or lists, and are kept as arrays.
-_MOST_PADDED = 2**16
+_MOST_PADDED, _FEW = 2**16, 8
 
 
 def refuse(*arguments: object, **keywords: object) -> NoReturn:
@@ -203,12 +203,14 @@ def flattened(stack: Tensor) -> Tensor:
 
 def last(items: Sequence[Any], back: int) -> object:
     """`items[-back]`, if there is certain to be one that can be told without the others."""
-    for item in reversed(items):
-        if type(item) is not Run:
+    for at in reversed(range(len(items))):
+        if type(item := items[at]) is not Run:
             if (back := back - 1) == 0:
                 return item
         elif item.rows is None:
             raise TooShort(item)
+        elif item.mask is not None and back == 1:
+            return _last_or(item, last(items[:at], 1))
         elif item.mask is not None or item.form == NEST:
             break
         elif sizes.bounds_of(item.count)[0] >= back:
@@ -218,6 +220,20 @@ def last(items: Sequence[Any], back: int) -> object:
         else:
             break
     return Absent.UNBOUND
+
+
+def _last_or(run: Run, earlier: object) -> object:
+    """The last of a few items that a branch may have appended, or else the one before them."""
+    count = mask_of(run)._payload.shape[0]
+    if earlier is Absent.UNBOUND or run.form == NEST or type(count) is not int or count > _FEW:
+        return Absent.UNBOUND
+    mode.interceptor.keep([earlier])
+    form, (first, rows) = alike([joined([earlier]), run])
+    found = first[0]
+    for at in range(count):
+        found = ops.where(mask_of(run)[at], rows[at], found)
+    mode.interceptor.sharing.freeze(found)
+    return merging.shown(form, found)
 
 
 def item(items: list[Any], key: Any) -> object:

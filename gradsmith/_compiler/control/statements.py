@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -256,6 +257,16 @@ class Staging(Expressions):
         holds = self.truth(value)
         return holds._tensor if isinstance(holds, Number) else wrap(np.array(holds))
 
+    def tries(self) -> None:
+        super().tries()
+        if not origins.is_library(sys._getframe(1).f_globals.get("__name__")):
+            _refuse_handler()
+
+    def manager(self, value: Any) -> Any:
+        if isinstance(value, contextlib.suppress):
+            _refuse_handler()
+        return super().manager(value)
+
     def caught(self) -> None:
         super().caught()
         if isinstance(sys.exception(), NameError):
@@ -310,6 +321,11 @@ class Statements(Stager):
         elif steps is not None:
             self.advice.kept.append(code)
             self.advice.steps[code] = max(steps, self.advice.steps.get(code, 0))
+
+
+def _refuse_handler() -> None:
+    if isinstance(mode.interceptor, Statements) and mode.interceptor.before:
+        raise Untraceable("a branch or a loop handles errors, which may come on only some steps")
 
 
 def _cells(reader: FunctionType) -> Cells:

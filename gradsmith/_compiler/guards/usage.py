@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import types
 from typing import NamedTuple
@@ -28,7 +29,8 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
     source = source_of(code)
     if source is None:
         is_generated = code.co_name.startswith("__")  # As a dataclass's methods are.
-        return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, not is_generated)
+        asks = not is_generated and _has_is(code)
+        return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, asks)
     nodes = list(ast.walk(source.node))
     tallies = {tally for node in nodes if (tally := _tally_in(node))}
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
@@ -59,6 +61,13 @@ def _identifies(node: ast.AST) -> bool:
     """The dispatcher is shown any other `is`."""
     is_chain = isinstance(node, ast.Compare) and len(node.ops) > 1
     return is_chain and any(isinstance(sign, ast.Is | ast.IsNot) for sign in node.ops)  # type: ignore[attr-defined]
+
+
+def _has_is(code: types.CodeType) -> bool:
+    inner = (item for item in code.co_consts if isinstance(item, types.CodeType))
+    return any(step.opname == "IS_OP" for step in dis.get_instructions(code)) or any(
+        map(_has_is, inner)
+    )
 
 
 def _names_in(code: types.CodeType) -> frozenset[str]:

@@ -87,7 +87,8 @@ def _check(name: str, function: Callable[..., Any], given: list[Any], result: nd
         check(lift(given[1] != 0)._tensor, "ZeroDivisionError", "division by zero")
     if result.dtype.kind != "i" or max(map(abs, _bounds(result))) < 2**62:
         return
-    if name in ("mul", "pow", "lshift") and mode.interceptor.in_region:
+    may_grow = name in ("mul", "pow", "lshift") or (name == "add" and int not in map(type, given))
+    if may_grow and mode.interceptor.in_region:
         mode.interceptor.may_overflow = True
         if mode.interceptor.is_cautious:
             raise Untraceable("a Python integer outgrows an int64, or becomes a fraction")
@@ -114,7 +115,7 @@ def _method(name: str, counts: bool, reflected: bool = False) -> Callable[..., o
         ]
         if name == "pow" and is_python and -np.inf < _bounds(given[1])[0] < 0:
             if all(lift(value).dtype.kind == "i" for value in given):
-                if _bounds(given[1])[1] >= 0:
+                if _bounds(given[1])[1] > 0:
                     raise Untraceable("a power of Python's integers may be an int or a float")
                 given[0] = given[0] * 1.0
         result = function(*given)

@@ -152,6 +152,8 @@ def _without_history(node: ir.Nested, recorded: Sequence[bool]) -> set[int]:
             carried = zip(region.inputs[: node.carries], region.outputs, strict=False)
             live.update([first for first, last in carried if last in live])
         constant -= {at for at, value in enumerate(region.outputs) if value in live}
+    if not getattr(node, "length", None):  # After no step, a carry is still its first value.
+        constant -= {at for at in range(node.carries) if recorded[at]}
     return constant
 
 

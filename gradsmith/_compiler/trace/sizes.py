@@ -310,6 +310,8 @@ class Sizes:
             return known
         holds = example_of(left) == example_of(right)
         if not is_real(left, right):  # It could be broadcast on this step, but hardly on all.
+            if self.fitting and not holds:
+                self.tracer.guess()
             holds = self.fitting or (
                 holds and 1 not in (v for v in (left, right) if type(v) is int)
             )

@@ -20,6 +20,7 @@ from gradsmith._compiler.trace.layouts import Layouts
 from gradsmith._compiler.trace.scopes import Scope
 from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank, example_of
 from gradsmith._tensors import is_wrapped
+from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.func._reverse import Variable
 from runtime.autograd.batching import batches
 from runtime.dispatch import general, layouts, views
@@ -157,6 +158,7 @@ class Tracer(Interpreter):
         frame = origins.user_frame()
         if self.naming and frame is not None:
             for name, local in frame.f_locals.items():
+                local = seen(local) if id(local) in STAND_INS else local
                 tensor = getattr(local, "_tensor", None) if is_wrapped(local) else local
                 if type(tensor) is Tensor and isinstance(tensor._box, Traced) and "." not in name:
                     tensor._box.value.suggest_name(name)

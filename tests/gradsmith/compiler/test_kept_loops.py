@@ -207,6 +207,14 @@ def fills_a_plain_table(x):
     return table if x is not None else 0
 
 
+def events(x):
+    times = [0.0]
+    for value in x:
+        if value > 0:
+            times.append(np.sin(times[-1]) + value)
+    return np.sum(times) * times[-1]
+
+
 def triangle(x):
     gaps = [abs(x[i] - x[j]) for i in range(len(x)) for j in range(i) if x[j] > 0]
     return np.cumsum(gaps)[-1] / len(gaps)
@@ -320,6 +328,24 @@ def counts_its_items(x):
     return np.array([len(items) * items[3], *sorted(map(len, [items]))])
 
 
+def handles_the_last_step(x):
+    total = 0.0
+    for i in range(len(x)):
+        try:
+            _ = x[i + 1]
+            total += np.sin(x[i] * total + 1)
+        except IndexError:
+            total += 5 * x[i]
+    return total
+
+
+def broadcasts_on_some_steps(x):
+    y = x * 1
+    for i in range(1, len(x)):
+        y[:i] *= np.sin(x[: max(i * (i % 2), 1)])
+    return y
+
+
 def returns_its_list(x):
     return [np.sin(value) * np.cos(value) ** 2 + value for value in x]
 
@@ -327,11 +353,11 @@ def returns_its_list(x):
 @pytest.mark.parametrize(
     "function",
     [appends_one_array, writes_to_what_it_appended, reads_a_list_of_arrays, grows, takes_a_median]
-    + [counts_its_items, returns_its_list, outgrows_an_int64],
+    + [counts_its_items, returns_its_list, broadcasts_on_some_steps, outgrows_an_int64],
 )
 def test_a_loop_that_cannot_be_kept_is_unrolled(function):
     compiled = gs.compile(function, fullgraph=True)
-    for x in points():
+    for x in points(16):
         assert_allclose(outcome(compiled, x), outcome(function, x), 1e-9, 1e-12)
 
 
@@ -339,12 +365,33 @@ def test_a_loop_that_cannot_be_kept_is_unrolled(function):
     ("step", "error"),
     [(lambda x, i: x[i + 1], IndexError), (lambda x, i: x[i] * (1 / (i - 5)), ZeroDivisionError)],
 )
-def test_an_error_on_a_later_step_is_raised(step, error, backend):
+def test_an_error_on_a_later_step_is_raised(step, error):
     def function(x):
         return sum(np.sin(step(x, i)) * np.cos(x[i]) for i in range(len(x)))
 
     with pytest.raises(error):
-        gs.compile(function, backend=backend)(points()[0])
+        gs.compile(function)(points()[0])
+
+
+def test_an_error_that_a_step_handles_is_not_lost():
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        found = gs.compile(handles_the_last_step)(points()[0])
+    assert_allclose(found, handles_the_last_step(points()[0]))
+
+
+def test_a_loop_of_no_steps_passes_its_gradient_on():
+    def function(x):
+        y = x * 3
+        for _ in itertools.count(1):
+            if y[0] < 0:
+                break
+            y = -np.ones(2)
+        for _ in range(int(x[1])):
+            y = np.ones(2)
+        return y.sum()
+
+    slope = gs.func.grad(gs.compile(function, fullgraph=True))
+    assert [slope(np.array([-1.0, n])).tolist() for n in (0, 1)] == [[3, 3], [0, 0]]
 
 
 def test_a_long_loop_that_is_unrolled_says_why(monkeypatch):

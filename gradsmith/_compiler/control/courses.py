@@ -82,7 +82,7 @@ def made(
     if function is range and not keywords:
         return _range(arguments, call) or call()
     if function is itertools.count and not keywords and {*map(type, arguments)} <= {int}:
-        start, step = [*arguments, *[0, 1][len(arguments) :]]
+        start, step = [*arguments] + [0, 1][len(arguments) :]
         endless = range(start, start + step * _ENDLESS, step) if step else None
         return of(dispatcher, endless) or call()
     if function is np.ndindex and not keywords:

@@ -8,6 +8,7 @@ import linecache
 import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ import numpy as np
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.lifetime import Lifetime
-from gradsmith.frontend.origins import Origin, origin_of, users_frame
+from gradsmith.frontend.origins import Origin, library_of, origin_of, users_frame
 from gradsmith.frontend.recalls import Recalls
+from gradsmith.frontend.registry import Thunk
 from gradsmith.frontend.shadows import seen
 from gradsmith.frontend.shortcuts import WithShortcuts, reads_only_plain
 from gradsmith.frontend.source import source_of
+from gradsmith.func._draws import watched
 from gradsmith.numpy._values import NotDifferentiable, refusal_in
 from runtime.dispatch import boxes
 from runtime.scopes import ensured
@@ -38,6 +41,14 @@ class _Eager(Dispatcher):
             if function.__module__.startswith("gradsmith.nn."):
                 return True
         return super().rewrites(function, arguments, keywords)
+
+    def opaque(self, function: Any, arguments: Any, keywords: Any) -> Thunk:
+        """No rewriting shows what this code draws, so `vmap` compares the generators' states."""
+        if type(function) is FunctionType and boxes.is_mapped():
+            file = function.__code__.co_filename
+            if self._is_users(function) or library_of(file) not in (None, "numpy"):
+                return super().opaque(watched, (function, *arguments), keywords)
+        return super().opaque(function, arguments, keywords)
 
 
 _EAGER: Dispatcher = _Eager()

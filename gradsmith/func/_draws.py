@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
 import random
 import types
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gradsmith.func import _trees
-from runtime.graph.recording import mode
+from runtime.dispatch import boxes
 from runtime.methods.values import note_unseen
 
 Source = np.random.Generator | np.random.RandomState | random.Random
@@ -52,16 +52,25 @@ def state_of(source: Source) -> bytes:
     return pickle.dumps(source.getstate())
 
 
-def unseen_sources(function: object, arguments: object) -> list[Source]:
-    """The generators within reach of a function without source, whose draws no rewriting shows."""
-    from gradsmith.frontend.source import source_of
+def watched(function: types.FunctionType, /, *arguments: Any, **keywords: Any) -> Any:
+    """Calls a function that runs as it is, and tells each batch of the draws that it made."""
+    sources = _within_reach(function, (arguments, keywords))
+    states, batch, batches = list(map(state_of, sources)), boxes.batch.get(), []
+    while batch is not None:
+        batches.append(batch)
+        for source in sources if batch.before_draw else ():
+            batch.before_draw(source)
+        batch = batch.outer
+    result = function(*arguments, **keywords)
+    for source, state in zip(sources, states, strict=True):
+        for batch in batches if state_of(source) != state else ():
+            batch.check_draw(source)
+            if batch.randomness == "different":
+                batch.part()
+    return result
 
-    while hasattr(function, "__wrapped__") or isinstance(function, functools.partial):
-        function = getattr(function, "__wrapped__", None) or function.func  # type: ignore[attr-defined]
-    if not isinstance(function, types.FunctionType) or mode.interceptor is not None:
-        return []
-    if not function.__code__.co_filename.startswith("<") or source_of(function.__code__):
-        return []
+
+def _within_reach(function: types.FunctionType, arguments: object) -> list[Source]:
     shared = [np.random.random.__self__, random.random.__self__]  # type: ignore[attr-defined]
     waiting, found = [function, *shared, *_trees.leaves(arguments)], {}
     while waiting:

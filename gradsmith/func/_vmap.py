@@ -11,7 +11,7 @@ import numpy as np
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Boundary, for_numpy
-from gradsmith.func._draws import Rewinder, state_of, unseen_sources
+from gradsmith.func._draws import Rewinder
 from gradsmith.func._shipping import Shipped
 from runtime.autograd.batching import batches
 from runtime.autograd.batching.jacobians import check_chunk_size
@@ -125,7 +125,6 @@ class _Call:
         self.places: list[int | None] = []
         self.paths: list[str] = []
         self.draws = Rewinder() if randomness == "same" else None
-        self.sources = unseen_sources(func, (arguments, keywords))
         self.level = 0  # That of the latest batch.
 
     def _stack(self, name: str, leaf: Any, dim: int) -> Tensor:
@@ -166,17 +165,7 @@ class _Call:
         leaves = [leaf for _, leaf, _ in self.dims]
         for at, member in members.items():
             leaves[at] = for_numpy(member, True) if self.boundary.numpy else member
-        states = [(source, state_of(source)) for source in self.sources]
-        try:
-            result = self.boundary.call(self.func, self._arguments(leaves), self.keywords)
-        finally:
-            drawn = [pair for pair in states if state_of(pair[0]) != pair[1]]
-            if self.draws is not None:
-                self.draws.states = dict(drawn) | self.draws.states
-        for source, _ in drawn:
-            batch.check_draw(source)
-            if batch.randomness == "different":
-                batch.part()
+        result = self.boundary.call(self.func, self._arguments(leaves), self.keywords)
         if not _trees.leaves(result):
             raise BadValue(f"vmap: the function returned {result!r}, which holds no array")
         if self.places:

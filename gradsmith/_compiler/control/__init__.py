@@ -35,7 +35,14 @@ from runtime.graph.recording import mode
 from runtime.tensor import Tensor
 
 _LONG = "it has a long loop"
-_TO_STAGE = ("bool() needs", "a branch needs", "int() needs", "an index needs", _LONG)
+_TO_STAGE = (
+    "bool() needs",
+    "a branch needs",
+    "int() needs",
+    "an index needs",
+    "a solver is",
+    _LONG,
+)
 
 
 def captured(

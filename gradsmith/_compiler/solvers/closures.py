@@ -80,6 +80,7 @@ def _region(tracer: WorldTracer, function: Callable[..., Any], examples: list[Ar
     with ensured(setattr, tracer, "careful", tracer.careful):
         tracer.careful = True
         graph, invariants = regions.called(tracer, on_tensors, examples)
+    invariants = [*map(tracer.entered, invariants)]  # A batch is a member in its region.
     if before is None or tracer.footprint(function) != before:
         raise Untraceable("a solver's callback has a side effect")
     graph, constants = _without_data(_checked(graph))

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import integrate, optimize, sparse
 
 import gradsmith as gs
 from gradsmith import func
@@ -112,7 +112,10 @@ class Noisy(gs.nn.Module):
         return x + np.random.normal()  # noqa: NPY002
 
 
+unseen = eval("lambda: np.random.normal()")
 FOREIGN = {
+    "a helper without source": lambda x: x + unseen(),
+    "a library's helper": lambda x: x + float(sparse.random(1, 1, 1.0).sum()),
     "a generator": lambda x: x + rng.normal(),
     "a tensor of draws": lambda x: x + gs.tensor(rng.normal(size=2)).sum(),
     "from_numpy": lambda x: x + gs.from_numpy(rng.normal(size=2)).sum(),
@@ -128,3 +131,17 @@ def test_tensor_code_does_not_share_foreign_draws(name):
     with pytest.raises(RuntimeError, match="randomness"):
         func.vmap(FOREIGN[name])(gs.zeros(3))
     assert len({*func.vmap(FOREIGN[name], randomness="different")(gs.zeros(3)).tolist()}) == 3
+
+
+def test_chunks_share_the_draws_of_a_helper_without_source():
+    mapped = func.vmap(FOREIGN["a helper without source"], randomness="same", chunk_size=2)
+    assert len({*mapped(gs.zeros(5)).tolist()}) == 1
+
+
+def test_a_compiled_batch_of_solvers_runs_member_by_member():
+    def decayed(rate):
+        return integrate.solve_ivp(lambda t, y: -rate * y, (0, 1), [1.0], rtol=1e-8).y[0, -1]
+
+    slopes = gs.compile(func.vmap(func.grad(decayed)), fullgraph=True)
+    for rates in np.array([[0.5, 1.0, 2.0], [3.0, 0.1, 0.7]]):
+        assert np.allclose(slopes(rates), -np.exp(-rates), atol=1e-5)

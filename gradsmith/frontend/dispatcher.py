@@ -355,7 +355,7 @@ class Dispatcher(Calls):
             return value
         return _Manager(enter, leave)
 
-    def tries(self) -> None:
+    def tries(self, last_line: int | None) -> None:
         if (call := lifetime.current.get()) is not None:
             call.may_catch = True
 

@@ -282,7 +282,8 @@ class Dispatched(Pass):
     def visit_Try(self, node: ast.Try) -> ast.stmt:
         self.generic_visit(node)
         if node.handlers and self.assumes and not library_of(self.source.filename):
-            node.body.insert(0, _statement(hook("tries", at=node.body[0])))
+            last = ast.Constant(node.body[-1].end_lineno)
+            node.body.insert(0, _statement(hook("tries", last, at=node.body[0])))
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:

@@ -257,8 +257,8 @@ class Staging(Expressions):
         holds = self.truth(value)
         return holds._tensor if isinstance(holds, Number) else wrap(np.array(holds))
 
-    def tries(self) -> None:
-        super().tries()
+    def tries(self, last_line: int | None) -> None:
+        super().tries(last_line)
         if not origins.is_library(sys._getframe(1).f_globals.get("__name__")):
             _refuse_handler()
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
+import math
 import sys
 import types
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from gradsmith._compiler.guards.namespaces import CellNamespace, Namespace
 from gradsmith._compiler.guards.twins import Twins
 from gradsmith._compiler.guards.usage import usage_of
 from gradsmith._compiler.ir import Origin
-from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.ir.origins import Untraceable, user_frame
 from gradsmith.frontend.dispatcher import Dispatcher
 from runtime.graph.recording import mode, switched
 
@@ -36,10 +38,24 @@ class Watching(Dispatcher):
             function = mode.interceptor.world.known_twin(function)  # An Enum's method, say.
         return super().call(function, *arguments, **keywords)
 
+    def tries(self, last_line: int | None) -> None:
+        super().tries(last_line)
+        _note_handler(last_line)
+
+    def manager(self, value: Any) -> Any:
+        if isinstance(value, contextlib.suppress):
+            _note_handler(None)
+        return super().manager(value)
+
     def caught(self) -> None:
         super().caught()
         if isinstance(error := sys.exception(), ValueError) and "read-only" in str(error):
             raise Untraceable("it writes to a captured ndarray")  # Only the twin is read-only.
+
+
+def _note_handler(last_line: int | None) -> None:
+    if hasattr(mode.interceptor, "handlers") and (frame := user_frame()) is not None:
+        mode.interceptor.handlers.note(frame, last_line or math.inf)
 
 
 class _Library(types.ModuleType):

@@ -16,6 +16,7 @@ from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import shapes, sizes
 from gradsmith._compiler.trace.examples import Runner as Runner
 from gradsmith._compiler.trace.examples import is_long_range, made_up, ran
+from gradsmith._compiler.trace.handlers import Handlers
 from gradsmith._compiler.trace.layouts import Layouts
 from gradsmith._compiler.trace.scopes import Scope
 from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank, example_of
@@ -68,6 +69,7 @@ class Tracer(Interpreter):
         self.node_types: set[type] = {Source, Port, AccumulateGrad, Variable}
         self.origin: ir.Origin | None = None
         self.origins: dict[Node, ir.Origin | None] | None = None  # Kept while a graph is replayed.
+        self.handlers = Handlers()
         self.naming = False  # Whether to look for the user's names of values.
         self._rehearsal = functools.cache(copy.deepcopy)
         self.guarded: set[int] = set()  # The buffers of the ndarrays whose contents are guarded.
@@ -276,7 +278,7 @@ class Tracer(Interpreter):
         said, check = found or ([result.shape for result in results], is_opaque)
         values = [ir.Value(sizes.recorded(s), r.dtype) for s, r in zip(said, results, strict=True)]
         self.emit(operator, ir.mapped(given, _value_of, (Traced, sizes.Symbol)), tuple(values))
-        outputs = []
+        outputs, call = [], self.scope.nodes[-1]
         for value, shape, result in zip(values, said, results, strict=True):
             is_made_up = failed
             if found:
@@ -289,6 +291,7 @@ class Tracer(Interpreter):
                 box.note_making(operator, given)
             if check:
                 self.emit(primitives.REQUIRE_SHAPE, (value, value.shape), ())
+        self.scope.nodes += self.handlers.keeping(call) if varies else ()
         return outputs
 
     def _evaluated(

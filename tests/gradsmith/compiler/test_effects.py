@@ -298,3 +298,36 @@ def test_an_interrupt_at_any_point_of_a_first_call_leaves_nothing_behind():
         if next(countdown) >= 0:
             break
     assert position > 1000
+
+
+def by_try(m):
+    try:
+        np.linalg.cholesky(m)
+    except np.linalg.LinAlgError:
+        return -m.sum()
+    return m.sum()
+
+
+def by_suppress(m):
+    sign = -1.0
+    with contextlib.suppress(np.linalg.LinAlgError):
+        np.linalg.inv(m + np.eye(2))
+        sign = 1.0
+    return sign * m.sum()
+
+
+def on_tensors(m):
+    try:
+        gs.linalg.cholesky(m)
+    except RuntimeError:
+        return -m.sum()
+    return m.sum()
+
+
+@pytest.mark.parametrize("function", [by_try, by_suppress, on_tensors])
+def test_a_call_that_is_made_only_for_its_error_is_kept(function, backend):
+    array = gs.tensor if function is on_tensors else np.array
+    gradient = gs.func.grad(gs.compile(function, backend=backend))
+    assert gradient(array(np.eye(2))).tolist() == [[1, 1], [1, 1]]
+    with pytest.warns(UserWarning, match="raised an error"):
+        assert gradient(array(-np.eye(2))).tolist() == [[-1, -1], [-1, -1]]

@@ -4314,6 +4314,7 @@ selection:
     forward: kernels.selection.masked_fill(self, mask, value)
     self: where(mask, 0, grad)
     mask: non_differentiable
+    result: masked_fill(self_t, mask, 0)
     kind: pointwise
     promote: none
     layout: rows
@@ -4915,6 +4916,11 @@ solvers:
       inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
       half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
       return _solve_triangular(lower.mH, half.mH, True)
+    result: |
+      lower = L.mH if upper else L
+      inner = _solve_triangular(lower, _solve_triangular(lower, self_t + self_t.mH, False).mH, False)
+      moved = tril(matmul(lower, (tril(inner, -1) + tril(inner)) * 0.25))
+      return moved.mH if upper else moved
     output_differentiability: [true, false]
     layout: [columns, rows]
     axes: ... (n n) -> ... (n n), ...
@@ -5651,6 +5657,7 @@ nn_activations:
   - name: _gelu(Tensor self) -> (Tensor output, Tensor slope)
     forward: kernels.activations.gelu(self)
     self: _gelu_backward(grad, self, slope)
+    result: _gelu_backward(self_t, self, slope)
     output_differentiability: [true, false]
     kind: pointwise
     promote: float
@@ -5938,6 +5945,10 @@ nn_losses:
     forward: kernels.losses.cross_entropy(self, target, ignore_index, reduction)
     self: _cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction)
     target: non_differentiable
+    result: |
+      terms = self_t * _cross_entropy_backward(ones_like(loss), self, target, slopes, ignore_index, reduction)
+      rows = where(target == ignore_index, 0, terms.sum(1))
+      return rows if reduction == "none" else rows.sum()
     output_differentiability: [true, false]
     axes:
       - n (_), n -> n, ~ if each
@@ -6049,6 +6060,12 @@ nn_normalization:
       return scaled if bias is None else scaled + bias, centre if center else zeros_like(spread), spread
     self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
     bias: grad.sum_to_size(bias.shape)
+    result: |
+      # The Jacobian of the standard values is symmetric.
+      moved = _standardize_backward(self_t, self, None, average, variance, dims, eps, center)[0]
+      if weight is None:
+          return moved + bias_t
+      return moved * weight + _standardize(self, None, None, dims, eps, center)[0] * weight_t + bias_t
     output_differentiability: [true, false, false]
     axes: ... (*r@dims) -> self=... (*r@dims), ... 1@dims, ... 1@dims
     where: statistic = np.promote_types(self.dtype, np.float32)
@@ -6085,6 +6102,7 @@ nn_pooling:
   - name: _max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)
     forward: kernels.pooling.max_pool(self, kernel_size, stride, padding, dilation, ceil_mode)
     self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
+    result: _pick_chosen(self_t, choice, kernel_size, stride, padding, dilation)
     output_differentiability: [true, false]
     layout: channels
     axes: ... (*size) -> ... (*windows)

@@ -508,11 +508,19 @@ class GeluBackward0(rt.Node):
         # self: _gelu_backward(grad, self, slope)
         return (ops._gelu_backward(grad, self, slope),)
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        output, slope = outputs
+        (self_t,) = tangents
+        (self,) = arguments
+        # result: _gelu_backward(self_t, self, slope)
+        return (ops._gelu_backward(self_t, self, slope),)
+
     __slots__ = ()
     inputs = ("self",)
     outputs = ("output",)
     saves = {"self": ("self",), "slope": ("self",)}
-    forward_mode = "pointwise"
+    forward_mode = "formula"
 
 
 def _gelu(input: Tensor) -> GeluResult:

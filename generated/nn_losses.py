@@ -52,12 +52,27 @@ class CrossEntropyBackward0(rt.Node):
         # self: _cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction)
         return (ops._cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction),)
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        loss, slopes = outputs
+        (self_t,) = tangents
+        self, target, ignore_index, reduction = arguments
+        # result:
+        #     terms = self_t * _cross_entropy_backward(ones_like(loss), self, target, slopes, ignore_index, reduction)
+        #     rows = where(target == ignore_index, 0, terms.sum(1))
+        #     return rows if reduction == 'none' else rows.sum()
+        terms = self_t * ops._cross_entropy_backward(
+            ops.ones_like(loss), self, target, slopes, ignore_index, reduction
+        )
+        rows = ops.where(target == ignore_index, 0, ops.sum(terms, 1))
+        return (rows if reduction == "none" else ops.sum(rows),)
+
     __slots__ = ()
     inputs = ("self",)
     outputs = ("loss",)
     saves = {"self": ("self",), "target": ("self",), "slopes": ("self",)}
     notes = ("ignore_index", "reduction")
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def _cross_entropy(

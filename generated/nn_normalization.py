@@ -96,6 +96,40 @@ class StandardizeBackward0(rt.Node):
             grad_bias = ops.sum_to_size(grad, bias_shape)
         return grad_self, grad_weight, grad_bias
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        output, average, variance = outputs
+        self_t, weight_t, bias_t = tangents
+        self, weight, bias, dims, eps, center = arguments
+        # result:
+        #     moved = _standardize_backward(self_t, self, None, average, variance, dims, eps, center)[0]
+        #     if weight is None:
+        #         return moved + bias_t
+        #     return moved * weight + _standardize(self, None, None, dims, eps, center)[0] * weight_t + bias_t
+        moved = ops._standardize_backward(
+            rt.or_zeros(self_t, self), self, None, average, variance, dims, eps, center
+        )[0]
+        if weight is None:
+            return (
+                rt.sum_terms(
+                    None,
+                    moved if self_t is not None else None,
+                    bias_t if bias_t is not None else None,
+                ),
+            )
+        return (
+            rt.sum_terms(
+                None,
+                moved * weight if self_t is not None else None,
+                (
+                    ops._standardize(self, None, None, dims, eps, center)[0] * weight_t
+                    if weight_t is not None
+                    else None
+                ),
+                bias_t if bias_t is not None else None,
+            ),
+        )
+
     __slots__ = ()
     inputs = ("self", "weight", "bias")
     outputs = ("output",)
@@ -106,7 +140,7 @@ class StandardizeBackward0(rt.Node):
         "variance": ("self", "weight"),
     }
     notes = ("bias.shape", "center", "dims", "eps")
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def _standardize(

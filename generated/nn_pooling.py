@@ -72,12 +72,20 @@ class MaxPoolBackward0(rt.Node):
             ),
         )
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        output, choice = outputs
+        (self_t,) = tangents
+        self, kernel_size, stride, padding, dilation, ceil_mode = arguments
+        # result: _pick_chosen(self_t, choice, kernel_size, stride, padding, dilation)
+        return (ops._pick_chosen(self_t, choice, kernel_size, stride, padding, dilation),)
+
     __slots__ = ()
     inputs = ("self",)
     outputs = ("output",)
     saves = {"choice": ("self",)}
     notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def _max_pool(

@@ -134,10 +134,17 @@ class MaskedFillBackward0(rt.Node):
         # self: where(mask, 0, grad)
         return (ops.where(mask, 0, grad),)
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        self, mask, value = arguments
+        # result: masked_fill(self_t, mask, 0)
+        return (ops.masked_fill(self_t, mask, 0),)
+
     __slots__ = ()
     inputs = ("self",)
     saves = {"mask": ("self",)}
-    forward_mode, blockwise = "pointwise", True
+    forward_mode, blockwise = "formula", True
 
 
 def masked_fill_scalar(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor:

@@ -555,12 +555,33 @@ class LinalgCholeskyExBackward0(rt.Node):
         )
         return (ops._solve_triangular(ops.conj(ops.mT(lower)), ops.conj(ops.mT(half)), True),)
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        L, info = outputs
+        (self_t,) = tangents
+        self, upper, check_errors = arguments
+        # result:
+        #     lower = L.mH if upper else L
+        #     inner = _solve_triangular(lower, _solve_triangular(lower, self_t + self_t.mH, False).mH, False)
+        #     moved = tril(matmul(lower, (tril(inner, -1) + tril(inner)) * 0.25))
+        #     return moved.mH if upper else moved
+        lower = ops.conj(ops.mT(L)) if upper else L
+        inner = ops._solve_triangular(
+            lower,
+            ops.conj(
+                ops.mT(ops._solve_triangular(lower, self_t + ops.conj(ops.mT(self_t)), False))
+            ),
+            False,
+        )
+        moved = ops.tril(ops.matmul(lower, (ops.tril(inner, -1) + ops.tril(inner)) * 0.25))
+        return (ops.conj(ops.mT(moved)) if upper else moved,)
+
     __slots__ = ()
     inputs = ("self",)
     outputs = ("L",)
     saves = {"L": ("self",)}
     notes = ("upper",)
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def linalg_cholesky_ex(

@@ -25,7 +25,7 @@ _WANTED, _FIRST, _SECOND = (True,), (True, None), (None, True)
 
 
 # Each result is one of the inputs or a constant, so a slope of zero is exact.
-SELECTIONS = frozenset("where relu clamp maximum minimum hardtanh threshold".split())
+SELECTIONS = frozenset("where masked_fill relu clamp maximum minimum hardtanh threshold".split())
 
 
 class Small(Dual):

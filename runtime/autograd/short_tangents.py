@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,13 @@ class _Rules(dict[Operator, Diagonal | str | None]):
 
 def _rule_for(operator: Operator) -> Diagonal | str | None:
     backward = operator.backward
-    if backward is None or operator.returns is not None or operator.is_random:
+    if operator.returns is list or operator.is_random or operator.forward is None:
         return None
+    if backward is None:
+        return None if operator.composite or "view" in operator.kind else "constant"
     stated = backward.forward_mode
+    if operator.returns is not None:
+        return stated if stated == "formula" else None
     # The formula of a cone differs from its gradient's only for complex values.
     is_diagonal = "pointwise" in operator.kind and (stated != "formula" or backward.cone)
     if is_diagonal and operator.tensor_positions == operator.input_positions:
@@ -84,7 +88,19 @@ class ShortPaths(Interpreter):
             return tensor
         if rule == "view":
             return self._view(operator, given)
+        if rule == "constant":
+            return self._constant(operator, given)
         return self._by_operators(operator, rule, given)
+
+    def _constant(self, operator: Operator, given: Sequence[Any]) -> Any:
+        """A comparison, say, has no derivative and so needs only the primals."""
+        primals, is_dual = [*given], False
+        for at in operator.tensor_positions:
+            if isinstance(given[at], Tensor) and (box := given[at]._box) is not None:
+                if box.interpreter is not self:
+                    return None
+                primals[at], is_dual = make(box.value if type(box) is Small else box.primal), True
+        return operator.call(primals) if is_dual else None
 
     def _pointwise(self, rule: Diagonal, given: Sequence[Any]) -> Tensor | None:
         values, moving, numbers, forward = [*given], [], [], rule.forward
@@ -109,7 +125,9 @@ class ShortPaths(Interpreter):
                 continue
             elif type(value) is not np.ndarray:
                 return None
-            if array.dtype is not dtype:
+            if array.dtype.kind in "bi" and rule.operator.promotion in ("common", "float"):
+                numbers.append(entry[0])
+            elif array.dtype is not dtype:
                 if dtype is not None or array.dtype not in REAL:
                     return None
                 dtype = array.dtype
@@ -119,7 +137,7 @@ class ShortPaths(Interpreter):
             elif rank > 1 or array.size >= LARGE:
                 forward = None
             values[entry[0]] = array
-        if not moving or (rule.is_cone and len(mode.levels) > 1):
+        if not moving or dtype is None or (rule.is_cone and len(mode.levels) > 1):
             return None
         for at in numbers:
             values[at] = dtype.type(values[at])
@@ -210,28 +228,39 @@ class ShortPaths(Interpreter):
                 return None
         if not boxes or ("cone" in operator.kind and len(mode.levels) > 1):
             return None
-        result = operator.call(primals)
-        if result._box is not None or result._array.dtype not in REAL:
+        if operator.returns and math.prod(boxes[0].shape) > _COPIED:  # To give up would cost much.
             return None
-        primal = _in_memory(result)
-        if primal.size > self.widest:
-            raise TooWide(primal.size)
-        tangent = QUIET.copy().run(_tangent, operator, rule, primals, tangents, result)
-        if type(tangent) is not Tensor or tangent._edge is not None:
-            return None
-        values = tangent._box or tangent._array
-        if values.shape != primal.shape or values.dtype != primal.dtype:
-            return None
-        if tangent._view is not None or id(tangent) in map(id, tangents):
-            tangent = ops.clone(tangent)
-        if self.hasty:
-            return make(Dual(self, primal, tangent, True))
-        if tangent._box is not None:
-            return None
-        if _is_small_and_full(values):
-            return make(Small(self, primal if primal.ndim else primal[()], values))
-        live = _reached(operator, rule, primals, tangents, boxes, values)
-        return None if live is None else make(self._boxed(primal, _in_memory(tangent), live))
+        outputs = operator.unpacked(operator.call(primals))
+        positions = operator.differentiable_outputs(len(outputs)) if operator.returns else (0,)
+        for at in positions:
+            if outputs[at]._box is not None or outputs[at]._array.dtype not in REAL:
+                return None
+            if outputs[at]._array.size > self.widest:
+                raise TooWide(outputs[at]._array.size)
+        again = functools.partial(QUIET.copy().run, _tangents, operator, rule, primals, [*outputs])
+        found = again(tangents)
+        taken = [*map(id, tangents)]
+        for k, (at, tangent) in enumerate(zip(positions, found, strict=True)):
+            if type(tangent) is not Tensor or tangent._edge is not None:
+                return None
+            primal, values = outputs[at]._array, tangent._box or tangent._array
+            if values.shape != primal.shape or values.dtype != primal.dtype:
+                return None
+            if tangent._view is not None or id(tangent) in taken:
+                tangent = ops.clone(tangent)
+            taken.append(id(tangent))
+            if self.hasty:
+                box = Dual(self, _in_memory(outputs[at]), tangent, True)
+            elif tangent._box is not None:
+                return None
+            elif _is_small_and_full(values):
+                box = Small(self, primal if primal.ndim else primal[()], values)
+            elif (live := _reached(operator, again, k, tangents, boxes, values)) is not None:
+                box = self._boxed(_in_memory(outputs[at]), _in_memory(tangent), live)
+            else:
+                return None
+            outputs[at] = make(box)
+        return operator.packed(outputs)
 
     def _opened(self, operand: object, boxes: list[Dual]) -> Any:
         """An operand's primal and its tangent or None, if it is plain. Its box is noted."""
@@ -318,36 +347,37 @@ def _stretched(tangent: Any, like: np.ndarray) -> Any:
     return stretched
 
 
-def _tangent(
-    operator: Operator, rule: object, primals: list[Any], tangents: list[Any], result: Any
+def _tangents(
+    operator: Operator, rule: object, primals: list[Any], outputs: Any, tangents: list[Any]
 ) -> Any:
     inputs = operator.input_positions
     if rule == "formula":
         assert operator.backward is not None
+        dtype = outputs[0]._array.dtype
         for at in inputs:
             if type(primals[at]) in NUMBERS or (
-                primals[at] is not None and primals[at]._array.dtype is not result._array.dtype
+                primals[at] is not None and primals[at]._array.dtype is not dtype
             ):
                 primals = general.prepared(operator, primals)
-        return operator.backward.tangent([*map(tangents.__getitem__, inputs)], primals, [result])[0]
+        return operator.backward.tangent([*map(tangents.__getitem__, inputs)], primals, outputs)
     given, total = [*primals], None
     if rule == "linear":
         for at in inputs:
             is_ready = type(tangents[at]) is Tensor
             given[at] = tangents[at] if is_ready else or_zeros(tangents[at], primals[at])
-        return operator.call(given)
+        return [operator.call(given)]
     for at in inputs:
         if tangents[at] is not None:
             given[at] = tangents[at]
             term, given[at] = operator.call(given), primals[at]
             total = term if total is None else total + term
-    return total
+    return [total]
 
 
 def _reached(
     operator: Operator,
-    rule: object,
-    primals: list[Any],
+    again: Callable[[list[Any]], Any],
+    output: int,
     tangents: list[Any],
     boxes: list[Dual],
     tangent: Any,
@@ -360,7 +390,10 @@ def _reached(
     count = np.count_nonzero(tangent)
     if count == tangent.size:
         return True
-    if rule != "linear" or not all(map(_has_only_exact_zeros, boxes)):
+    rule = _RULES[operator]
+    if rule != "linear" and (rule != "formula" or not 0 < count <= _COPIED):
+        return None
+    if not all(map(_has_only_exact_zeros, boxes)):
         return None
 
     def tainted(tensor: Tensor) -> Tensor:
@@ -368,10 +401,11 @@ def _reached(
 
     taints = general.each_tensor(tangents, tainted)
     try:
-        live = QUIET.copy().run(_tangent, operator, rule, primals, taints, None)._array != 0
+        live = again(taints)[output]._array != 0
     except ValueError:  # It checks that its input is finite.
         return None
-    return settled(wrap(live))
+    # A zero that NaN reaches may yet be exact, by a zero of the data.
+    return settled(wrap(live)) if rule == "linear" or np.count_nonzero(live) == count else None
 
 
 def _mask(tangent: Any, boxes: list[Dual], exact: list[Any] | None) -> Mask | None:

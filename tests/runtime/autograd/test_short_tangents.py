@@ -31,6 +31,9 @@ STEPS = {
     "joined": lambda x: gs.cat([x[3:], DATA, x[[0, 0]]]).cumsum(0),
     "products": lambda x: gs.outer(DATA, DATA) @ x + x @ x,
     "formulas": lambda x: x.softmax(0) * x.norm() - x.amax(),
+    "several outputs": lambda x: x.sort()[0] * gs.nn.functional.layer_norm(x, (6,)).max(0)[0],
+    "a comparison": lambda x: x * (x > 0) + x.argmax(),
+    "a triangle": lambda x: gs.linalg.cholesky(gs.outer(x, x) + gs.eye(6)),
     "writes": written,
     "a cancellation": lambda x: x - x * 1,
 }

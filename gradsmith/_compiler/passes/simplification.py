@@ -10,7 +10,9 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.passes import ordering, products
 from gradsmith._compiler.passes.hoisting import hoisted
+from gradsmith._compiler.passes.reshaping import as_written
 from gradsmith._compiler.passes.rules import identities
+from gradsmith._compiler.passes.rules.patches import SPARSE
 from runtime.dispatch import general
 
 _FEW = 4096  # Elements.
@@ -19,7 +21,7 @@ _FEW = 4096  # Elements.
 @ir.stage
 def before_derivation(graph: ir.Graph) -> ir.Graph:
     """What is hoisted now is differentiated once, and not on every step."""
-    return products.gathered(hoisted(graph, _has_linear_gradient))
+    return products.gathered(hoisted(as_written(graph), _has_linear_gradient))
 
 
 def _has_linear_gradient(node: ir.Node) -> bool:
@@ -100,13 +102,17 @@ class Rewriter:
             for part in simpler:
                 self.add(part, nodes)
             return
-        key = ir.key_of(node.arguments)
+        key = node if self.stays_apart(node) else ir.key_of(node.arguments)
         earlier = self.calls.setdefault((node.operator, key), node)
         if earlier is not node:
             return self._replace(node.outputs, earlier.outputs)
         if len(node.outputs) == 1:
             self.makers[node.outputs[0]] = node
         nodes.append(node)
+
+    def stays_apart(self, call: ir.Call) -> bool:
+        """The gradient of a part can be added into a sum only if that sum alone reads it."""
+        return SPARSE.fits(call)
 
     def _replace(self, old: tuple[ir.Value, ...], new: tuple[ir.Value, ...]) -> None:
         for one, other in zip(old, new, strict=True):

@@ -176,3 +176,59 @@ def test_the_cut_is_the_least_of_all(seed):
 
     sides = ({cuts.SINK, *chosen} for n in range(7) for chosen in itertools.combinations(inner, n))
     assert cost(cuts.sink_side(edges)) == min(map(cost, sides))
+
+
+def short_runs(x):
+    for i in range(len(x) - 3):
+        j = 0
+        while j < 3 and x[i + j] > 0:
+            x[i + j] *= np.cos(x[i])
+            j += 1
+    return np.sum(x**2)
+
+
+def two_halves(x):
+    first, second = x[:30], x[:29:-1]
+    for i in range(29):
+        first[i] += np.sin(second[i - 1])
+        if first[i] > 0:
+            second[i] *= np.cos(first[i : i + 2].sum())
+    return np.sum(x**2)
+
+
+def reshaped(x):
+    pairs = x.reshape(-1, 2)
+    for i in range(1, 30):
+        for j in range(30):
+            if pairs[j, 1] > 0:
+                pairs[i, 0] += np.sin(pairs[j, 0] * pairs[i - 1, 1]) / 30
+    return np.sum(x**2)
+
+
+def transposed(x):
+    cube = x.reshape(2, 1, 30).copy()
+    turned = cube.transpose(2, 0, 1)
+    for i in range(1, 30):
+        turned[i] += np.sin(turned[i - 1])
+        cube[0, 0, i] *= np.cos(turned[i, 1, 0])
+    return np.sum(cube**2)
+
+
+def equal_gradients(x):
+    y = np.cos(x)
+    for i in range(1, 60):
+        y[i] += x[i] + np.sin(y[i - 1])
+    return np.sum(y**2)
+
+
+@pytest.mark.parametrize(
+    "function", [short_runs, two_halves, reshaped, transposed, equal_gradients]
+)
+def test_no_step_costs_the_whole_array(function):
+    def on_a_copy(x):
+        return function(x.copy())
+
+    (graph,) = compiled(on_a_copy, np.random.default_rng(0).normal(size=60))
+    made = [node.outputs[0] for node in in_loops(graph) if WHOLE.fits(node)]
+    assert in_loops(graph) and not stacks(graph)
+    assert all(value.size <= 2 for value in (*made, *saved(graph)))

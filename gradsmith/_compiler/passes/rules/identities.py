@@ -20,8 +20,8 @@ from gradsmith._compiler.passes.rules import parts
 Simpler = Value | list[Call] | None
 
 RULES = ir.Rules[Value | list[Call]]()
-_RESHAPE = "(reshape | unsqueeze | squeeze | flatten)"
-_REPEAT = ir.Pattern(f"expand | _spread | _slice | {_RESHAPE[1:-1]}")
+RESHAPE = "(reshape | unsqueeze | squeeze | flatten)"
+_REPEAT = ir.Pattern(f"expand | _spread | _slice | {RESHAPE[1:-1]}")
 
 
 def simpler(call: Call, makers: Makers) -> Simpler:
@@ -54,13 +54,13 @@ def _same(call: Call, x: Value) -> Simpler:
     return x
 
 
-@RULES.on(f"{_RESHAPE}({_RESHAPE}(x))")
+@RULES.on(f"{RESHAPE}({RESHAPE}(x))")
 def _one_reshape(call: Call, x: Value) -> Simpler:
     is_static = call.is_static and x.is_static
     return _instead(call, "reshape", x, call.outputs[0].shape) if is_static else None
 
 
-@RULES.on(f"{_RESHAPE}(x)", "(clone | _cast | expand | _spread)(x)")
+@RULES.on(f"{RESHAPE}(x)", "(clone | _cast | expand | _spread)(x)")
 def _unchanged(call: Call, x: Value) -> Simpler:
     return x if _alike(x, call) else None
 

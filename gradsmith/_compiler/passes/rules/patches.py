@@ -20,7 +20,7 @@ PUT = ir.Pattern("_slice_put | index_put | add_to_slice | add_at")
 
 _SUM = ir.Pattern("add.Tensor(_, _, 1)")
 _ADDED = ir.Pattern("add_to_slice | add_at")
-_SPARSE = ir.Pattern("_slice_backward | _index_backward")
+SPARSE = ir.Pattern("_slice_backward | _index_backward")
 _SPREAD, _FULL, _SLICE = ir.Pattern("_spread"), ir.Pattern("full"), ir.Pattern("_slice")
 _SLICE_PUT, _SLICE_ADD = ir.Pattern("_slice_put"), ir.Pattern("add_to_slice")
 _NEAREST = 16  # How many additions back a cleared part is looked for.
@@ -35,7 +35,7 @@ def with_patches(graph: ir.Graph) -> ir.Graph:
 
 
 def _summed(graph: ir.Graph) -> ir.Graph:
-    if not any([node.regions or _SPARSE.fits(node) for node in graph.nodes]):
+    if not any([node.regions or SPARSE.fits(node) for node in graph.nodes]):
         return graph
     sums = _Sums(graph)
     return sums.graph() if sums.is_changed else graph
@@ -103,7 +103,7 @@ class _Sums:
                 arms = [_Sums(arm, False).chain(arm.outputs[at]) for arm in node.regions]
                 return None if None in arms else found
             else:
-                return found if _SPARSE.fits(node) else None
+                return found if SPARSE.fits(node) else None
         return found
 
     def begun_with(self, total: Value, chain: list[Value]) -> Value:

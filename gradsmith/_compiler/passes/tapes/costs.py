@@ -11,13 +11,14 @@ from gradsmith._compiler.passes.rules.exactness import effort
 
 NEVER = math.inf
 _UNKNOWN = 32  # A guess for a length, or a number of steps, of which nothing is known.
+_LOOSE = 1 << 32  # A bound above this says only what fits in memory, or in an integer.
 
 
 def _guess(length: int | ir.Size) -> int:
     if not isinstance(length, ir.Size):
         return length
     low, high = length.bounds
-    return int(max(low, 0) + high + 1) // 2 if high < math.inf else _UNKNOWN
+    return int(max(low, 0) + high + 1) // 2 if high < _LOOSE else _UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,9 @@ class _Merger(Rewriter):
         key = value.shape, value.dtype, value.constant.tobytes()
         return self.constants.setdefault(key, value)
 
+    def stays_apart(self, call: ir.Call) -> bool:
+        return False
+
     def add(self, node: ir.Node, nodes: list[ir.Node]) -> None:
         for value in node.operands:
             if (same := self.resolved(value)) is not value:

@@ -6212,8 +6212,8 @@ nn_recurrent:
     input, hidden, cell, entering, weight, bias: |
       to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], input, hidden, cell, entering, weight, bias, hiddens, cells, kept)
       to_input = _project(to_gates, entering) if grad_input_mask[0] else None
-      both, n = _outer_sum(to_gates, cat([cat([hidden[None], hiddens[:-1]]), input], -1)), cell.size(1)
-      return to_input, to_hidden, to_cell, both[:, n:], both[:, :n], _row_sum(to_gates)
+      to_weight = _outer_sum(to_gates[1:], hiddens[:-1]) + _outer_sum(to_gates[0], hidden)
+      return to_input, to_hidden, to_cell, _outer_sum(to_gates, input), to_weight, _row_sum(to_gates)
     output_differentiability: [true, true, false]
     promote: same
     axes: (t) n (i), n (h), n (h), (g i), (g h), (g) -> (t) n (h), (t) n (h), (t 4) n (h)

@@ -58,12 +58,11 @@ class LstmBackward0(rt.Node):
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, hidden, cell, entering, weight, bias, hiddens, cells, kept = saved
-        (cell_shape,) = options
         # input, hidden, cell, entering, weight, bias:
         #     to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], input, hidden, cell, entering, weight, bias, hiddens, cells, kept)
         #     to_input = _project(to_gates, entering) if grad_input_mask[0] else None
-        #     both, n = (_outer_sum(to_gates, cat([cat([hidden[None], hiddens[:-1]]), input], -1)), cell.size(1))
-        #     return (to_input, to_hidden, to_cell, both[:, n:], both[:, :n], _row_sum(to_gates))
+        #     to_weight = _outer_sum(to_gates[1:], hiddens[:-1]) + _outer_sum(to_gates[0], hidden)
+        #     return (to_input, to_hidden, to_cell, _outer_sum(to_gates, input), to_weight, _row_sum(to_gates))
         grad_input_mask = (
             bool(wanted[0]),
             bool(wanted[1]),
@@ -76,21 +75,15 @@ class LstmBackward0(rt.Node):
             grads.filled(0), grads.filled(1), cell, weight, hiddens, cells, kept
         )
         to_input = kernels.dense.project(to_gates, entering) if grad_input_mask[0] else None
-        both, n = (
-            kernels.dense.outer_sum(
-                to_gates,
-                kernels.shapes.cat(
-                    [kernels.shapes.cat([hidden[None], hiddens[:-1]], 0), input], -1
-                ),
-            ),
-            cell_shape[1],
+        to_weight = kernels.dense.outer_sum(to_gates[1:], hiddens[:-1]) + kernels.dense.outer_sum(
+            to_gates[0], hidden
         )
         grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias = (
             to_input,
             to_hidden,
             to_cell,
-            both[:, n:],
-            both[:, :n],
+            kernels.dense.outer_sum(to_gates, input),
+            to_weight,
             kernels.dense.row_sum(to_gates),
         )
         return grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias
@@ -98,7 +91,6 @@ class LstmBackward0(rt.Node):
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, hidden, cell, entering, weight, bias, hiddens, cells, kept = saved
-        (cell_shape,) = options
         # input, hidden, cell, entering, weight, bias: as quoted above
         grad_input_mask = (
             bool(wanted[0]),
@@ -122,16 +114,13 @@ class LstmBackward0(rt.Node):
             kept,
         )
         to_input = ops._project(to_gates, entering) if grad_input_mask[0] else None
-        both, n = (
-            ops._outer_sum(to_gates, ops.cat([ops.cat([hidden[None], hiddens[:-1]]), input], -1)),
-            cell_shape[1],
-        )
+        to_weight = ops._outer_sum(to_gates[1:], hiddens[:-1]) + ops._outer_sum(to_gates[0], hidden)
         grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias = (
             to_input,
             to_hidden,
             to_cell,
-            both[:, n:],
-            both[:, :n],
+            ops._outer_sum(to_gates, input),
+            to_weight,
             ops._row_sum(to_gates),
         )
         return grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias
@@ -150,7 +139,6 @@ class LstmBackward0(rt.Node):
         "cells": ("input", "hidden", "cell", "entering", "weight", "bias"),
         "kept": ("input", "hidden", "cell", "entering", "weight", "bias"),
     }
-    notes = ("cell.shape",)
     forward_mode = "transpose"
 
 
@@ -211,11 +199,8 @@ def _lstm(
                     cells,
                     kept,
                 )
-                options = (cell_array.shape,)
                 return _LSTM.packed(
-                    rt.record_several(
-                        LstmBackward0, (hiddens, cells, kept), (0, 1), edges, saved, options
-                    )
+                    rt.record_several(LstmBackward0, (hiddens, cells, kept), (0, 1), edges, saved)
                 )
             return LstmResult(rt.wrap(hiddens), rt.wrap(cells), rt.wrap(kept))
     except Exception as error:

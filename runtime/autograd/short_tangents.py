@@ -56,7 +56,7 @@ def _rule_for(operator: Operator) -> Diagonal | str | None:
         return stated if stated == "formula" else None
     # The formula of a cone differs from its gradient's only for complex values.
     is_diagonal = "pointwise" in operator.kind and (stated != "formula" or backward.cone)
-    if is_diagonal and operator.tensor_positions == operator.input_positions:
+    if is_diagonal and operator.operands == tuple((at, True) for at in operator.input_positions):
         return None if backward.opaque_inputs or operator.dtype not in _REAL else Diagonal(operator)
     if "view" in operator.kind:
         return None if operator.dtype else "view"

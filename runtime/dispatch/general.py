@@ -28,6 +28,7 @@ from runtime.operators.promotion import common_dtype
 from runtime.operators.registry import ops
 from runtime.tensor import ARRAYS, Symbolic, Tensor, make, wrap
 
+_PAYLOADS = (*ARRAYS, boxes.Box)
 boxes_recorded = False  # Until there are some, the engine need not look for them.
 
 
@@ -54,7 +55,14 @@ def _are_alike(operator: Operator, arguments: Sequence[object]) -> bool:
             sharing.append(value._box or value._array)
     if not sharing:
         return True
-    if operator.promoted_scalars or sharing[0].dtype != sharing[-1].dtype or len(sharing) > 2:
+    if sharing[0].dtype != sharing[-1].dtype or len(sharing) > 2:
+        return False
+    for at in operator.promoted_scalars:
+        if type(arguments[at]) not in (int, float):
+            return False
+    if operator.promotion in ("common", "float") and sharing[0].dtype in dtypes.REAL:
+        return True
+    if operator.promoted_scalars:
         return False
     return bool(common_dtype(operator.promotion, sharing) == sharing[0].dtype)
 
@@ -296,19 +304,27 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
         outputs[at] = record_general(backward, results[at], tuple(edges), saved, options)
     else:
         outputs = record_several(backward, results, positions, tuple(edges), saved, options)
-    if any([output._edge for output in outputs]):
-        arrays = [*[tensor._payload for tensor in tensors_in(arguments)], *results]
-        if has_complex(operator, [*arrays, *[v for v in values if type(v) is complex]]):
-            node_of(outputs).extend().needs_operators = backward.assumes_real
-        if not all([isinstance(payload, ARRAYS) for payload in arrays]):
-            node_of(outputs).extend().boxed = boxes_recorded = True
-        elif backward.blockwise and results[0].size >= blocks.LARGE:
-            node_of(outputs).extend()  # The engine's long path reuses large buffers.
+    if (node := node_of(outputs)) is None:
+        return outputs
+    is_boxed = False
+    for value in (*values, *results):
+        for item in value if type(value) is list else (value,):
+            is_boxed = is_boxed or isinstance(item, boxes.Box)
+            if type(item) is complex or isinstance(item, _PAYLOADS) and item.dtype.kind == "c":
+                has_complex(operator, [item])
+                node.extend().needs_operators = backward.assumes_real
+    if is_boxed:
+        node.extend().boxed = boxes_recorded = True
+    elif backward.blockwise and results[0].size >= blocks.LARGE:
+        node.extend()  # The engine's long path reuses large buffers.
     return outputs
 
 
 def node_of(outputs: Sequence[Tensor]) -> Any:
-    return next((producer(output._edge)[0] for output in outputs if output._edge), None)
+    for output in outputs:
+        if output._edge:
+            return producer(output._edge)[0]
+    return None
 
 
 def has_complex(operator: Operator, values: Sequence[Any]) -> bool:

@@ -9,6 +9,8 @@ import numpy as np
 from runtime.kernels import buffers, dense
 
 _JOINED_FROM = 8  # Steps and samples. With fewer, the input's share is better as one product.
+_UNPACKED = 10**6  # Multiplications up to which OpenBLAS reads a weight where it lies.
+_TILE = 8  # Samples.
 
 
 def _by_gate(x: np.ndarray, count: int) -> np.ndarray:
@@ -72,9 +74,12 @@ def lstm_backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     batch, width = cell.shape
     to_gates = buffers.empty((len(kept), batch, 4 * width), cell.dtype)
-    placed, blocks = _by_gate(to_gates, 4), weight.reshape(4, width, width)
-    blocks = buffers.copy(blocks) if len(kept) >= _JOINED_FROM else blocks  # Now it is aligned.
+    placed = _by_gate(to_gates, 4)
+    weight = buffers.copy(weight) if len(kept) >= _JOINED_FROM else weight  # Now it is aligned.
     slopes, parts, (to_hidden, to_cell, _, _) = _empty(cell, 3, 4)
+    is_tiled = batch % _TILE == 0 and _TILE * weight.size <= _UNPACKED < batch * weight.size
+    tiles = (batch // _TILE, _TILE) if is_tiled else (batch,)
+    rows, product = to_gates.reshape(len(kept), *tiles, 4 * width), to_hidden.reshape(*tiles, width)
     to_hidden[...] = to_cell[...] = 0
     of_admit, of_forget, of_candidate, of_emit = parts
     of_tanh, one = slopes[2], np.ones((), cell.dtype)
@@ -97,7 +102,7 @@ def lstm_backward(
         np.add(one, opened[2], of_tanh)
         slopes *= parts
         placed[t] = slopes
-        np.add.reduce(np.matmul(slopes, blocks, parts), 0, out=to_hidden)
+        np.matmul(rows[t], weight, product)
     return to_gates, to_hidden, to_cell
 
 

@@ -227,7 +227,8 @@ def cat(arrays: Sequence[Any], dim: int) -> Any:
     if not parts:
         return arrays[0]
     first = parts[0]
-    if first.nbytes * len(parts) < buffers.SMALLEST or any(p.ndim != first.ndim for p in parts):
+    size = (first.nbytes + parts[-1].nbytes) * len(parts) // 2  # Roughly.
+    if size < buffers.SMALLEST or any(p.ndim != first.ndim for p in parts):
         return np.ascontiguousarray(np.concatenate(parts, dim))
     shape = list(first.shape)
     shape[real_axis(dim, first.ndim)] = sum(part.shape[dim] for part in parts)

@@ -213,13 +213,13 @@ class Trace:
 
     def at_once(self, arrays: list[Array]) -> tuple[Array, dict[int, Array]] | None:
         """A scalar result and its gradients, with no node between them. None if that takes more."""
-        variant, value = self.variant, self.graph.outputs[0]
-        if self.may_stop or self.streams or self.targets or self.result != 0 or value.shape:
+        if self.may_stop or self.streams or self.targets or self.result != 0:
             return None
-        if (
-            variant.choice.seeded != (True, *[False] * (self.outputs - 1))
-            or value.dtype.kind != "f"
-        ):
+        if self.outputs == len(self.written):  # The result is a plain Python value.
+            return None
+        variant, value = self.variant, self.graph.outputs[0]
+        is_alone = variant.choice.seeded == (True, *[False] * (self.outputs - 1))
+        if not is_alone or value.shape or value.dtype.kind != "f":
             return None
         try:
             found = variant.forward(*arrays)

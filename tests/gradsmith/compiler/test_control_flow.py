@@ -282,3 +282,17 @@ def test_a_parameter_that_only_one_arm_uses_keeps_none_for_its_gradient():
     with warnings.catch_warnings(action="ignore"):
         compiled(x).sum().backward()
     assert weight.grad is None and x.grad.tolist() == [2, 2]
+
+
+def test_a_call_that_raised_does_not_spoil_the_next_gradient():
+    def strided(x, step):
+        total = 0.0
+        for i in range(0, len(x), int(step)):
+            total += x[i] ** 2
+        return total
+
+    gradient = gs.func.grad(gs.compile(strided, fullgraph=True))
+    assert_allclose(gradient(np.ones(4), np.array(2.0)), [2, 0, 2, 0])
+    with pytest.raises(ValueError, match="must not be zero"):
+        gradient(np.ones(4), np.array(0.0))
+    assert_allclose(gradient(np.ones(4), np.array(3.0)), [2, 0, 0, 2])

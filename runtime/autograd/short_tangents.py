@@ -16,6 +16,7 @@ import numpy as np
 
 from runtime.autograd.diagonals import FEW, NUMBERS, SELECTIONS, Diagonal, Small
 from runtime.autograd.duals import Dual, TooWide
+from runtime.autograd.multilinear import is_full, on_small
 from runtime.autograd.tangent_rules import or_zeros
 from runtime.autograd.zeros.masks import Mask, any_of, settled, spread
 from runtime.dispatch import general, views, writes
@@ -90,6 +91,9 @@ class ShortPaths(Interpreter):
             return self._view(operator, given)
         if rule == "constant":
             return self._constant(operator, given)
+        if rule == "product" or (rule == "linear" and len(operator.input_positions) == 1):
+            if not self.hasty and (box := on_small(self, operator, given)) is not None:
+                return make(box)
         return self._by_operators(operator, rule, given)
 
     def _constant(self, operator: Operator, given: Sequence[Any]) -> Any:
@@ -187,7 +191,7 @@ class ShortPaths(Interpreter):
             total = total[()]
         elif total is tangent or total.base is not None:  # It may be written in place.
             total = total.copy()
-        if _is_small_and_full(total):
+        if is_full(total):
             return Small(self, primal if shape else primal[()], total)
         operator, boxes = rule.operator, [box for box, _ in moving]
         is_factor = len(moving) == 1 and operator.names[moving[0][1][0]] in operator.factors
@@ -237,7 +241,8 @@ class ShortPaths(Interpreter):
                 return None
             if outputs[at]._array.size > self.widest:
                 raise TooWide(outputs[at]._array.size)
-        again = functools.partial(QUIET.copy().run, _tangents, operator, rule, primals, [*outputs])
+        run: Any = QUIET.copy().run
+        again = functools.partial(run, _tangents, operator, rule, primals, [*outputs])
         found = again(tangents)
         taken = [*map(id, tangents)]
         for k, (at, tangent) in enumerate(zip(positions, found, strict=True)):
@@ -253,7 +258,7 @@ class ShortPaths(Interpreter):
                 box = Dual(self, _in_memory(outputs[at]), tangent, True)
             elif tangent._box is not None:
                 return None
-            elif _is_small_and_full(values):
+            elif is_full(values):
                 box = Small(self, primal if primal.ndim else primal[()], values)
             elif (live := _reached(operator, again, k, tangents, boxes, values)) is not None:
                 box = self._boxed(_in_memory(outputs[at]), _in_memory(tangent), live)
@@ -315,7 +320,7 @@ class ShortPaths(Interpreter):
             values = None
         if values is None:
             box = Dual(self, primal, writes.alias(operator.call((box.tangent, *options))), live)
-        elif _is_small_and_full(values):
+        elif is_full(values):
             box = Small(self, primal, values)
         else:
             box = self._boxed(primal, values, live)
@@ -329,14 +334,6 @@ def _in_memory(result: Tensor) -> Any:
     """`write_log.addressable`, for a result that no node has saved."""
     is_array = type(result._array) is np.ndarray
     return write_log.addressable(result) if is_array else np.array(result._array)
-
-
-def _is_small_and_full(tangent: Any) -> bool:
-    """Whether it is a number or a short vector, with no zero and no NaN."""
-    if tangent.ndim > 1 or tangent.size >= FEW:
-        return False
-    product = math.prod(tangent.tolist()) if tangent.ndim else tangent.item()
-    return bool(product and product == product)
 
 
 def _stretched(tangent: Any, like: np.ndarray) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -163,10 +163,13 @@ def _widening(facts: Facts, batched: tuple[bool, ...], size: int, repeats: bool)
     is_bare = not keyed and places == [0]
     for (_, tensor), shape, is_stack in zip(facts.tensors, shapes, batched, strict=True):
         is_bare &= shape is None or (is_stack and len(shape) == len(tensor.shape) + 1)
-    return _Bare(operator, [*options.items()]) if is_bare else rule
+    if is_bare:
+        return _Bare(operator, [*options.items()])
+    return rule
 
 
-class _Bare(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Bare:
     """The operator itself serves the stacks, given other options."""
 
     operator: Operator

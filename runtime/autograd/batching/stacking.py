@@ -152,7 +152,7 @@ class Stacking(Members):
             return None
         arrays, is_shared = [], True
         for value in saved:
-            if isinstance(value, Box):
+            if isinstance(value, Batched):
                 if value.interpreter is not self or value.pick or len(value.shape) != len(shape):
                     return None
                 value, is_shared = value.payload, False
@@ -160,6 +160,7 @@ class Stacking(Members):
                 return None
             arrays.append(value)
         own = terms.terms_of(box) if box and is_shared and self.is_lazy else None
+        flow: Any
         if own is not None:
             flow = np.ones(shape, dtype)
         elif box is not None:

@@ -94,13 +94,13 @@ def helped(project, request):
 
     def build(source):
         name = f"helper_{project.folder.name}"
-        (project.folder / f"{name}.py").write_text(source)
+        (project.folder / f"{name}.py").write_text(f"{source}def slope(x): return scaled(x)\n")
         pack = project.build(f"""
             imports: ["import {name} as helper"]
             scaling:
               - name: f(Tensor self) -> Tensor
                 forward: helper.scaled(self)
-                self: helper.scaled(grad)
+                self: helper.slope(grad)
             """)
         return (lambda x: pack.f(x).sum()), __import__(name)
 

@@ -208,6 +208,8 @@ def test_foreign_code_can_neither_write_to_its_inputs_nor_change_its_results(pro
         def scribble(x):
             x *= 2
             return x
+        def twice(x):
+            return 2 * x
         """,
         "reusing.py",
     )
@@ -217,6 +219,7 @@ def test_foreign_code_can_neither_write_to_its_inputs_nor_change_its_results(pro
           - {name: double(Tensor self) -> Tensor, forward: reusing.double(self), self: reusing.double(grad)}
           - {name: ahead(Tensor self) -> Tensor, forward: reusing.scribble(self), self: 2 * grad}
           - {name: behind(Tensor self) -> Tensor, forward: 2 * self, self: reusing.scribble(grad)}
+          - {name: hidden(Tensor self) -> Tensor, forward: 2 * self, self: reusing.twice(grad)}
         """)
     x = leaf([1, 2])
     first, second = pack.double(x), pack.double(x + 1)
@@ -226,8 +229,9 @@ def test_foreign_code_can_neither_write_to_its_inputs_nor_change_its_results(pro
         pack.ahead(x)
     with pytest.raises(ValueError, match="read-only.*BehindBackward0"):
         pack.behind(x).backward(gs.ones(2))
-    with pytest.raises(RuntimeError, match="double.*`result`"):
-        gs.func.jvp(pack.double, (x,), (x,))
+    assert gs.func.jvp(pack.double, (x,), (x,))[1].tolist() == [2, 4]
+    with pytest.raises(RuntimeError, match="hidden.*`result`"):
+        gs.func.jvp(pack.hidden, (x,), (x,))
 
 
 def test_an_opaque_slope_gives_forward_mode_but_no_second_derivative(project):

@@ -266,7 +266,7 @@ class Stager(WorldTracer):
     def check_graph(self, graph: ir.Graph, wanted: Sequence[bool]) -> None:
         if not all(same_items(merging.contents(nest), before) for nest, before in self.copied):
             raise Untraceable("it changes a list that a branch or a loop may have made an alias")
-        if self.count and self.world.code.may_identify:
+        if self.count and self.world.code.identifies_unseen:
             raise Untraceable("it branches on a value, and may ask whether two objects are one")
         has_regions = not mode.numpy and any(node.regions for node in graph.nodes)
         if has_regions and differences.is_sometimes_reached(graph, wanted, self.blanks):

@@ -69,7 +69,7 @@ class Code:
     def __init__(self, world: Twins, effects: Effects, dispatcher: Watching) -> None:
         self.world, self.effects, self.dispatcher = world, effects, dispatcher
         self.changed: dict[str, Origin] = {}
-        self.may_identify = False
+        self.may_identify = self.identifies_unseen = False
         self._builtins = {"__import__": self._import, "__build_class__": builtins.__build_class__}
         self._modules: dict[int, tuple[types.ModuleType, Namespace]] = {}  # By their globals.
         self._cells: dict[int, CellNamespace] = {}
@@ -125,6 +125,7 @@ class Code:
             raise Untraceable(reason, Origin(code.co_filename, code.co_firstlineno))
         self.world.read |= usage.read
         self.may_identify |= usage.may_identify
+        self.identifies_unseen |= usage.identifies_unseen
         self.world.tally_names |= usage.tallied
         self.changed = usage.changed | self.changed
         return usage.variables

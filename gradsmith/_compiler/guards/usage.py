@@ -20,7 +20,8 @@ class Usage(NamedTuple):
     tallied: frozenset[str]  # Those in `count += 1` and `log.append(item)`, which read nothing.
     changed: dict[str, Origin]  # The first line that assigns to each, or else calls its methods.
     has_source: bool
-    may_identify: bool  # Whether it may ask if two things are one, and not be seen to.
+    may_identify: bool  # Whether it may ask if two things are one,
+    identifies_unseen: bool  # and in a way that the dispatcher is not shown.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -30,7 +31,7 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
     if source is None:
         is_generated = code.co_name.startswith("__")  # As a dataclass's methods are.
         asks = not is_generated and _has_is(code)
-        return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, asks)
+        return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, True, asks)
     nodes = list(ast.walk(source.node))
     tallies = {tally for node in nodes if (tally := _tally_in(node))}
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
@@ -54,13 +55,16 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
             called.setdefault(_name_of(node.func.value), Origin(file, node.lineno))
     variables &= _names_in(code)
     names_used = frozenset(variables), frozenset(read), frozenset(tallied)
-    return Usage(*names_used, called | assigned, True, any(map(_identifies, nodes)))
+    tests = [node for node in nodes if isinstance(node, ast.Compare) and _identifies(node)]
+    is_chained = any(len(test.ops) > 1 for test in tests)
+    return Usage(*names_used, called | assigned, True, bool(tests), is_chained)
 
 
-def _identifies(node: ast.AST) -> bool:
-    """The dispatcher is shown any other `is`."""
-    is_chain = isinstance(node, ast.Compare) and len(node.ops) > 1
-    return is_chain and any(isinstance(sign, ast.Is | ast.IsNot) for sign in node.ops)  # type: ignore[attr-defined]
+def _identifies(node: ast.Compare) -> bool:
+    return any(
+        isinstance(relation, ast.Is | ast.IsNot) and not isinstance(other, ast.Constant)
+        for relation, other in zip(node.ops, node.comparators, strict=True)
+    )
 
 
 def _has_is(code: types.CodeType) -> bool:

@@ -54,6 +54,8 @@ class Case:
             self.operator = tables.through(TABLE, entry, record, pack)
         # An input that the table gives a formula varies, and one that it refuses does not.
         stated = {name: not d.refusal for d in entry.derivatives for name in d.inputs}
+        if entry.verify_through:  # It may compute with an input that the entry has no formula for.
+            stated = {name: stated.get(name, False) for name in record.names}
         self.inputs = [
             tensor.detach().requires_grad_(
                 stated.get(name, tensor.requires_grad) and tensor.dtype.kind in "fc"

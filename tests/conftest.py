@@ -1,13 +1,34 @@
+import collections
 import gc
 import os
 import tempfile
 
+_TURNS = 4
+
 
 def pytest_configure(config):
     """The tests keep out of the user's own cache. Workers and subprocesses inherit the folder."""
+    config.addinivalue_line("markers", "sweep: many costly cases, of which --turn picks some")
     # Once PyTorch and JAX are loaded, searches for cycles would take a tenth of the time.
     gc.set_threshold(50_000, 20, 100)
     if "GRADSMITH_CACHE" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="gradsmith-tests-")
         os.environ["GRADSMITH_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
+
+
+def pytest_addoption(parser):
+    about = f"run one in {_TURNS} cases of each sweep, so that {_TURNS} turns in a row run them all"
+    parser.addoption("--turn", type=int, help=about)
+
+
+def pytest_collection_modifyitems(config, items):
+    if (turn := config.getoption("turn")) is None:
+        return
+    counts, kept, others = collections.Counter(), [], []
+    for item in items:
+        counts[test := item.nodeid.partition("[")[0]] += 1
+        is_due = not item.get_closest_marker("sweep") or (counts[test] - turn) % _TURNS == 0
+        (kept if is_due else others).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=others)

@@ -206,6 +206,7 @@ def test_the_json_schema_accepts_the_built_in_table():
 
 
 @pytest.mark.parametrize("package", ["runtime", "generated"])
+@pytest.mark.sweep
 def test_a_users_folder_with_one_of_our_names_is_named_by_verify(project, package):
     project.write(
         "- name: f(Tensor self) -> Tensor\n"

@@ -148,6 +148,7 @@ def dawson_curvature(x):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sweep
 def test_verify_finds_a_target_equal_to_our_own_pack(project, target, monkeypatch):
     pytest.importorskip(target)
     if target != "numpy":  # Our own pack need be held against differences only once.

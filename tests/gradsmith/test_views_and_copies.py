@@ -212,6 +212,7 @@ def oracle(request):
 
 
 @pytest.mark.parametrize("name", MODES)
+@pytest.mark.sweep
 def test_a_write_reaches_what_it_would_reach_in_the_oracle(name, oracle, tmp_path):
     mode, count = MODES[name]
     for seed in range(count):

@@ -152,6 +152,7 @@ def check_point(reference, function, point, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", UNARY)
+@pytest.mark.sweep
 def test_function_of_one_variable(name, dtype):
     reference, points = UNARY[name]
     function = getattr(gs.special if "." in name else gs, name.removeprefix("special."))

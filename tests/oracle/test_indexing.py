@@ -16,6 +16,7 @@ SHAPE = (3, 4, 3, 2)
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sweep
 def test_agrees_with_pytorch(oracle, name):
     oracle.check(name, dtypes=DTYPES)
 

@@ -85,6 +85,7 @@ LEFT_OUT = {"linalg.pinv": lambda case: len(case.args) > 1}
 
 
 @pytest.mark.parametrize("name", [*PRODUCTS, *LINALG, *FOURIER, *STATISTICS])
+@pytest.mark.sweep
 def test_agrees_with_pytorch(oracle, name):
     oracle.check(
         name,

@@ -139,6 +139,7 @@ def is_left_out(name, case):
 
 
 @pytest.mark.parametrize("name", SAMPLED)
+@pytest.mark.sweep
 def test_agrees_with_pytorch(oracle, name):
     oracle.check(
         name if name in ("softmax", "log_softmax") else f"nn.functional.{name}",

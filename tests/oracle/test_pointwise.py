@@ -115,5 +115,6 @@ BETTER = {
 
 
 @pytest.mark.parametrize("name", [*POINTWISE, *SPECIAL, *PREDICATES, *REDUCTIONS])
+@pytest.mark.sweep
 def test_agrees_with_pytorch(oracle, name):
     oracle.check(name, call=CALLS.get(name), better=BETTER.get(name))

@@ -18,6 +18,7 @@ DTYPES = ("float64", "float32", "complex64", "int64", "bool")
 
 
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.sweep
 def test_shape_operator_agrees_with_pytorch(oracle, name):
     oracle.check(name, dtypes=DTYPES, variants=name not in ("H", "T", "mH", "mT"))
 

@@ -119,6 +119,7 @@ def assert_agree(found, expected, tolerance=1e-9):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sweep
 def test_a_compiled_program_agrees_with_eager_at_other_points(backend, seed):
     program = random_program(seed)
     compiled = gs.compile(program, backend=backend, fullgraph=True)

@@ -5,6 +5,7 @@ A whole family is compiled or exported at once, which costs far less than each e
 
 import functools
 import importlib
+import os
 import sys
 
 import numpy as np
@@ -172,7 +173,10 @@ class Batch:
 
 
 @each_family
-def test_a_family_compiles(family, backend):
+def test_a_family_compiles(family, backend, monkeypatch):
+    monkeypatch.setenv(
+        "CC", f"{os.environ.get('CC', 'cc')} -O0"
+    )  # It builds in a third of the time.
     batch = Batch(family)
     compiled = gs.compile(batch.function(), backend=backend, fullgraph=True)
     batch.assert_as_eager(batch.results(compiled), strict=True)

@@ -229,6 +229,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.sweep
 def test_programs_agree_with_eager_mode(name, dtype):
     function, shapes = PROGRAMS[name]
     assert_as_eager(function, draw(dtype, *shapes))

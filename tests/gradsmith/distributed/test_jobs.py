@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
         ("manual.py", 4),
     ],
 )
+@pytest.mark.sweep
 def test_every_check_passes_in_a_real_job(launch, script, ranks):
     job = launch(ranks, script)
     assert job.returncode == 0, job.stdout + job.stderr
@@ -40,6 +41,7 @@ def test_every_check_passes_in_a_real_job(launch, script, ranks):
         ("trainer_forgets_to_close", "rank 0 has exited"),
     ],
 )
+@pytest.mark.sweep
 def test_a_fault_ends_the_job_and_the_last_checkpoint_loads(launch, tmp_path, fault, message):
     job = launch(2, "faults.py", fault, runner=())
     assert job.returncode != 0
@@ -50,6 +52,7 @@ def test_a_fault_ends_the_job_and_the_last_checkpoint_loads(launch, tmp_path, fa
 @pytest.mark.parametrize(
     "example, ranks", [("data_parallel", 2), ("tensor_parallel", 2), ("parameter_server", 3)]
 )
+@pytest.mark.sweep
 def test_an_example_learns(launch, example, ranks):
     job = launch(ranks, HERE.parents[2] / "examples" / f"{example}.py")
     assert job.returncode == 0, job.stdout + job.stderr

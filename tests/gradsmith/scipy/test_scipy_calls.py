@@ -18,6 +18,7 @@ POINT = SAMPLES["POINT"]
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("call", SAMPLES["calls"]())
+@pytest.mark.sweep
 def test_the_value_is_scipy_s_and_the_slope_is_that_of_finite_differences(tmp_path, call):
     function = SAMPLES["function_of"](call, tmp_path)
     try:

@@ -16,6 +16,7 @@ SHARES = np.array([0.23, 0.83])
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("line", [line for line in LINES if line[:1].isalpha()])
+@pytest.mark.sweep
 def test_density_tails_and_quantile(line):
     given, _, refused = line.partition("|")
     name, *words = given.split()

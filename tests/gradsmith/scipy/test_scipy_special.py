@@ -108,5 +108,6 @@ def test_incomplete_beta_function_in_its_shapes(point):
 
 @pytest.mark.parametrize("kind", "jyik")
 @pytest.mark.parametrize("point", [(0.3, 1e-8), (-2.2, 0.5), (1.5, 3), (40.3, 7), (2.7, 200)])
+@pytest.mark.sweep
 def test_bessel_functions_in_their_order(kind, point):
     check_precisely(getattr(special, f"{kind}v"), getattr(mpmath, f"bessel{kind}"), point)

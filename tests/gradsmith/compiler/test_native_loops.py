@@ -229,7 +229,11 @@ def test_threads_have_tapes_of_their_own_which_are_released(monkeypatch):
     assert len(released) == len(starts)
 
 
-def test_ctrl_c_stops_a_counted_loop():
+def test_ctrl_c_stops_a_counted_loop(request):
+    # A job in the background begins with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def turns(x, count):
         for _ in range(int(count)):
             for j in range(100):
@@ -240,7 +244,7 @@ def test_ctrl_c_stops_a_counted_loop():
     native(np.array(1.0), np.array(30))
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        native(np.array(1.0), np.array(10**15))
+        native(np.array(1.0), np.array(10**8))
     assert native(np.array(1.0), np.array(30)) == 196
 
 

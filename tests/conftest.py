@@ -2,6 +2,9 @@ import collections
 import gc
 import os
 import tempfile
+import threading
+
+import pytest
 
 _TURNS = 4
 
@@ -32,3 +35,10 @@ def pytest_collection_modifyitems(config, items):
         (kept if is_due else others).append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=others)
+
+
+@pytest.fixture
+def own_locks(monkeypatch):
+    """For a test that interrupts between any two lines, as no signal can, and may leave one held."""
+    monkeypatch.setattr("runtime.graph.nodes._extending", threading.RLock())
+    monkeypatch.setattr("runtime.memory.write_log._lock", threading.RLock())

@@ -15,6 +15,8 @@ from gradsmith.utils.checkpoint import checkpoint
 from runtime.graph.recording import mode, switched
 from runtime.scopes import ensured, errstate, scope
 
+pytestmark = pytest.mark.usefixtures("own_locks")
+
 
 def interrupted(program, position):
     """The interrupt, with the frames that a notebook would keep; None if the program ended first."""

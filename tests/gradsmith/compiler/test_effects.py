@@ -267,6 +267,7 @@ def test_a_scripts_compiled_function_can_go_to_another_process():
     assert pickle.loads(output_of(SCRIPT))(gs.full((), 2.0), 3).item() == 24
 
 
+@pytest.mark.usefixtures("own_locks")
 def test_an_interrupt_at_any_point_of_a_first_call_leaves_nothing_behind():
     log, before, errors = [], dict(vars(mode)), np.geterr()
 

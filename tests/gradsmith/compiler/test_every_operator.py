@@ -173,6 +173,7 @@ class Batch:
 
 
 @each_family
+@pytest.mark.sweep
 def test_a_family_compiles(family, backend, monkeypatch):
     monkeypatch.setenv(
         "CC", f"{os.environ.get('CC', 'cc')} -O0"
@@ -184,6 +185,7 @@ def test_a_family_compiles(family, backend, monkeypatch):
 
 
 @each_family
+@pytest.mark.sweep
 def test_a_family_exports(family, monkeypatch):
     monkeypatch.setattr(exporting, "_formatted", str)  # Formatting would be most of the time.
     batch, module = Batch(family), {}

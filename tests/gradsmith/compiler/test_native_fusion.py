@@ -47,6 +47,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.sweep
 def test_a_random_program_agrees_with_eager_mode(seed):
     rng = np.random.default_rng(seed)
     side = SIDES[seed % len(SIDES)]

@@ -26,6 +26,7 @@ def matrices(x):
 
 
 @pytest.mark.parametrize("loss", [summaries, matrices])
+@pytest.mark.sweep
 def test_a_library_s_checks_do_not_stop_a_trace(loss):
     compiled = gs.func.value_and_grad(gs.compile(loss, backend="numpy", fullgraph=True))
     for x in (POINT, POINT[::-1] + 0.1):

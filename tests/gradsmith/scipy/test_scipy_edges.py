@@ -87,6 +87,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep
 def test_two_derivatives_agree_with_mpmath(name):
     ours, exact, points = CASES[name]
     slope = gs.func.grad(lambda x: np.sum(ours(x)))

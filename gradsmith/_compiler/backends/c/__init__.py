@@ -4,16 +4,14 @@ A program goes through `preparation`, `lowering` to steps, `fusion` into loops,
 and `emission` of one C file. `cache` builds and loads that, and `driver` writes the Python for it.
 """
 
-import functools
 from collections.abc import Collection
-
-import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import driver, lowering, preparation, toolchain
 from gradsmith._compiler.backends.python import building as numpy_backend
 from gradsmith._compiler.ir import Executable, Program, origins
 from gradsmith._compiler.passes.isolation import isolated
+from gradsmith._compiler.passes.witnesses import with_total
 
 __all__ = ["build"]
 
@@ -25,16 +23,7 @@ def _with_total(backward: ir.Graph) -> ir.Graph | None:
     grads = backward.outputs
     if not grads or not all(grad.is_static and grad.dtype.char in "fd" for grad in grads):
         return None
-    nodes = list(backward.nodes)
-
-    def made(name: str, *arguments: object) -> ir.Value:
-        nodes.append(ir.call(name, *arguments))
-        return nodes[-1].outputs[0]
-
-    sums = [made("sum", grad, None, False, None) for grad in grads]
-    wide = [made("_cast", part, np.dtype(np.float64)) for part in sums]
-    total = functools.reduce(lambda first, second: made("add.Tensor", first, second, 1), wide)
-    return ir.Graph(backward.inputs, tuple(nodes), (*grads, total))
+    return with_total(backward, grads)
 
 
 def build(program: Program, steady: Collection[int] = ()) -> Executable:

@@ -14,10 +14,9 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value
 from gradsmith._compiler.ir.patterns import Makers
-from gradsmith._compiler.ir.primitives import built_in, label
+from gradsmith._compiler.ir.primitives import label
 from gradsmith._compiler.passes.rules import parts
-
-Simpler = Value | list[Call] | None
+from gradsmith._compiler.passes.rules.parts import Simpler, instead
 
 RULES = ir.Rules[Value | list[Call]]()
 RESHAPE = "(reshape | unsqueeze | squeeze | flatten)"
@@ -29,10 +28,6 @@ def simpler(call: Call, makers: Makers) -> Simpler:
         if (found := rules.apply(call, makers=makers)) is not None:
             return found
     return _without_repeats(call, makers)
-
-
-def _instead(call: Call, name: str, *arguments: object) -> list[Call]:
-    return [Call(built_in(name), arguments, call.outputs, call.origin)]
 
 
 def _alike(value: Value, call: Call) -> bool:
@@ -57,7 +52,7 @@ def _same(call: Call, x: Value) -> Simpler:
 @RULES.on(f"{RESHAPE}({RESHAPE}(x))")
 def _one_reshape(call: Call, x: Value) -> Simpler:
     is_static = call.is_static and x.is_static
-    return _instead(call, "reshape", x, call.outputs[0].shape) if is_static else None
+    return instead(call, "reshape", x, call.outputs[0].shape) if is_static else None
 
 
 @RULES.on(f"{RESHAPE}(x)", "(clone | _cast | expand | _spread)(x)")
@@ -72,7 +67,7 @@ def _by_one(call: Call, x: object, factor: object) -> Simpler:
         return None
     if not (isinstance(x, Value) and _alike(x, call)):
         return None
-    return x if number == 1 else _instead(call, "neg", x)
+    return x if number == 1 else instead(call, "neg", x)
 
 
 @RULES.on("(mul | div.Tensor | div.Scalar)(neg(x), factor)")
@@ -94,7 +89,7 @@ def _sign_outwards(call: Call, negated: Value, x: Value) -> Simpler:
         return None
     inner, (left, right) = Value((), x.dtype), call.arguments
     arguments = (x, right) if left is negated else (left, x)
-    return [Call(call.operator, arguments, (inner,), call.origin), *_instead(call, "neg", inner)]
+    return [Call(call.operator, arguments, (inner,), call.origin), *instead(call, "neg", inner)]
 
 
 @RULES.on("(add | sub)(x, zero, 1)")
@@ -106,12 +101,12 @@ def _plus_nothing(call: Call, x: Value, zero: object) -> Simpler:
 
 @RULES.on("add(x, neg(y), 1)", "add(neg(y), x, 1)")
 def _difference(call: Call, x: object, y: Value) -> Simpler:
-    return _instead(call, "sub.Tensor", x, y, 1) if _is_real(call) and type(x) is Value else None
+    return instead(call, "sub.Tensor", x, y, 1) if _is_real(call) and type(x) is Value else None
 
 
 @RULES.on("sub(x, neg(y), 1)")
 def _sum(call: Call, x: Value, y: Value) -> Simpler:
-    return _instead(call, "add.Tensor", x, y, 1) if _is_real(call) else None
+    return instead(call, "add.Tensor", x, y, 1) if _is_real(call) else None
 
 
 @RULES.on("pow.Scalar(x, exponent)")
@@ -134,7 +129,7 @@ def _evident(call: Call, size: Value) -> Simpler:
 @RULES.on("_let_through(incoming, mask)")
 def _selection(call: Call, incoming: Value, mask: Value) -> Simpler:
     """Its last operand matters only to exact zeros, which have been followed by now."""
-    return _instead(call, "where.self", mask, incoming, ir.constant(incoming.dtype.type(0)))
+    return instead(call, "where.self", mask, incoming, ir.constant(incoming.dtype.type(0)))
 
 
 def _without_repeats(call: Call, makers: Makers) -> Simpler:

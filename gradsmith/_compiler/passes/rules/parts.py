@@ -17,7 +17,7 @@ RULES = ir.Rules[Value | list[Call]]()
 _BOOL = ir.constant(True).dtype
 
 
-def _instead(call: Call, name: str, *arguments: object) -> list[Call]:
+def instead(call: Call, name: str, *arguments: object) -> list[Call]:
     return [Call(built_in(name), arguments, call.outputs, call.origin)]
 
 
@@ -41,7 +41,7 @@ def _whole(call: Call, x: Value, key: Key) -> Simpler:
 @RULES.on("_slice_backward(part, shape, key)")
 def _nothing_left_out(call: Call, part: Value, shape: object, key: Key) -> Simpler:
     is_whole = all(item is None or _is_all(item) for item in key)
-    return _instead(call, "reshape", part, shape) if is_whole and call.is_static else None
+    return instead(call, "reshape", part, shape) if is_whole and call.is_static else None
 
 
 @RULES.on("_slice(stack(rows, 0), key)")
@@ -115,13 +115,13 @@ def _joined(whole: Value, outer: Key, inner: Key) -> tuple[list[Call], Key] | No
 @RULES.on("_slice(_slice(x, outer), inner)")
 def _part_of_part(call: Call, x: Value, outer: Key, inner: Key) -> Simpler:
     found = _joined(x, outer, inner)
-    return found and found[0] + _instead(call, "_slice", x, found[1])
+    return found and found[0] + instead(call, "_slice", x, found[1])
 
 
 @RULES.on("_slice_backward(_slice_backward(part, _, inner), shape, outer)")
 def _gradient_of_part(call: Call, part: Value, inner: Key, shape: object, outer: Key) -> Simpler:
     found = _joined(call.outputs[0], outer, inner)
-    return found and found[0] + _instead(call, "_slice_backward", part, shape, found[1])
+    return found and found[0] + instead(call, "_slice_backward", part, shape, found[1])
 
 
 @RULES.on("_slice_put(x, outer, _slice_put(_slice(x, source), inner, part))")
@@ -129,7 +129,7 @@ def _write_to_part(
     call: Call, x: Value, outer: Key, source: Key, inner: Key, part: Value
 ) -> Simpler:
     found = _joined(x, outer, inner) if _same(outer, source) else None
-    return found and found[0] + _instead(call, "_slice_put", x, found[1], part)
+    return found and found[0] + instead(call, "_slice_put", x, found[1], part)
 
 
 # Where a loop picks from a transposed array, it is the part that is transposed.
@@ -169,7 +169,7 @@ def _part_of_transpose(call: Call, x: Value, order: Sequence[int], key: Key) -> 
         return None
     part = _permuted(call, call.outputs[0], _inverse(found[1])).outputs
     read = Call(call.operator, (x, found[0]), part, call.origin)
-    return [read, *_instead(call, "permute", *part, tuple(found[1]))]
+    return [read, *instead(call, "permute", *part, tuple(found[1]))]
 
 
 @RULES.on("permute(_slice_put(permute(x, order), key, part), back)")
@@ -180,7 +180,7 @@ def _write_to_transpose(
     if found is None or len(part.shape) not in (0, len(found[1])):
         return None
     turned = _permuted(call, part, _inverse(found[1]) if part.shape else ())
-    return [turned, *_instead(call, "_slice_put", x, found[0], *turned.outputs)]
+    return [turned, *instead(call, "_slice_put", x, found[0], *turned.outputs)]
 
 
 @RULES.on("permute(_slice_backward(part, _, key), back)")
@@ -189,7 +189,7 @@ def _gradient_of_transpose(call: Call, part: Value, key: Key, back: Sequence[int
     if found is None or not call.outputs[0].is_static or len(part.shape) != len(found[1]):
         return None
     turned, shape = _permuted(call, part, _inverse(found[1])), call.outputs[0].shape
-    return [turned, *_instead(call, "_slice_backward", *turned.outputs, shape, found[0])]
+    return [turned, *instead(call, "_slice_backward", *turned.outputs, shape, found[0])]
 
 
 @RULES.on(
@@ -200,7 +200,7 @@ def _transposed_terms(call: Call, x: Value, y: Value, key: Key, back: Sequence[i
     if not ir.values_in(key) or x.shape != y.shape:
         return None
     terms = [_permuted(call, term, back) for term in (x, y)]
-    return [*terms, *_instead(call, "add.Tensor", *(term.outputs[0] for term in terms), 1)]
+    return [*terms, *instead(call, "add.Tensor", *(term.outputs[0] for term in terms), 1)]
 
 
 # The mask of exact zeros follows a linear call as NaN does: `call(where(mask, nan, 0)) != 0`.
@@ -216,19 +216,19 @@ def _mask_again(call: Call, mask: Value, one: Value, zero: Value) -> Simpler:
 @RULES.on("ne.Scalar(full(shape, fill), 0)")
 def _mask_of_fill(call: Call, shape: object, fill: object) -> Simpler:
     is_plain = isinstance(fill, float) and (fill != fill or fill == 0)
-    return _instead(call, "full", shape, bool(fill), _BOOL) if is_plain else None
+    return instead(call, "full", shape, bool(fill), _BOOL) if is_plain else None
 
 
 @RULES.on("ne.Scalar(expand(part, shape), 0)")
 def _mask_of_repeats(call: Call, part: Value, shape: object) -> Simpler:
     mask = _mask(call, part, "ne.Scalar", part, 0)
-    return [mask, *_instead(call, "expand", *mask.outputs, shape)]
+    return [mask, *instead(call, "expand", *mask.outputs, shape)]
 
 
 @RULES.on("ne.Scalar(_slice_backward(part, shape, key), 0)")
 def _mask_of_patch(call: Call, part: Value, shape: object, key: Key) -> Simpler:
     mask = _mask(call, part, "ne.Scalar", part, 0)
-    return [mask, *_instead(call, "_slice_backward", *mask.outputs, shape, key)]
+    return [mask, *instead(call, "_slice_backward", *mask.outputs, shape, key)]
 
 
 @RULES.on("ne.Scalar(_slice_put(x := (where.self | full | expand)(), key, part), 0)")
@@ -236,7 +236,7 @@ def _mask_of_write(call: Call, x: Value, key: Key, part: Value) -> Simpler:
     if part.dtype != x.dtype:
         return None
     old, new = (_mask(call, value, "ne.Scalar", value, 0) for value in (x, part))
-    return [old, new, *_instead(call, "_slice_put", *old.outputs, key, *new.outputs)]
+    return [old, new, *instead(call, "_slice_put", *old.outputs, key, *new.outputs)]
 
 
 @RULES.on(
@@ -247,7 +247,7 @@ def _joined_with_patch(call: Call, x: Value, part: Value, key: Key) -> Simpler:
         return None
     old = _mask(call, part, "_slice", x, key)
     new = _mask(call, part, "logical_or", *old.outputs, part)
-    return [old, new, *_instead(call, "_slice_put", x, key, *new.outputs)]
+    return [old, new, *instead(call, "_slice_put", x, key, *new.outputs)]
 
 
 @RULES.on("logical_or(x, y)", "logical_or(y, x)")

@@ -257,10 +257,10 @@ class Staging(Expressions):
         holds = self.truth(value)
         return holds._tensor if isinstance(holds, Number) else wrap(np.array(holds))
 
-    def tries(self, last_line: int | None) -> None:
-        super().tries(last_line)
-        if not origins.is_library(sys._getframe(1).f_globals.get("__name__")):
+    def tries(self, *given: Any) -> Any:
+        if given:
             _refuse_handler()
+        return super().tries(*given)
 
     def manager(self, value: Any) -> Any:
         if isinstance(value, contextlib.suppress):
@@ -286,6 +286,10 @@ class Statements(Stager):
     @property
     def work(self) -> int:
         return len(self.scope.nodes) + self.count * _STATEMENT
+
+    def handling(self) -> contextlib.AbstractContextManager[None]:
+        _refuse_handler()
+        return super().handling()
 
     def again(self, code: Hashable, work: float) -> None:
         """Begin the trace again, now that a loop is known to be long."""

@@ -22,9 +22,10 @@ class Handlers:
     def note(self, frame: types.FrameType, last: float) -> None:
         self.spans.setdefault(frame.f_code, set()).add((frame.f_lineno, last))
 
-    def keeping(self, call: ir.Node) -> Iterator[ir.Call]:
+    def keeping(self, call: ir.Node, is_open: bool) -> Iterator[ir.Call]:
         """A check of the call's result that always holds, if its error would now be handled."""
-        if self.spans and isinstance(call, ir.Call) and _may_fail(call) and self._is_open():
+        is_open = is_open or bool(self.spans and self._is_open())
+        if is_open and isinstance(call, ir.Call) and _may_fail(call):
             count, holds = ir.Value((), np.dtype(np.int64)), ir.Value((), np.dtype(bool))
             counting, test = map(primitives.built_in, ("count_nonzero", "ne.Scalar"))
             yield ir.Call(counting, (call.outputs[0], None), (count,), call.origin)

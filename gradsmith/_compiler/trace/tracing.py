@@ -6,6 +6,7 @@ import copy
 import functools
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ class Tracer(Interpreter):
         self.origin: ir.Origin | None = None
         self.origins: dict[Node, ir.Origin | None] | None = None  # Kept while a graph is replayed.
         self.handlers = Handlers()
+        self.open_handlers: set[object] = set()
         self.naming = False  # Whether to look for the user's names of values.
         self._rehearsal = functools.cache(copy.deepcopy)
         self.guarded: set[int] = set()  # The buffers of the ndarrays whose contents are guarded.
@@ -109,6 +111,11 @@ class Tracer(Interpreter):
         body.closed, self.scope, self.level = True, outer, level
         for base in body.viewed:
             views.invalidate(base)
+
+    def handling(self) -> AbstractContextManager[None]:
+        """For as long as the user's code stands ready to handle an error."""
+        self.open_handlers.add(handler := object())  # Generators may leave theirs in any order.
+        return ensured(self.open_handlers.discard, handler)
 
     def variable(self, example: Array, differentiable: bool, shape: Shape | None = None) -> Tensor:
         """An input of the current scope."""
@@ -291,7 +298,7 @@ class Tracer(Interpreter):
                 box.note_making(operator, given)
             if check:
                 self.emit(primitives.REQUIRE_SHAPE, (value, value.shape), ())
-        self.scope.nodes += self.handlers.keeping(call) if varies else ()
+        self.scope.nodes += self.handlers.keeping(call, bool(self.open_handlers)) if varies else ()
         return outputs
 
     def _evaluated(

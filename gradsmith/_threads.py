@@ -17,4 +17,4 @@ def set_num_threads(count: int, /) -> None:
 
 def get_num_threads() -> int:
     """The most threads that one operator uses."""
-    return min((blas.num_threads for blas in threads.blas_libraries()), default=threads.cores())
+    return threads.allowed()

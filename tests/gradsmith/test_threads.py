@@ -6,7 +6,7 @@ import gradsmith as gs
 from runtime.kernels import threads
 
 
-@pytest.mark.skipif(not threads.blas_libraries(), reason="this BLAS cannot be limited")
+@pytest.mark.skipif(not threads.blas().lib_controllers, reason="this BLAS cannot be limited")
 def test_the_number_of_threads_governs_blas_and_our_own_loops():
     with threadpoolctl.threadpool_limits(1):
         for count in (2, 1):

@@ -18,7 +18,6 @@ from gradsmith._compiler.backends.c import support, toolchain, translation
 from gradsmith._compiler.trace import regions
 from gradsmith.nn import functional as F
 from runtime.graph.recording import mode
-from runtime.kernels import threads
 from runtime.operators import registry
 from runtime.operators.registry import ops
 
@@ -391,9 +390,9 @@ def test_threads_are_borrowed_only_from_a_blas_that_shows_it_lends_them():
         support.library.cache_clear()
         support.library(tools)
     known = {"internal_api": "openblas", "threading_layer": "pthreads", "version": "0.3.31"}
-    assert threads.lends_threads(known)
+    assert support.lends_threads(known)
     for change in ({"internal_api": "mkl"}, {"threading_layer": "openmp"}, {"version": "0.4.0"}):
-        assert not threads.lends_threads(known | change)
+        assert not support.lends_threads(known | change)
 
 
 def test_objects_that_are_laid_out_otherwise_are_left_to_numpy(monkeypatch):

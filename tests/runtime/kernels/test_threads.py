@@ -24,10 +24,10 @@ def results():
     loss = gs.nn.functional.cross_entropy(y, gs.arange(len(y)) % 512)
     return gs.autograd.grad(loss, x)[0].numpy()
 
-seen, before = set(), threads.count(2)
+seen, before = set(), threads.allowed()
 square = np.ones((300, 300))
 threads.each(lambda _: (seen.add(threading.get_ident()), square @ square, time.sleep(0.02)), range(8), before)
-assert len(seen) == before == threads.count(2)
+assert len(seen) == before == threads.allowed()
 np.save(sys.argv[1], results())
 if not (child := os.fork()):
     os._exit(not np.allclose(results(), np.load(sys.argv[1]), atol=1e-9))
@@ -46,13 +46,11 @@ done = True
 """
 
 
-@pytest.fixture
-def each(monkeypatch):
-    monkeypatch.setattr(threads._pool, "not_before", 0.0)
-    return lambda work, parts: threads.each(work, parts, 2)
+def each(work, parts):
+    threads.each(work, parts, 2)
 
 
-def test_every_part_runs_once_in_nested_and_concurrent_jobs(each):
+def test_every_part_runs_once_in_nested_and_concurrent_jobs():
     def job(_):
         done = []
         each(lambda i: each(lambda j: done.append(10 * i + j), range(10)), range(20))
@@ -62,7 +60,7 @@ def test_every_part_runs_once_in_nested_and_concurrent_jobs(each):
         assert list(pool.map(job, range(6))) == [list(range(200))] * 6
 
 
-def test_an_error_in_any_part_reaches_the_caller_under_its_error_state(each):
+def test_an_error_in_any_part_reaches_the_caller_under_its_error_state():
     def work(part):
         time.sleep(0.001)
         return np.ones(1) / (part - 7)

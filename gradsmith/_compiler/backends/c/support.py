@@ -4,7 +4,9 @@ import ctypes
 import functools
 import string
 import sys
+from collections.abc import Mapping
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from runtime.kernels import threads
 _REALS = ("float", "double")
 # In the order of `lent` in c/algebra.c.
 _LENT = "sgemm_ dgemm_ sgemv_ dgemv_ ssyrk_ dsyrk_ dtrsm_ dgetrf_ dpotrf_".split()
+# How builds of OpenBLAS decorate their names. The last is any BLAS's plain Fortran name.
+_DECORATIONS = (("scipy_", "64_"), ("scipy_", ""), ("", "64_"), ("", ""))
 
 
 def object_layout() -> dict[str, int]:
@@ -58,8 +62,28 @@ def library(toolchain: Toolchain) -> ctypes.CDLL:
     source = "\n".join([header(), c_text("interrupts.c"), library_source()])
     loaded = cache.load(source, toolchain, ctypes.RTLD_GLOBAL)
     loaded.gs_connect.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int]
-    workers = threads.blas_function("openblas_get_num_threads")
-    loaded.gs_connect(workers, threads.lender(), threads.cores())
-    addresses = [ctypes.cast(threads.blas_function(name), ctypes.c_void_p) for name in _LENT]
+    blas = _numpys_blas()
+    run = _address(blas, "gotoblas_pthread") if lends_threads(blas) else None
+    loaded.gs_connect(_address(blas, "openblas_get_num_threads"), run, threads.cores())
+    addresses = [_address(blas, name) for name in _LENT]
     loaded.gs_connect_algebra((ctypes.c_void_p * len(_LENT))(*addresses))
     return loaded
+
+
+def lends_threads(blas: Mapping[str, str]) -> bool:
+    """Whether its undocumented way to run C on its threads is the one that `gs_connect` tries."""
+    kind = blas.get("internal_api"), blas.get("threading_layer"), str(blas.get("version"))[:4]
+    return kind == ("openblas", "pthreads", "0.3.")
+
+
+def _numpys_blas() -> Mapping[str, str]:
+    """A wheel keeps its own BLAS in a folder that is named for it."""
+    found: list[Mapping[str, str]] = threads.blas().info()
+    return min(found, key=lambda blas: "numpy" not in Path(blas["filepath"]).parts[-2], default={})
+
+
+def _address(blas: Mapping[str, str], name: str) -> int | None:
+    """Where the function is, or None if this BLAS lacks it."""
+    exports = ctypes.CDLL(blas.get("filepath"))
+    found = (getattr(exports, prefix + name + suffix, None) for prefix, suffix in _DECORATIONS)
+    return ctypes.cast(next(filter(None, found), 0), ctypes.c_void_p).value

@@ -6,6 +6,8 @@ import threading
 
 import pytest
 
+from gradsmith._compiler import ir
+
 _TURNS = 4
 
 
@@ -42,3 +44,19 @@ def own_locks(monkeypatch):
     """For a test that interrupts between any two lines, as no signal can, and may leave one held."""
     monkeypatch.setattr("runtime.graph.nodes._extending", threading.RLock())
     monkeypatch.setattr("runtime.memory.write_log._lock", threading.RLock())
+
+
+@pytest.fixture(autouse=True)
+def every_stage_is_verified():
+    """A fault is reported at the end, since `compile` could take it for a reason to run eagerly."""
+    faults = []
+
+    def verify(stage, code):
+        try:
+            ir.verify(code)
+        except ir.Malformed as fault:
+            faults.append(f"after {stage}: {fault}")
+
+    with ir.watching(verify):
+        yield
+    assert not faults, faults[0]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
 _MOST = 4  # More would mostly wait for the GIL.
+_MOST_CREDIT, _SLACK = 0.02, 0.001  # Seconds.
 _Part = TypeVar("_Part")
 
 
@@ -33,6 +34,7 @@ class _Pool:
         self.turn = threading.Lock()  # One job has the helpers at a time.
         self.calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self.helpers: list[threading.Thread] = []
+        self.credit = 0.0  # Seconds that the helpers have lately saved, less those they cost.
         self.not_before = 0.0
 
     def grow(self, size: int) -> None:
@@ -42,6 +44,14 @@ class _Pool:
             )
             helper.start()
             self.helpers.append(helper)
+
+    def settle(self, saved: float, waited: float) -> None:
+        """On a busy machine a helper may wait a whole time slice for a core, and the caller with
+        it. Working alone for a while keeps such losses to a small share of the time."""
+        self.credit = min(self.credit + saved - waited, _MOST_CREDIT)
+        if self.credit < -_SLACK:
+            self.not_before = time.monotonic() + min(-16 * self.credit, 0.25)
+            self.credit = 0.0
 
     def dismiss(self) -> None:
         """Python warns of a fork that leaves threads behind."""
@@ -109,15 +119,15 @@ def each(work: Callable[[_Part], object], parts: Sequence[_Part], threads: int) 
         _pool.grow(threads - 1)
         for place in job.places:
             _pool.calls.put(functools.partial(job.help, place, contextvars.copy_context()))
+        own = 0
         for part in job.waiting:
             work(part)
-            done = time.monotonic()
+            own, done = own + 1, time.monotonic()
     if job.errors:
         raise job.errors.pop(0)
-    # On a busy machine a thread may wait a whole time slice for a core, and the caller with it.
-    end = time.monotonic()
-    if end - done > done - start + 0.0005:
-        _pool.not_before = end + min(16 * (end - done), 0.25)
+    # The helpers' parts would have taken the caller as long as its own did.
+    saved = (done - start) * min(threads - 1, (len(parts) - own) / max(own, 1))
+    _pool.settle(saved, waited=time.monotonic() - done)
 
 
 class _Job(Generic[_Part]):

@@ -70,6 +70,19 @@ def test_an_error_in_any_part_reaches_the_caller_under_its_error_state():
     assert not threads._pool.turn.locked()
 
 
+def test_jobs_run_alone_only_once_the_waits_outweigh_the_savings(monkeypatch):
+    monkeypatch.setattr(threads, "_pool", threads._Pool())
+    monkeypatch.setattr(threads, "allowed", lambda: 2)
+    monkeypatch.setattr(threads.time, "monotonic", lambda: 100.0)
+    threads._pool.settle(saved=0.015, waited=0)
+    threads._pool.settle(saved=0.001, waited=0.01)
+    assert threads.count(8) == 2
+    threads._pool.settle(saved=0.001, waited=0.01)
+    assert threads.count(8) == 1
+    monkeypatch.setattr(threads.time, "monotonic", lambda: 101.0)
+    assert threads.count(8) == 2
+
+
 def test_results_are_the_same_on_one_thread_and_on_two(tmp_path):
     for count in "12":
         variables = {"OPENBLAS_NUM_THREADS": count, "OMP_NUM_THREADS": count}

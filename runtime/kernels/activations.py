@@ -238,5 +238,5 @@ def _in_blocks(
         pieces = [line[start : start + step] for line in lines]
         work(*pieces, *buffers.empty((spare, len(pieces[0])), model.dtype))
 
-    threads.each(piece, range(0, model.size, step), workers)
+    threads.each(piece, range(0, model.size, step), workers, uses_blas=False)
     return made

@@ -91,14 +91,15 @@ def _shape(values: Sequence[Any]) -> tuple[int, ...]:
 
 
 def _each_part(work: Callable[[slice], Any], starts: range, workers: int) -> None:
-    threads.each(lambda start: work(slice(start, start + starts.step)), starts, workers)
+    parts = [slice(start, start + starts.step) for start in starts]
+    threads.each(work, parts, workers, uses_blas=False)
 
 
-def _parts(values: Sequence[Any], part: slice | tuple[slice, ...]) -> list[Any]:
+def _parts(values: Sequence[Any], part: slice) -> list[Any]:
     return [value[part] if isinstance(value, np.ndarray) else value for value in values]
 
 
-def apply_ufunc(ufunc: np.ufunc, *values: np.ndarray | int, spare: np.ndarray | None = None) -> Any:
+def apply_ufunc(ufunc: np.ufunc, *values: Any, spare: np.ndarray | None = None) -> Any:
     """`ufunc(*values)` into pooled memory, or over the array `spare` if that fits."""
     shape = _shape(values)
     kinds = [type(v) if type(v) in (int, float, complex) else np.asarray(v).dtype for v in values]
@@ -116,11 +117,14 @@ def apply_ufunc(ufunc: np.ufunc, *values: np.ndarray | int, spare: np.ndarray | 
     # The parts are runs of the axis that is outermost in memory.
     order = layouts.axis_order(result)
     axis = next((axis for axis in order if shape[axis] >= workers), order[0])
-    whole = [np.broadcast_to(v, shape) if isinstance(v, np.ndarray) else v for v in values]
+    after = [slice(None)] * (len(shape) - axis - 1)
+    is_cut = [np.ndim(v) > len(after) and np.shape(v)[-1 - len(after)] > 1 for v in values]
 
     def work(part: slice) -> None:
-        key = (*[slice(None)] * axis, part)
-        ufunc(*_parts(whole, key), out=result[key])
+        key = (..., part, *after)
+        ufunc(
+            *[v[key] if cut else v for v, cut in zip(values, is_cut, strict=True)], out=result[key]
+        )
 
     step = max(1, shape[axis] * (_SHARE // 2) // result.size)
     _each_part(work, range(0, shape[axis], step), workers)

@@ -8,6 +8,7 @@ finds the cores taken, the jobs that follow run on the calling thread for a whil
 from __future__ import annotations
 
 import collections
+import contextlib
 import contextvars
 import functools
 import os
@@ -17,7 +18,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from runtime.scopes import ensured
+from runtime.scopes import ensured, scope
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
@@ -105,7 +106,9 @@ def count(shares: int) -> int:
     return min(shares, _MOST, allowed())
 
 
-def each(work: Callable[[_Part], object], parts: Sequence[_Part], threads: int) -> None:
+def each(
+    work: Callable[[_Part], object], parts: Sequence[_Part], threads: int, uses_blas: bool = True
+) -> None:
     """Call `work` on every part, in any order. A nested or concurrent job runs alone."""
     threads = min(threads, len(parts))
     if threads < 2 or _pool.turn.locked():
@@ -113,8 +116,7 @@ def each(work: Callable[[_Part], object], parts: Sequence[_Part], threads: int) 
             work(part)
         return
     job = _Job(work, iter(parts), threads - 1)
-    with _pool.turn, ensured(blas().limit().restore_original_limits), ensured(job.finish):
-        blas().limit(limits=1)  # A part's products stay on its own thread.
+    with _pool.turn, _serial_blas() if uses_blas else contextlib.nullcontext(), ensured(job.finish):
         start = done = time.monotonic()
         _pool.grow(threads - 1)
         for place in job.places:
@@ -128,6 +130,14 @@ def each(work: Callable[[_Part], object], parts: Sequence[_Part], threads: int) 
     # The helpers' parts would have taken the caller as long as its own did.
     saved = (done - start) * min(threads - 1, (len(parts) - own) / max(own, 1))
     _pool.settle(saved, waited=time.monotonic() - done)
+
+
+@scope
+def _serial_blas() -> Iterator[None]:
+    """Keep each part's products on its own thread."""
+    with ensured(blas().limit().restore_original_limits):
+        blas().limit(limits=1)
+        yield
 
 
 class _Job(Generic[_Part]):

@@ -53,6 +53,22 @@ def unshared(array: Any) -> bool:
     )
 
 
+def _sees_other_holders() -> bool:
+    """Whether a second variable, a list and a view each show in the counts, as they do in CPython."""
+    array = np.empty(2)
+    alias = array
+    misses = [unshared(array)]
+    held = [alias]
+    del alias
+    misses.append(unshared(array))
+    view = held.pop()[:]
+    return not any([*misses, unshared(array), unshared(view)])
+
+
+if not _sees_other_holders():
+    _ALONE = -1  # No count is that low, so every array is taken to be shared, and is copied.
+
+
 def _counts_the_callers_variable() -> bool:
     def callee(parameter: np.ndarray) -> bool:
         return unshared(parameter)

@@ -161,6 +161,8 @@ def _store(array: np.ndarray, value: Any, indices: Sequence[Any] | None, accumul
     shape = array.shape if key is None else array[key].shape
     if value.shape not in (shape, ()):
         value = kernels.indexing.fitted(value, shape)
+    if array.ndim == 1 and value.base is not None and np.may_share_memory(array, value):
+        value = value.copy()  # Along one axis, NumPy may read what it has already overwritten.
     write_log.note_write(array, key)
     if indices is None:
         array[...] = value

@@ -217,3 +217,12 @@ def test_mutation_is_an_error_again_after_the_block():
     y.add_(1)
     with pytest.raises(RuntimeError, match="in-place"):
         y.backward()
+
+
+@pytest.mark.parametrize("source", [np.s_[1, 1:], np.s_[1:2, 1:]])
+def test_a_write_reads_all_of_an_overlapping_value_first(source):
+    values = np.arange(25.0).reshape(5, 5)
+    tensor = gs.tensor(values)
+    tensor[:4, 3] = tensor[source]
+    values[:4, 3] = values[source].copy()
+    assert tensor.tolist() == values.tolist()

@@ -17,7 +17,7 @@ from gradsmith._compiler import control, ir
 from gradsmith._compiler.backends.python import building as numpy_backend
 from gradsmith._compiler.calls import Failed, MetNaN, Trace, repeats_in
 from gradsmith._compiler.guards import nests
-from gradsmith._compiler.guards.capture import is_traced, uncollected
+from gradsmith._compiler.guards.capture import is_traced
 from gradsmith._compiler.ir.origins import Unsettled, Untraceable, start_of, warn
 from gradsmith._compiler.ir.primitives import SizeChanged
 from gradsmith._tensors import is_wrapped
@@ -226,7 +226,7 @@ class CompiledFunction:
         """No trace among `tried` serves. `spoilt` would have, but for a NaN."""
         key, arguments, keywords = call[:3]
         try:
-            with self._lock(), uncollected():
+            with self._lock():
                 is_news = self.traces.get(key, ()) is not tried  # Another thread has traced it.
                 made = None if is_news else self._trace(call, spoilt is not None)
         except Untraceable as refusal:

@@ -3,8 +3,10 @@
 from gradsmith._compiler.ir.editing import (
     copied,
     free_values,
+    fresh,
     in_regions,
     inlined,
+    makers_in,
     reading,
     renamed,
     replaced,
@@ -35,14 +37,23 @@ from gradsmith._compiler.ir.graphs import (
     Value,
     While,
     constant,
+    contents_of,
     key_of,
     like,
     mapped,
     sizes_in,
     values_in,
 )
-from gradsmith._compiler.ir.inference import call, inferred, outputs_for, outputs_of
-from gradsmith._compiler.ir.patterns import Pattern, Rules
+from gradsmith._compiler.ir.inference import (
+    Builder,
+    call,
+    call_giving,
+    inferred,
+    outputs_for,
+    outputs_of,
+)
+from gradsmith._compiler.ir.kinds import bases_in, is_update, is_view, repeats, subscripts
+from gradsmith._compiler.ir.patterns import Pattern, Rewriting, Rules, rewritten
 from gradsmith._compiler.ir.printer import printed
 from gradsmith._compiler.ir.stages import shown, stage, watching
 from gradsmith._compiler.ir.verifier import Malformed, verify

@@ -38,6 +38,10 @@ def uses(*graphs: Graph) -> Counter[Value]:
     return Counter([*read, *(value for graph in graphs for value in graph.outputs)])
 
 
+def makers_in(nodes: Iterable[Node]) -> dict[Value, Node]:
+    return {value: node for node in nodes for value in node.outputs}
+
+
 def spliced(graph: Graph, change: Callable[[Node], Iterable[Node]]) -> Graph:
     """The graph with the nodes that `change` gives for each of its own."""
     nodes = tuple([new for node in graph.nodes for new in change(node)])
@@ -104,14 +108,26 @@ def reading(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
     return Graph(inputs, nodes, tuple(names.get(v, v) for v in graph.outputs))
 
 
-def copied(nodes: Sequence[Node], names: dict[Value, Value]) -> Iterator[Node]:
-    """The nodes with new outputs, of which `names` is told. It says what to read for the rest."""
-    sizes = [value for node in nodes for value in node.outputs if type(value) is Size]
-    names.update({size: like(size, names) for size in sizes})  # A shape may come before its EXTENT.
-    for node in nodes:
-        made = tuple(names[v] if type(v) is Size else like(v, names) for v in node.outputs)
-        yield substituted(node, names).replace(outputs=made)
-        names.update(zip(node.outputs, made, strict=True))
+def copied(
+    nodes: Sequence[Node], names: dict[Value, Value], inputs: Iterable[Value] = ()
+) -> list[Node]:
+    """The nodes with new outputs and `inputs`, of which `names` is told. It has the rest to read."""
+    defined = [*inputs, *(value for node in nodes for value in node.outputs)]
+    # The Sizes come first, because a shape may come before its EXTENT.
+    for value in sorted(defined, key=lambda value: type(value) is not Size):
+        names[value] = like(value, names)
+    return [
+        substituted(node, names).replace(outputs=tuple([names[v] for v in node.outputs]))
+        for node in nodes
+    ]
+
+
+def fresh(graph: Graph) -> Graph:
+    """A copy of a closed graph that shares no value with it."""
+    names: dict[Value, Value] = {}
+    nodes = copied(graph.nodes, names, graph.inputs)
+    inputs, outputs = (tuple([names.get(v, v) for v in vs]) for vs in (graph.inputs, graph.outputs))
+    return Graph(inputs, tuple(nodes), outputs)
 
 
 def inlined(body: Graph, node: Node) -> Iterator[Node]:

@@ -106,6 +106,7 @@ class Call(_Step):
 
     regions: ClassVar[tuple[Graph, ...]] = ()
     region_names: ClassVar[tuple[str, ...]] = ()
+    length: ClassVar[None] = None
 
     @property
     def is_random(self) -> bool:
@@ -134,6 +135,8 @@ class Nested(_Step):
     arguments: tuple[Value, ...]
     carries: int
     sequences: int
+    length: int | None  # The number of steps of a loop that states it.
+    operator: ClassVar[None] = None
     is_random = False
 
     @property
@@ -147,6 +150,20 @@ class Nested(_Step):
     def varying(self) -> int:
         """How many arguments come before the invariants."""
         return self.carries + self.sequences
+
+    @property
+    def firsts(self) -> tuple[Value, ...]:
+        """The carries before any step."""
+        return self.arguments[: self.carries]
+
+    @property
+    def walked(self) -> tuple[Value, ...]:
+        """The sequences."""
+        return self.arguments[self.carries : self.varying]
+
+    @property
+    def invariants(self) -> tuple[Value, ...]:
+        return self.arguments[self.varying :]
 
     @property
     def control(self) -> int | None:
@@ -165,6 +182,25 @@ class Loop(Nested):
     """
 
     body: Graph
+    reverse: bool
+
+    @property
+    def stacks(self) -> tuple[Value, ...]:
+        return self.outputs[self.carries :]
+
+    def with_carry(self, first: Value, old: Value, new: Value, last: Value) -> Self:
+        """One more carry, which the body takes as `old` and gives as `new`."""
+
+        def inserted(values: tuple[Value, ...], value: Value) -> tuple[Value, ...]:
+            return (*values[: self.carries], value, *values[self.carries :])
+
+        body = self.body
+        return self.with_regions(
+            [Graph(inserted(body.inputs, old), body.nodes, inserted(body.outputs, new))],
+            carries=self.carries + 1,
+            arguments=inserted(self.arguments, first),
+            outputs=inserted(self.outputs, last),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,8 +234,8 @@ class While(Loop):
     outputs: tuple[Value, ...] = ()
     origin: Origin | None = None
 
-    sequences = 0
-    control = 0
+    sequences = control = 0
+    length, reverse = None, False
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,8 +249,8 @@ class Branch(Nested):
     origin: Origin | None = None
 
     region_names = ("then", "otherwise")
-    carries = sequences = 0
-    control = 0
+    carries = sequences = control = 0
+    length = None
 
 
 Node = Call | Nested
@@ -318,6 +354,11 @@ def key_of(argument: object) -> Hashable:
     if isinstance(argument, list | tuple):
         return tuple([key_of(item) for item in argument])
     return kind, repr(argument) if isinstance(argument, float | complex | np.inexact) else argument
+
+
+def contents_of(array: Array) -> Hashable:
+    """A key that is equal for two arrays of the same bits."""
+    return array.shape, array.dtype, array.tobytes()
 
 
 def constant(contents: ArrayLike) -> Value:

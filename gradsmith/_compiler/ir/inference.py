@@ -57,17 +57,14 @@ def outputs_for(operator: Operator, arguments: Sequence[object]) -> list[Value |
     ]
 
 
-def outputs_of(node: Nested, steps: Size | None = None) -> tuple[Value, ...]:
-    """`steps` stands for the number of steps of a loop that does not state it.
-
-    A length that only a region knows is a new Size, which the caller defines by an EXTENT.
-    """
+def outputs_of(node: Nested) -> tuple[Value, ...]:
+    """A length that only a run can tell is a new Size, which the caller defines by an EXTENT."""
     region = node.regions[0]
     stacked = node.carries if isinstance(node, Loop) else len(region.outputs)
-    length = node.length if isinstance(node, Scan) else None
-    if length is None and steps is None and isinstance(node, Scan) and node.arguments:
-        length = node.arguments[node.carries].shape[0]
-    rows = (steps or Size((), np.dtype(int))) if length is None else length
+    length = node.length
+    if length is None and isinstance(node, Scan) and node.arguments:
+        length = node.walked[0].shape[0]
+    rows = Size((), np.dtype(int)) if length is None else length
     outer: dict[Value, Any] = {}
     for at, (inner, given) in enumerate(zip(region.inputs, node.arguments, strict=False)):
         shape = given.shape[node.carries <= at < node.varying :]
@@ -93,3 +90,22 @@ def call(name: str, *arguments: object, origin: Origin | None = None) -> Call:
     if outputs is None or None in outputs:
         raise ValueError(f"the table does not say what {name} gives for these arguments")
     return Call(operator, arguments, tuple(filter(None, outputs)), origin)
+
+
+def call_giving(result: Value, name: str, *arguments: object, origin: Origin | None = None) -> Call:
+    """The same, where the one output is known already."""
+    return Call(primitives.built_in(name), arguments, (result,), origin)
+
+
+class Builder:
+    """Collects calls, for a pass that says something in several."""
+
+    def __init__(self, nodes: Sequence[Node] = (), origin: Origin | None = None) -> None:
+        self.nodes, self.origin = list(nodes), origin
+
+    def add(self, node: Node) -> Value:
+        self.nodes.append(node)
+        return node.outputs[0]
+
+    def made(self, name: str, *arguments: object) -> Value:
+        return self.add(call(name, *arguments, origin=self.origin))

@@ -20,7 +20,8 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
 from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.ir.graphs import Call, Node, Value, key_of
+from gradsmith._compiler.ir.editing import substituted, uses, without_dead_code
+from gradsmith._compiler.ir.graphs import Call, Graph, Node, Value, key_of
 from runtime.operators.operator import Operator
 
 Makers = Mapping[Value, Node]  # The node that defines each value that a pattern may look through.
@@ -110,9 +111,9 @@ class Rules(Generic[_Result]):
     def _find(self, operator: Operator) -> list[tuple[Pattern, Callable[..., _Result | None]]]:
         return [rule for rule in self._rules if rule[0].is_for(operator)]
 
-    def covers(self, call: Call) -> bool:
-        """Whether there is any rule for the call's operator."""
-        return bool(self._for(call.operator))
+    def covers(self, node: Node) -> bool:
+        """Whether there is any rule for the node's operator."""
+        return isinstance(node, Call) and bool(self._for(node.operator))
 
     def apply(self, call: Call, *context: object, makers: Makers = _NOTHING) -> _Result | None:
         for pattern, rule in self._for(call.operator):
@@ -121,3 +122,37 @@ class Rules(Generic[_Result]):
                 if (result := rule(call, *context, **bound)) is not None:
                     return result
         return None
+
+
+class Rewriting:
+    """One walk over a graph. Its rules are given this, and give a call's value or other calls."""
+
+    def __init__(self, rules: Rules[Value | list[Call]], graph: Graph) -> None:
+        self.rules, self.uses = rules, uses(graph)
+        self.makers: dict[Value, Node] = {}
+        self.names: dict[Value, Value] = {}
+        self.nodes: list[Node] = []
+
+    def add(self, node: Node) -> None:
+        node = substituted(node, self.names)
+        found = self.rules.apply(node, self, makers=self.makers) if isinstance(node, Call) else None
+        if found is None:
+            self.makers.update(dict.fromkeys(node.outputs, node))
+            self.nodes.append(node)
+        elif isinstance(found, Value):
+            self.names[node.outputs[0]] = found
+            self.uses[found] += self.uses[node.outputs[0]]
+        else:
+            for part in found:
+                self.add(part)
+
+
+def rewritten(rules: Rules[Value | list[Call]], graph: Graph) -> Graph:
+    """The graph with the rules applied to its own calls, and again to those that they give."""
+    if not any(map(rules.covers, graph.nodes)):
+        return graph
+    walk = Rewriting(rules, graph)
+    for node in graph.nodes:
+        walk.add(node)
+    outputs = tuple([walk.names.get(value, value) for value in graph.outputs])
+    return without_dead_code(Graph(graph.inputs, tuple(walk.nodes), outputs))

@@ -79,6 +79,8 @@ FINISH = _operator("finish", None, results="Tensor[]")
 # `self` with `value` added to a part: the sum of a gradient and that of a slice or an index.
 ADD_TO_SLICE = _operator("add_to_slice", None, self="Tensor", key="Index", value="Tensor")
 ADD_AT = _operator("add_at", None, self="Tensor", indices="Tensor?[]", value="Tensor")
+for _adding in (ADD_TO_SLICE, ADD_AT):
+    _adding.kind, _adding.dtype = frozenset(["linear"]), ("self",)
 # A tape is an immutable linked list of records, with no axes and the dtype `object`. A record may
 # hold any values. The Sizes in their shapes come before them, in the same record.
 TAPE = _operator("tape", lambda: None)

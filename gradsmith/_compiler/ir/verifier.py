@@ -91,7 +91,7 @@ def _call(call: Call) -> str | None:
 
 def _nested(node: Nested) -> str | None:
     given, first = list(node.arguments), node.regions[0]
-    sequences = given[node.carries : node.varying]
+    sequences = node.walked
     given[node.carries : node.varying] = [Value(v.shape[1:], v.dtype) for v in sequences]
     for region in node.regions:
         if not (_agree(given, region.inputs) and _agree(first.outputs, region.outputs)):

@@ -69,7 +69,7 @@ def _out_of_branch(branch: ir.Branch, fixed: Collection[ir.Value]) -> list[ir.No
         given = dict(zip(arm.inputs, branch.arguments, strict=True))
         reads = [n for n in arm.nodes if _is_harmless(n) and given.get(n.operands[0]) in fixed]
         found.append({n: (given[n.operands[0]], ir.key_of(n.arguments[1])) for n in reads})
-        before |= {found[-1][node]: next(ir.copied([node], {**given})) for node in reads}
+        before |= {found[-1][node]: ir.copied([node], {**given})[0] for node in reads}
     if not before:
         return [branch]
     arms = []

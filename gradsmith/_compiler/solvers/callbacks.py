@@ -13,7 +13,6 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python import building
-from gradsmith._compiler.guards.capture import uncollected
 from gradsmith._compiler.ir import Array, recipes
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes.simplification import simplified
@@ -136,8 +135,7 @@ def sketched(function: Callable[..., Sequence[Tensor]], examples: Sequence[Array
             outputs = tuple(tracer.lifted(result)._box.value for result in function(*inputs))
         return ir.without_dead_code(ir.Graph(values, tuple(tracer.root.nodes), outputs))
 
-    with uncollected():
-        return Callback(contextvars.Context().run(trace), examples, True)
+    return Callback(contextvars.Context().run(trace), examples, True)
 
 
 def example_of(tensor: Tensor) -> Array:

@@ -13,7 +13,6 @@ import numpy as np
 from gradsmith._compiler import control, ir
 from gradsmith._compiler.backends.python import building
 from gradsmith._compiler.guards import data
-from gradsmith._compiler.guards.capture import uncollected
 from gradsmith._compiler.guards.guards import Guard
 from gradsmith._compiler.guards.staging import WorldTracer
 from gradsmith._compiler.ir import Array
@@ -95,7 +94,7 @@ def _captured(outline: Outline, examples: list[Array]) -> tuple[_Captured, list[
     context.run(boxes.batch.set, None)  # A Jacobian's tangents are a batch, and the trace has none.
     context.run(data.unboxing.set, example_of)
     try:
-        with switched(**QUIET), uncollected(), mirror.of(outline) as function:
+        with switched(**QUIET), mirror.of(outline) as function:
             found = context.run(
                 control.captured, function, given, inputs, building.evaluated, careful=True
             )

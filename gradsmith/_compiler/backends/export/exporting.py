@@ -17,7 +17,7 @@ from gradsmith._compiler.backends.export import checking, constants, readable
 from gradsmith._compiler.backends.export.readable import Readable
 from gradsmith._compiler.backends.python.building import evaluated
 from gradsmith._compiler.backends.python.spelling import ATOM, Text, dtype_name
-from gradsmith._compiler.guards.capture import Capture, is_traced, uncollected
+from gradsmith._compiler.guards.capture import Capture, is_traced
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes import expansion, ordering, simplification
@@ -64,7 +64,7 @@ def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike, backend: str = "
     inputs = [_input(at, array) for at, array in enumerate(given)]
     quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
-        with switched(enabled=True, **quiet), uncollected():
+        with switched(enabled=True, **quiet):
             found = control.captured(
                 fn, (tuple(given), {}), inputs, evaluated, naming=True, careful=True
             )

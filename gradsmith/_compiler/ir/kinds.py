@@ -1,0 +1,57 @@
+"""What the table's facts say that an operator does with its first argument.
+
+Analyses ask here, and so treat a pack's entry as they treat a built-in one.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import TypeGuard
+
+from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.ir.graphs import Call, Node, Value
+from runtime.facts import notation
+from runtime.operators.operator import Operator
+
+
+def is_view(node: Node | None) -> TypeGuard[Call]:
+    return isinstance(node, Call) and "view" in node.operator.kind
+
+
+def bases_in(nodes: Iterable[Node]) -> dict[Value, Value]:
+    """For each value that is a view, the one whose memory it has."""
+    bases: dict[Value, Value] = {}
+    for node in nodes:
+        if is_view(node) or node.operator is primitives.DETACH:
+            source = node.operands[0]
+            bases.update(dict.fromkeys(node.outputs, bases.get(source, source)))
+    return bases
+
+
+def is_update(node: Node) -> bool:
+    """Whether it gives its first argument with a part changed, and so might be done in place."""
+    operator = node.operator
+    if operator is None or "linear" not in operator.kind or len(node.operands) < 2:
+        return False
+    return operator.dtype == operator.names[:1] and node.outputs[0].shape == node.operands[0].shape
+
+
+@functools.lru_cache(maxsize=1024)
+def subscripts(operator: Operator) -> bool:
+    """Whether it is the view `x[key]`, and takes just those two."""
+    is_keyed = "view" in operator.kind and operator.types == ("Tensor", "Index")
+    return is_keyed and all(term.key for term in _results(operator))
+
+
+@functools.lru_cache(maxsize=1024)
+def repeats(operator: Operator) -> bool:
+    """Whether it only fills a shape that it is given, with a number or with a tensor's elements."""
+    only_moves = not operator.tensor_positions or operator.kind & {"view", "copy"}
+    is_sized = all(term.sized_by for term in _results(operator))
+    return bool(only_moves) and is_sized and not operator.is_random
+
+
+def _results(operator: Operator) -> list[notation.Term]:
+    """An entry that states no axes has one result, of which nothing is known."""
+    return [term for form in notation.parsed(operator.axes or "?") for term in form.outputs]

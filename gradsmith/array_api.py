@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import gradsmith.numpy as gnp
-from gradsmith.numpy._array import unwrap, wrap
+from gradsmith.numpy._array import Array, unwrap, wrap
+from gradsmith.numpy._values import mapped
 
 __array_api_version__ = np.__array_api_version__
 __array_namespace_info__ = np.__array_namespace_info__
@@ -40,14 +41,14 @@ _FUNCTIONS = """
 __all__ = [*_AS_THEY_ARE, *_FUNCTIONS, "argsort", "fft", "finfo", "iinfo", "linalg", "sort"]
 
 
-def _held(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return wrap(unwrap(np.asarray(value)))
+def _held(result: object) -> Any:
+    return mapped(result, (np.ndarray, np.generic, gnp.ndarray), _as_array)
+
+
+def _as_array(value: Array | np.generic) -> gnp.ndarray:
     if isinstance(value, gnp.ndarray):
         return wrap(value._tensor) if value._scalar else value  # The standard has no scalars.
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*map(_held, value))
-    return type(value)(map(_held, value)) if isinstance(value, list | tuple) else value
+    return wrap(unwrap(np.asarray(value)))
 
 
 def _lifted(function: Callable[..., Any]) -> Callable[..., Any]:

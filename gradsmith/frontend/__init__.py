@@ -7,6 +7,7 @@ runs is a rewritten copy. The flow is:
     dispatcher, calls     what each operator, store and call then does
     registry, known/      what stands in for the calls of Python, `math`, NumPy and SciPy
     shadows, lifetime     plain arrays that take differentiated values, and what outlives the call
+    nests, members        where among a call's arguments the differentiable arrays are
     uncovering            how code that is not rewritten is shown those values
     recalls, staleness    models that would reuse the result of an earlier call
     assumptions, division what a trace takes for granted, and the errors of Python's numbers

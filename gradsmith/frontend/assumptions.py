@@ -32,3 +32,16 @@ def never(mask: Any, reason: str) -> Any:
     if np.any(mask):
         raise NotDifferentiable(reason)
     return mask
+
+
+def never_equal(result: Any, place: str, number: float, is_equality: bool) -> Any:
+    """The result of `==` or `!=` between a differentiated value and a number, at a library's `place`.
+
+    Where a parameter equals some number, the source of NumPy and SciPy often takes a short cut that
+    leaves the parameter out. The value is right, and the derivative would be lost without a word.
+    """
+    reason = (
+        f"cannot differentiate {place} where a differentiated value is exactly {number}, since its "
+        "source treats that as a special case. Move the value a little, or write the formula out."
+    )
+    return never(result, reason) if is_equality else ~never(~result, reason)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -22,12 +23,14 @@ from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.frontend.source import ByCode, nested_codes, source_of
 from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._labelled import aligned, bare, has_axes, without_labels
+from runtime.operators.registry import packs
 from runtime.scopes import ensured
 
 # These call the user's functions, or read arrays by themselves, so they are followed too.
 _FOLLOWED = frozenset({"contextlib", "copy", "functools"})
 _COMPUTING = frozenset({"colorsys", "random", "statistics"})  # These use `math` on their arguments.
 _DEEPEST_FORMULA = 20_000  # Frames.
+_raising_limit = threading.Lock()  # Two threads would each restore what the other had set.
 _REACH = 3  # How many objects deep a library's function is taken to look for its data.
 # For the adapters of whole kinds of callables, by their type.
 BY_TYPE: dict[type, registry.Adapter] = {}
@@ -112,7 +115,7 @@ class Calls:
     def _is_users(function: FunctionType) -> bool:
         """A generated pack lies among the user's files, but is ours."""
         is_users = origin_of(function.__code__.co_filename) is Origin.USER
-        return is_users and "OPERATORS" not in function.__globals__
+        return is_users and function.__globals__.get("__package__") not in packs
 
     def copy_of(self, function: FunctionType) -> FunctionType | None:
         """The rewritten function, with the original's globals and cells."""
@@ -121,8 +124,13 @@ class Calls:
         if code is None:
             try:
                 code = self._rewritten(original, function.__globals__)
-            except RecursionError:  # A formula that a program wrote may have thousands of terms.
-                with ensured(sys.setrecursionlimit, limit := sys.getrecursionlimit()):
+            except RecursionError:
+                # A formula that a program wrote may have thousands of terms. Python compiles such
+                # text, but `compile` takes no tree that is deeper than this limit.
+                with (
+                    _raising_limit,
+                    ensured(sys.setrecursionlimit, limit := sys.getrecursionlimit()),
+                ):
                     sys.setrecursionlimit(limit + _DEEPEST_FORMULA)
                     code = self._rewritten(original, function.__globals__)
         if isinstance(code, bool):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 import types
@@ -14,17 +15,17 @@ from typing import Any
 import numpy as np
 
 from gradsmith.frontend import division, lifetime, nests, staleness
-from gradsmith.frontend.assumptions import assumed
+from gradsmith.frontend.assumptions import assumed, never_equal
 from gradsmith.frontend.calls import Calls, special
-from gradsmith.frontend.nests import ATOMS, NUMBERS
+from gradsmith.frontend.nests import ATOMS, NUMBERS, NUMERIC
 from gradsmith.frontend.origins import library_of
-from gradsmith.frontend.registry import COMPARISONS
+from gradsmith.frontend.registry import ENTRIES
 from gradsmith.frontend.shadows import STAND_INS, elements, flat_elements, seen
 from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import lift, ndarray
 from gradsmith.numpy._conversions import is_instance
 from gradsmith.numpy._labelled import is_labelled, labelled, without_labels
-from gradsmith.numpy._values import hides_values, refusal_in
+from gradsmith.numpy._values import hides_values, is_differentiable, refusal_in
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
@@ -46,10 +47,9 @@ def _checked(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 OPERATORS.update(eq=_checked(operator.eq), ne=_checked(operator.ne))
 _REFLECTED = _MIRRORED | {name: f"r{name}" for name in _ARITHMETIC}
 
-# Python's own operators do all that is needed for these.
-_NUMERIC = NUMBERS | {ndarray}
 _SEQUENCES = frozenset({list, tuple, str, range})
-_BUILT_IN = _NUMERIC | _SEQUENCES | {dict, set, types.ModuleType, np.ufunc, zip, enumerate}
+# Python's own operators do all that is needed for these.
+_BUILT_IN = NUMERIC | _SEQUENCES | {dict, set, types.ModuleType, np.ufunc, zip, enumerate}
 _BUILT_IN |= {types.GeneratorType, np.dtype, slice, type(None)}
 _BASIC = frozenset({int, np.int64})
 _MEMBERS = frozenset(dir(np.ndarray))
@@ -68,9 +68,9 @@ class Dispatcher(Calls):
         return type(self), ()
 
     def method(self, value: Any, name: str) -> Callable[..., Any] | None:
-        """A special method, if it is written in Python, as a function of the other arguments."""
+        """A special method, if it is written in Python or registered, with `value` bound to it."""
         found = special(type(value), name)
-        if type(found) is not FunctionType or isinstance(value, ndarray):
+        if not (type(found) is FunctionType or id(found) in ENTRIES) or isinstance(value, ndarray):
             return None
         return lambda *arguments: self.call(found, value, *arguments)()
 
@@ -115,7 +115,7 @@ class Dispatcher(Calls):
         return value if type(value) in ATOMS else nests.current_values(value, "printing")
 
     def binary(self, name: str, left: Any, right: Any) -> Any:
-        if type(left) in _NUMERIC and type(right) in _NUMERIC:
+        if type(left) in NUMERIC and type(right) in NUMERIC:
             return OPERATORS[name](left, right)
         if STAND_INS:
             left, right = seen(left), seen(right)
@@ -131,11 +131,15 @@ class Dispatcher(Calls):
         """`binary`, in a file that may catch a division by zero."""
         return division.as_python(self.binary, name, left, right)
 
-    def special_case(self, library: str, name: str, left: Any, right: Any) -> Any:
-        """`==` or `!=` in a library's source."""
-        if library in COMPARISONS and nests.holds((left, right)):
-            return COMPARISONS[library](OPERATORS[name], seen(left), seen(right))
-        return self.binary(name, left, right)
+    def special_case(self, place: str, name: str, left: Any, right: Any) -> Any:
+        """`==` or `!=` in the source of NumPy or SciPy. `place` names the function."""
+        if not nests.holds((left, right)):
+            return self.binary(name, left, right)
+        result = OPERATORS[name](left := seen(left), seen(right))
+        is_number = type(right) in (int, float) and math.isfinite(right)
+        if is_number and type(left) is ndarray and is_differentiable(left._tensor):
+            return never_equal(result, place, right, name == "eq")
+        return result
 
     def _mixed(self, name: str, left: Any, right: Any) -> Any:
         in_place = name not in _REFLECTED
@@ -192,7 +196,7 @@ class Dispatcher(Calls):
         return NotImplemented
 
     def unary(self, name: str, value: Any) -> Any:
-        if type(value) not in _NUMERIC and (method := self.method(value, f"__{name}__")):
+        if type(value) not in NUMERIC and (method := self.method(value, f"__{name}__")):
             return method()
         return OPERATORS[name](seen(value) if STAND_INS else value)
 
@@ -244,9 +248,6 @@ class Dispatcher(Calls):
             return method(value, new)
         return setattr(value, name, new)
 
-    def delete_attribute(self, value: Any, name: str) -> None:
-        delattr(value, name)
-
     def item(self, value: Any, key: Any) -> Any:
         kind = type(value)
         if type(key) in _BASIC and (kind in _BUILT_IN or (kind is np.ndarray and not STAND_INS)):
@@ -273,7 +274,7 @@ class Dispatcher(Calls):
         kind = type(value)
         items = key if type(key) is tuple else (key,)
         ready = _SIMPLE if STAND_INS else _SIMPLE_OR_PLAIN
-        if kind is ndarray and type(new) in _NUMERIC and ready.issuperset(map(type, items)):
+        if kind is ndarray and type(new) in NUMERIC and ready.issuperset(map(type, items)):
             value[key] = new
         elif kind is np.flatiter:
             base = value.base
@@ -283,7 +284,7 @@ class Dispatcher(Calls):
             value = seen(value)
             if type(key) is not int:
                 key = _key(key)
-            if type(new) not in _NUMERIC:
+            if type(new) not in NUMERIC:
                 new = without_labels(nests.all_seen(new))
             if isinstance(value, np.ndarray) and not value.dtype.hasobject:
                 if nests.needs_shadow((new, key)) and _keeps_fractions(value):
@@ -389,7 +390,7 @@ class _Target:
         self._parts[0].set_attribute(new, self._parts[1], name)
 
     def __delattr__(self, name: str) -> None:
-        self._parts[0].delete_attribute(self._parts[1], name)
+        delattr(self._parts[1], name)
 
     def __setitem__(self, key: Any, new: Any) -> None:
         self._parts[0].set_item(new, self._parts[1], key)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import sys
 import threading
@@ -13,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.frontend import nests, shadows, staleness
+from gradsmith.frontend import members, nests, shadows, staleness
 from gradsmith.frontend.shadows import Shadow, seen
 from gradsmith.numpy._array import ndarray
 from gradsmith.numpy._values import NotDifferentiable, is_tracing, values_of
 from runtime.memory.ownership import root_of
 
 ALL = None  # In place of a key, where any part of a container may have changed.
+Noted = tuple[Any, set[Any]]  # A container or an object, and the keys or names that were stored to.
 
 
 class Lifetime:
@@ -29,8 +29,8 @@ class Lifetime:
         self.shadows: list[Shadow] = []
         self.had_shadows = False
         self.may_catch = False  # Whether a trace has met a `try`, which may rely on math's errors.
-        self.items: dict[int, tuple[Any, set[Any]]] = {}
-        self.attributes: dict[int, tuple[Any, set[Any]]] = {}
+        self.items: dict[int, Noted] = {}
+        self.attributes: dict[int, Noted] = {}
         self.memos: dict[Any, Any] = {}  # What a cache would have kept for longer.
         self.texts: dict[int, str] = {}  # Those that spell out a differentiated value, by id.
         # Objects of ours that stand for a library's. Each that outlives the call is told to `settle`.
@@ -68,9 +68,8 @@ class Lifetime:
         while count != (count := len(self.items) + len(self.attributes)):
             for places in (self.attributes, self.items):
                 for key in list(places):
-                    holder, keys = places.pop(key)
-                    if sys.getrefcount(holder) > _UNSHARED:
-                        places[key] = holder, keys
+                    if _references(places[key]) <= _UNSHARED:
+                        del places[key]
 
     def end(self) -> None:
         """Leave every array usable, however the call has ended."""
@@ -80,9 +79,8 @@ class Lifetime:
             self._sweep()
             for stand_in in list(self.stand_ins.values()) if self.stand_ins else ():
                 stand_in.settle()
-        if (
-            self.had_shadows
-        ):  # To a trace, arrays from outside are read-only, so none is among them.
+        if self.had_shadows:
+            # To a trace, arrays from outside are read-only, so none is among them.
             for shadow in self.shadows:
                 shadow.dissolve(keep=not is_tracing())
             shadows.forget_views()
@@ -93,9 +91,8 @@ class Lifetime:
         sweep = _Sweep(self.shadows)
         for places, visit in ((self.attributes, sweep.attributes), (self.items, sweep.items)):
             for key in list(places):
-                holder, keys = places.pop(key)
-                if sys.getrefcount(holder) > _UNSHARED:  # Most were the call's own.
-                    visit(holder, keys)
+                if _references(noted := places.pop(key)) > _UNSHARED:  # Most were the call's own.
+                    visit(*noted)
 
 
 def _check_result(leaf: Any) -> Any:
@@ -105,12 +102,18 @@ def _check_result(leaf: Any) -> Any:
     return leaf
 
 
-def _references_to_a_local() -> int:
-    holder: list[object] = []
-    return sys.getrefcount(holder)
+def _references(noted: Noted) -> int:
+    return sys.getrefcount(noted[0])
 
 
-_UNSHARED = _references_to_a_local()
+def _references_when_unshared() -> int:
+    """If one more holder does not raise the count, this gives 0, and nothing is ever passed over."""
+    held: list[object] = []
+    alone = _references(([], set()))
+    return alone if _references((held, set())) > alone else 0
+
+
+_UNSHARED = _references_when_unshared()
 current: contextvars.ContextVar[Lifetime | None] = contextvars.ContextVar("call", default=None)
 
 
@@ -177,19 +180,10 @@ class _Sweep:
             chosen = list(range(min(keys), len(holder)))
         else:
             chosen = list(range(len(holder)))
-        for key in chosen:
-            if (new := self.plain(old := holder[key])) is not old:
-                holder[key] = new
+        members.change_items(holder, chosen, self.plain)
 
-    def attributes(self, holder: Any, names: set[Any]) -> None:
-        if ALL in names:
-            names = {*getattr(holder, "__dict__", ()), *getattr(holder, "__slots__", ())}
-        for name in names:
-            with contextlib.suppress(AttributeError, ValueError):  # It has been deleted again.
-                kind: Any = type if isinstance(holder, type) else object
-                is_stored = name in getattr(holder, "__dict__", (name,))
-                if is_stored and (new := self.plain(old := getattr(holder, name))) is not old:
-                    kind.__setattr__(holder, name, new)
+    def attributes(self, holder: object, names: set[str | None]) -> None:
+        members.change_attributes(holder, None if ALL in names else names, self.plain)
 
     def plain(self, value: Any) -> Any:
         if type(value) in nests.ATOMS or type(value) is np.ndarray:

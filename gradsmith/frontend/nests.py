@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.frontend.members import parts_of
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.numpy._array import ndarray
 from gradsmith.numpy._labelled import is_labelled
@@ -21,10 +21,12 @@ from runtime.tensor import Tensor
 NUMBERS: frozenset[type] = frozenset(
     {int, float, complex, bool, *(np.dtype(c).type for c in "?bBhHiIlLqQefdgFDG")}
 )
+NUMERIC = NUMBERS | {ndarray}
 # Values of these types have nothing inside them.
 ATOMS = NUMBERS | {str, bytes, type(None), type(...), range, type, np.ufunc, types.ModuleType}
 _PLAIN = ATOMS | {np.ndarray}
 _ORDINARY, _ORDINARY_OR_PLAIN = ATOMS | {ndarray}, _PLAIN | {ndarray}
+_OPAQUE = (np.ndarray, ndarray, Tensor, type)
 _NESTS = (list, tuple, dict, deque)
 _DEEPEST = 64  # NumPy's limit on axes. A nest that is deeper has itself inside.
 
@@ -42,8 +44,13 @@ def arrays_in(values: Iterable[Any], objects: int = 0, depth: int = 0) -> Iterat
             items = value.values() if isinstance(value, dict) else value
             if depth < _DEEPEST and not _all_plain(items):
                 yield from arrays_in(items, objects, depth + 1)
-        elif objects and not _all_plain(parts := _parts(value)):
+        elif objects and not is_opaque(value) and not _all_plain(parts := parts_of(value)):
             yield from arrays_in(parts, objects - 1, depth + 1)
+
+
+def is_opaque(value: object) -> bool:
+    """Whether it is an array, a table or a class, whose attributes no search need look at."""
+    return isinstance(value, _OPAQUE) or is_labelled(value)
 
 
 def kinds_in(values: Iterable[Any]) -> set[type] | None:
@@ -59,31 +66,6 @@ def kinds_in(values: Iterable[Any]) -> set[type] | None:
 
 def _all_plain(items: Iterable[Any]) -> bool:
     return (ATOMS if STAND_INS else _PLAIN).issuperset(map(type, items))
-
-
-def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, types.FunctionType):
-        return [*map(_contents, value.__closure__ or ()), value.__defaults__]
-    if isinstance(value, types.MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, slice):
-        return [value.start, value.stop, value.step]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, np.ndarray | Tensor | type) or is_labelled(value):
-        return ()
-    slots = getattr(type(value), "__slots__", ())
-    slots = [
-        getattr(value, name, None) for name in slots if isinstance(name, str) and name[:2] != "__"
-    ]
-    return [*getattr(value, "__dict__", {}).values(), *slots]
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # It is not yet bound.
-        return None
 
 
 def holds(values: Iterable[Any], objects: int = 0) -> bool:

@@ -49,13 +49,18 @@ def origin_of(filename: str) -> Origin:
 
 
 @functools.cache
-def library_of(filename: str) -> str | None:
-    """The name of the installed package that has this file."""
+def installed_module(filename: str) -> str:
+    """The dotted name of the module in this file, if it is an installed package's. Else ""."""
     path = os.path.realpath(filename)
     for folder in _INSTALLED:
         if path.startswith(folder) and origin_of(filename) is Origin.LIBRARY:
-            return path.removeprefix(folder).partition(os.sep)[0]
-    return None
+            return path.removeprefix(folder).removesuffix(".py").replace(os.sep, ".")
+    return ""
+
+
+def library_of(filename: str) -> str | None:
+    """The name of the installed package that has this file."""
+    return installed_module(filename).partition(".")[0] or None
 
 
 def module_of(function: object) -> str:

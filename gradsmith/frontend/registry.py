@@ -12,6 +12,7 @@ from gradsmith.frontend.origins import module_of, name_of
 from gradsmith.numpy._registry import COMPOSED_UFUNCS, FUNCTIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Callee = Callable[..., Any]
 Thunk = Callable[[], Any]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -32,8 +33,6 @@ ADAPTERS: dict[int, tuple[Any, Adapter]] = {}
 FAMILIES: dict[str, Adapter] = {}
 REASONS: dict[object, str] = {}
 LIBRARIES: dict[str, str] = {}  # The module that registers a library's calls, by the library.
-# What `==` and `!=` do in a library's own source, where they tend to pick out special values.
-COMPARISONS: dict[str, Callable[[Any, Any, Any], Any]] = {}
 _modules_seen = 0
 
 

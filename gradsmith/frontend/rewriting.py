@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from gradsmith.frontend import division
-from gradsmith.frontend.origins import library_of
+from gradsmith.frontend.origins import installed_module, library_of
 from gradsmith.frontend.source import Definition, Source, note_rewritten
 
 _PLACEHOLDER = "\0the dispatcher"
@@ -161,6 +161,16 @@ class Dispatched(Pass):
     def _arithmetic(self) -> str:
         return "on_numbers" if division.names_the_error(self.source.filename) else "binary"
 
+    @functools.cached_property
+    def _with_special_cases(self) -> str | None:
+        """The function's full name, if its `==` may pick out a value to be treated otherwise."""
+        module = installed_module(self.source.filename)
+        # In `numpy.linalg` it only chooses a dtype for real eigenvalues.
+        if not module.startswith(("numpy.", "scipy.")) or module.startswith("numpy.linalg."):
+            return None
+        scopes = *self.source.scopes, self.source.node
+        return ".".join([module, *(getattr(scope, "name", "<lambda>") for scope in scopes)])
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if is_hook(node):
             node.args = [self.visit(argument) for argument in node.args]
@@ -208,8 +218,8 @@ class Dispatched(Pass):
         if len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
             name = _OPERATORS[type(node.ops[0])]
             operands = node.left, node.comparators[0]
-            if name in ("eq", "ne") and (library := library_of(self.source.filename)):
-                return hook("special_case", library, name, *operands, at=node)
+            if name in ("eq", "ne") and self._with_special_cases:
+                return hook("special_case", self._with_special_cases, name, *operands, at=node)
             return hook("binary", name, *operands, at=node)
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
             found = hook("contains", node.left, node.comparators[0], at=node)

@@ -8,8 +8,9 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from gradsmith.frontend.members import global_names, parts_of
 from gradsmith.frontend.origins import Origin, origin_of
-from gradsmith.frontend.source import Source, nested_codes, source_of
+from gradsmith.frontend.source import Source, source_of
 
 
 def sources_for(function: object) -> list[Source]:
@@ -30,25 +31,21 @@ def _functions(value: Any, visited: dict[int, Any]) -> Iterator[types.FunctionTy
     if id(value) in visited or isinstance(value, types.ModuleType):
         return
     visited[id(value)] = value
-    parts: list[Any] = []
+    parts: list[object] = []
     if isinstance(value, types.FunctionType | type) and _is_importable(value):
         return
-    if isinstance(value, types.FunctionType):
-        code = value.__code__
-        parts = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        if origin_of(code.co_filename) is Origin.USER:
-            yield value
-            names = {name for inner in (code, *nested_codes(code)) for name in inner.co_names}
-            parts += [value.__defaults__, *map(value.__globals__.get, names)]
+    if isinstance(value, types.FunctionType | types.MethodType | functools.partial):
+        parts += parts_of(value)
     elif isinstance(value, type):
-        parts = [*vars(value).values(), *value.__bases__]
+        parts += [*vars(value).values(), *value.__bases__]
     elif isinstance(value, dict | list | tuple):
-        parts = [type(value), *(value.values() if isinstance(value, dict) else value)]
-    elif isinstance(value, functools.partial):
-        parts = [value.func, value.args, value.keywords]
-    elif isinstance(value, property | types.MethodType | staticmethod | classmethod):
-        parts = [getattr(value, name, None) for name in ("fget", "fset", "__func__", "__self__")]
+        parts += [type(value), *(value.values() if isinstance(value, dict) else value)]
+    elif isinstance(value, property | staticmethod | classmethod):
+        parts += (getattr(value, name, None) for name in ("fget", "fset", "__func__"))
     elif callable(value) or not _is_importable(type(value)):
-        parts = [type(value), *getattr(value, "__dict__", {}).values()]
+        parts += [type(value), *parts_of(value)]
+    if type(value) is types.FunctionType and origin_of(value.__code__.co_filename) is Origin.USER:
+        yield value
+        parts += map(value.__globals__.get, global_names(value.__code__))
     for part in parts:
         yield from _functions(part, visited)

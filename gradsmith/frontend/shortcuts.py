@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.frontend.members import global_names
 from gradsmith.frontend.nests import NUMBERS
 from gradsmith.frontend.origins import Origin, module_of, origin_of
 from gradsmith.frontend.rewriting import Dispatched, hook, reader_of
 from gradsmith.frontend.shadows import seen
-from gradsmith.frontend.source import copied, nested_codes
+from gradsmith.frontend.source import copied
 
 # What these do is not told by the names in a loop, or must not be written twice.
 _OPEN_ENDED = (
@@ -87,8 +88,7 @@ def reads_only_plain(function: types.FunctionType, depth: int = 0) -> bool:
             continue
         if type(value) not in _INERT and value is not function and not _is_plain(value, depth):
             return False
-    code, namespace = function.__code__, function.__globals__
-    names = {name for inner in (code, *nested_codes(code)) for name in inner.co_names}
+    names, namespace = global_names(function.__code__), function.__globals__
     values = [*map(namespace.get, names), function.__defaults__, function.__kwdefaults__]
     return names.isdisjoint(_REFLECTIVE) and all(
         value is function or _is_plain(value, depth) for value in values

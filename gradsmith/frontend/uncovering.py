@@ -6,21 +6,16 @@ Such code would otherwise read the NaN in a shadowed array's own memory, and a c
 
 from __future__ import annotations
 
+import operator
 import types
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from gradsmith.frontend import lifetime
-from gradsmith.frontend.nests import ATOMS
+from gradsmith.frontend import lifetime, members
+from gradsmith.frontend.nests import ATOMS, is_opaque
 from gradsmith.frontend.origins import Origin, origin_of
 from gradsmith.frontend.shadows import STAND_INS, seen
-from gradsmith.frontend.source import nested_codes
-from gradsmith.numpy._array import ndarray
-from gradsmith.numpy._labelled import is_labelled
-from runtime.tensor import Tensor
 
 _REACH = 5  # How many nests and objects deep to look.
 _LONGEST = 256  # Items. To look through a growing history at each step would take quadratic time.
@@ -31,35 +26,28 @@ def uncovered(values: Iterable[Any]) -> list[Any]:
     values = list(values)  # A generator may yet make shadows.
     if not STAND_INS:
         return values
-    met: dict[int, Any] = {}
+    met: dict[int, object] = {}
     return [_uncovered(value, _REACH, met) for value in values]
 
 
-def _uncovered(value: Any, reach: int, met: dict[int, Any]) -> Any:
-    if type(value) in ATOMS or isinstance(value, np.ndarray | ndarray | Tensor | type):
+def _uncovered(value: object, reach: int, met: dict[int, object]) -> object:
+    if type(value) in ATOMS or is_opaque(value) or not reach or id(value) in met:
         return seen(value)
-    if not reach or id(value) in met or is_labelled(value):
-        return value
 
-    def items(holder: Any, keys: Iterable[Any]) -> None:
-        for key in keys:
-            if (new := _uncovered(old := holder[key], reach - 1, met)) is not old:
-                holder[key] = new
-                lifetime.note_item(holder, key)
+    def inner(part: object) -> object:
+        return _uncovered(part, reach - 1, met)
 
-    def attribute(holder: Any, name: str) -> None:
-        try:
-            old = object.__getattribute__(holder, name)
-        except (AttributeError, ValueError):  # It is not yet bound.
-            return
-        if (new := _uncovered(old, reach - 1, met)) is not old:
-            object.__setattr__(holder, name, new)
+    def items(holder: object, keys: Iterable[object]) -> None:
+        for key in members.change_items(holder, keys, inner):
+            lifetime.note_item(holder, key)
+
+    def attributes(holder: object) -> None:
+        for name in members.change_attributes(holder, None, inner):
             lifetime.note_attribute(holder, name)
 
     if isinstance(value, tuple):
-        parts = [_uncovered(part, reach - 1, met) for part in value]
-        is_same = all(new is old for new, old in zip(parts, value, strict=True))
-        return value if is_same else tuple.__new__(type(value), parts)
+        parts = list(map(inner, value))
+        return value if all(map(operator.is_, parts, value)) else tuple.__new__(type(value), parts)
     met[id(value)] = value
     if isinstance(value, list | dict | deque):
         if len(value) <= _LONGEST or reach >= _REACH - 1:
@@ -67,13 +55,9 @@ def _uncovered(value: Any, reach: int, met: dict[int, Any]) -> Any:
     elif isinstance(value, types.MethodType):
         _uncovered((value.__self__, value.__func__), reach, met)
     elif not isinstance(value, types.FunctionType):
-        slots = getattr(type(value), "__slots__", ())
-        for name in (*getattr(value, "__dict__", ()), *slots):
-            if isinstance(name, str) and not name.startswith("__"):
-                attribute(value, name)
+        attributes(value)
     elif origin_of(value.__code__.co_filename) is Origin.USER:
-        codes = (value.__code__, *nested_codes(value.__code__))
-        items(value.__globals__, value.__globals__.keys() & {n for c in codes for n in c.co_names})
+        items(value.__globals__, value.__globals__.keys() & members.global_names(value.__code__))
         for cell in value.__closure__ or ():
-            attribute(cell, "cell_contents")
+            attributes(cell)
     return value

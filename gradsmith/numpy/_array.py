@@ -16,6 +16,7 @@ from gradsmith.numpy._conversions import NUMBER, Conversions
 from gradsmith.numpy._layouts import follow, follow_ufunc
 from gradsmith.numpy._methods import Methods
 from gradsmith.numpy._options import Casting, ShapeLike
+from gradsmith.numpy._promotion import kind_of, loop_of
 from gradsmith.numpy._registry import COMPOSED_UFUNCS, UFUNC_METHODS, implementation_of, only
 from gradsmith.numpy._values import (
     Holder,
@@ -45,7 +46,7 @@ class _UnaryOperators(dict[Any, Any]):
     """The operator of each of NumPy's ufuncs from doubles to doubles, and None for any other."""
 
     def __missing__(self, ufunc: np.ufunc) -> Any:
-        simple = ufunc in _elementwise.OPERATOR_NAMES and "d->d" in ufunc.types
+        simple = ufunc in _elementwise.NUMPY_UFUNCS and "d->d" in ufunc.types
         # The conjugate of a real tensor is that same tensor, and a ufunc's result must be new.
         self[ufunc] = _elementwise.operator_for(ufunc) if simple and ufunc is not np.conj else None
         return self[ufunc]
@@ -376,12 +377,6 @@ def inexact(value: ArrayLike) -> ndarray:
     return array if array.dtype.kind in "fc" else lift(array, _DOUBLE)
 
 
-def common_dtype(*values: ArrayLike) -> Any:
-    """`np.result_type` of operands, in which Python's numbers are weak."""
-    kinds = [_elementwise.kind_of(_elementwise.prepared(value)) for value in values]
-    return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
-
-
 def destination(target: Any, *values: ArrayLike) -> tuple[Any, ...]:
     """An array that is to be written to, and the values in a form that it can take."""
     if isinstance(target, np.ndarray):
@@ -445,8 +440,7 @@ def call_ufunc(
             np.where(where, lift(x), 1).astype(lift(x).dtype) if holds(x) else x for x in inputs
         )
     if ufunc in COMPOSED_UFUNCS:
-        kinds = [_elementwise.kind_of(_elementwise.prepared(value)) for value in inputs]
-        loop = _elementwise.loop_of(ufunc, dtype, casting, *kinds)
+        loop = loop_of(ufunc, dtype, casting, *map(kind_of, inputs))
         found = COMPOSED_UFUNCS[ufunc](*map(lift, inputs, loop), **axes)
         results = list(found) if ufunc.nout > 1 else [found]
     else:

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import Array, coerce, common_dtype, inexact, lift, ndarray, wrap
+from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes
+from gradsmith.numpy._promotion import at_least, common_dtype, joint_dtype
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape
-from gradsmith.numpy._values import check_cast, dtype_of, holds, joint_dtype, tensor_of
+from gradsmith.numpy._values import check_cast, holds, tensor_of
 from runtime.operators.registry import ops
 
 _HEAD, _TAIL = slice(None, -1), slice(1, None)
@@ -142,7 +143,7 @@ def interp(
 ) -> ndarray:
     check_cast("interp", joint_dtype(x, xp), np.dtype(float), "safe")
     x, xp = (coerce(value).astype(float, copy=False) for value in (x, xp))
-    fp = lift(fp, np.promote_types(dtype_of(fp), float))
+    fp = lift(fp, at_least(float, fp))
     if xp.ndim != 1 or fp.ndim != 1 or xp.shape[0] != fp.shape[0] or xp.shape == (0,):
         raise ValueError(
             "interp: `xp` and `fp` must be one-dimensional, equally long, and not empty"

@@ -8,19 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import (
-    Array,
-    coerce,
-    common_dtype,
-    deliver,
-    inexact,
-    lift,
-    ndarray,
-    wrap,
-)
+from gradsmith.numpy._array import Array, coerce, deliver, inexact, lift, ndarray, wrap
+from gradsmith.numpy._promotion import at_least, common_dtype
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE
-from gradsmith.numpy._values import holds, operand, unaliased
+from gradsmith.numpy._values import holds, operand, tensor_of, unaliased
 from runtime.operators.registry import ops
 
 
@@ -30,9 +22,8 @@ def divmod_(x1: ndarray, x2: ndarray) -> Any:
 
 
 @implements(np.modf)
-def modf(x: ArrayLike) -> Any:
-    whole = np.trunc(x)
-    return np.where(np.isinf(x), 0, x - whole)[()], whole
+def modf(x: ndarray) -> tuple[ndarray, Array]:
+    return wrap(ops.frac(tensor_of(np.where(np.isinf(x), 0, x))), True), np.trunc(x)
 
 
 @implements(np.ldexp)
@@ -83,9 +74,9 @@ def round_(a: ArrayLike, decimals: int = 0, out: Array | None = None) -> Array:
         return deliver(round_(a.real, decimals) + 1j * round_(a.imag, decimals), out)
     if a.dtype.kind != "f" and decimals >= 0:
         return deliver(a.copy(), out)
-    scale = 10.0 ** abs(decimals)
     if not decimals:
         return deliver(np.rint(a), out)
+    scale = 10.0 ** abs(decimals)  # The table's `round` with decimals would not fuse into C.
     result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
     return deliver(lift(result, a.dtype), out)
 
@@ -148,7 +139,7 @@ def _complex_if(x: ArrayLike, outside: Callable[..., Any]) -> Any:
     """`x`, made complex if it is real and any element is outside the real domain."""
     x = inexact(x)
     widen = x.dtype.kind == "f" and outside(x).any()
-    return x.astype(np.promote_types(x.dtype, np.complex64)) if widen else x
+    return x.astype(at_least(np.complex64, x)) if widen else x
 
 
 def _extended(

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import common_dtype, is_scalar, lift, unwrap, wrap
+from gradsmith.numpy._array import is_scalar, lift, unwrap, wrap
 from gradsmith.numpy._options import ShapeLike
+from gradsmith.numpy._promotion import at_least, common_dtype
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import as_shape
 from gradsmith.numpy._values import HELD, dtype_of, holdable, holds, plain, tensor_of, values_of
@@ -229,7 +230,7 @@ def geomspace(
     dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Any:
-    working = np.result_type(dtype_of(start), dtype_of(stop), float)
+    working = at_least(float, start, stop)
     start, stop = lift(start, working), lift(stop, working)
     sign = np.sign(start)
     samples = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
@@ -270,14 +271,12 @@ def triu(m: ArrayLike, k: int = 0) -> Any:
 
 @implements(np.vander)
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Any:
-    x = lift(x, np.promote_types(dtype_of(x), int))
+    x = lift(x, at_least(int, x))
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
     count = len(x) if N is None else N
-    powers = [np.ones_like(x)]
-    while len(powers) < count:
-        powers.append(powers[-1] * x)
-    return np.stack(powers if increasing else powers[::-1], 1)[:, :count]
+    powers = wrap(ops.linalg_vander(x._tensor, N=max(count, 1)))[:, :count]
+    return (powers if increasing else powers[:, ::-1]).copy()
 
 
 def stop_gradient(value: Any) -> Any:

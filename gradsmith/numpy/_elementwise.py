@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from gradsmith.numpy._layouts import follow
+from gradsmith.numpy._promotion import kind_of, loop_of
 from gradsmith.numpy._values import (
     HELD,
     Holder,
@@ -28,29 +28,20 @@ from runtime.operators import registry
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor
 
-_SAME_NAME = """
-    add ceil copysign cos cosh deg2rad exp exp2 expm1 floor floor_divide fmax fmin fmod hypot log
-    log10 log1p log2 logaddexp logaddexp2 matmul maximum minimum rad2deg reciprocal remainder sin
-    sinh sqrt square tan tanh trunc isfinite isinf isnan signbit logical_and logical_not logical_or
-    logical_xor bitwise_and bitwise_or bitwise_xor
-"""
-_RENAMED = """
-    absolute:abs fabs:abs arccos:acos arccosh:acosh arcsin:asin arcsinh:asinh arctan:atan
-    arctan2:atan2 arctanh:atanh conjugate:conj degrees:rad2deg radians:deg2rad divide:div
-    multiply:mul subtract:sub negative:neg positive:clone power:pow float_power:pow rint:round
-    sign:sgn equal:eq not_equal:ne less:lt less_equal:le greater:gt greater_equal:ge
-    invert:bitwise_not
-"""
-OPERATOR_NAMES = {
-    getattr(np, pair.split(":")[0]): pair.split(":")[-1] for pair in (_SAME_NAME + _RENAMED).split()
+NUMPY_UFUNCS = frozenset(value for value in vars(np).values() if type(value) is np.ufunc)
+# The table says which operator stands for a ufunc. These have a function that takes a number too,
+_TAKE_NUMBERS = {
+    **{np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "div", np.power: "pow"},
+    **{np.equal: "eq", np.not_equal: "ne", np.less: "lt", np.less_equal: "le"},
+    **{np.greater: "gt", np.greater_equal: "ge"},
+}
+# and these go to an operator that the table gives to another ufunc, or to none.
+_NAMED = _TAKE_NUMBERS | {
+    **{np.degrees: "rad2deg", np.radians: "deg2rad", np.float_power: "pow"},
+    **{np.conjugate: "conj", np.positive: "clone", np.sign: "sgn"},
 }
 
 _READY = (Tensor, np.generic, np.ndarray, Symbolic)
-# Their operators have an overload for a number.
-_TAKE_NUMBERS = frozenset(
-    (np.add, np.subtract, np.multiply, np.divide, np.power)
-    + (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-)
 # NumPy orders complex numbers, and PyTorch does not. Is the comparison swapped, and is it strict?
 _ORDERS = {
     np.less: (False, True),
@@ -61,7 +52,7 @@ _ORDERS = {
 
 
 def operator_for(ufunc: np.ufunc) -> Any:
-    name = OPERATOR_NAMES.get(ufunc)
+    name = _NAMED.get(ufunc)
     return registry.ufunc_operator(ufunc) if name is None else getattr(ops, name)
 
 
@@ -72,25 +63,6 @@ def prepared(value: ArrayLike) -> Any:
     if type(value) in NUMBERS or isinstance(value, _READY):
         return value
     return tensor_of(value) if holds(value) else np.asarray(value)
-
-
-def kind_of(value: Any) -> Any:
-    """What a prepared operand brings to promotion. Python's numbers are weak, by NEP 50."""
-    if isinstance(value, Tensor):
-        return (value._box or value._array).dtype
-    if type(value) in NUMBERS:
-        return np.dtype(bool) if type(value) is bool else type(value)
-    return value.kind if isinstance(value, Symbolic) else value.dtype
-
-
-@functools.lru_cache(maxsize=4096, typed=True)  # `float` equals its dtype, but promotes otherwise.
-def loop_of(ufunc: Any, dtype: np.dtype | None, casting: str, *kinds: DTypeLike) -> tuple[Any, ...]:
-    """The dtypes of the inputs and then of the outputs."""
-    given = (*kinds, *[None] * ufunc.nout)
-    if dtype is None:
-        return tuple(ufunc.resolve_dtypes(given, casting=casting))
-    signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
-    return tuple(ufunc.resolve_dtypes(given, signature=signature, casting=casting))
 
 
 def call(

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from gradsmith.numpy._array import Array, deliver, inexact, ndarray, wrap
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements
+from gradsmith.numpy._ufuncs import reduced_axes
 from runtime.operators.registry import ops
 
 
@@ -56,13 +57,11 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
     implements(getattr(np.fft, f"{_name}n"))(_grid(_name, None))
 
 
-def _shift(direction: int) -> Callable[..., Any]:
-    def shift(x: ndarray, axes: Axes | None = None) -> Any:
-        axes = tuple(range(x.ndim)) if axes is None else normalize_axis_tuple(axes, x.ndim)
-        return np.roll(x, [direction * (x.shape[at] // 2) for at in axes], axes)
-
-    return shift
+@implements(np.fft.fftshift)
+def fftshift(x: ndarray, axes: Axes | None = None) -> ndarray:
+    return wrap(ops.fft_fftshift(x._tensor, reduced_axes(axes, x.ndim)))
 
 
-implements(np.fft.fftshift)(_shift(1))
-implements(np.fft.ifftshift)(_shift(-1))
+@implements(np.fft.ifftshift)
+def ifftshift(x: ndarray, axes: Axes | None = None) -> ndarray:
+    return wrap(ops.fft_ifftshift(x._tensor, reduced_axes(axes, x.ndim)))

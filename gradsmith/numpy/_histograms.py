@@ -112,14 +112,8 @@ def histogram_bin_edges(
                 "Automated estimation of the number of bins is not supported for weighted data"
             )
         purpose = "choosing the number of bins"
-        bins = (
-            len(
-                np.histogram_bin_edges(
-                    plain(a, purpose, values_of), bins, plain(range, purpose, values_of)
-                )
-            )
-            - 1
-        )
+        values, ends = plain((a, range), purpose, values_of)
+        bins = len(np.histogram_bin_edges(values, bins, ends)) - 1
     if range is not None and not holds(range):
         return np.histogram_bin_edges(np.empty(0, dtype_of(a)), bins, range)
     low, high = map(inexact, (np.min(a), np.max(a)) if range is None else range)

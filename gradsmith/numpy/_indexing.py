@@ -46,9 +46,8 @@ def _item(item: Any) -> Any:
     if kind not in "biu" and (hasattr(item, "dtype") or index.numel()):
         raise IndexError(_VALID)
     if kind in "iu" and getattr(item, "_scalar", False) and not index.dim() and index._box is None:
-        return int(
-            values_of(index, "an index")
-        )  # A row that is picked by an integer scalar is a view.
+        # A row that is picked by an integer scalar is a view.
+        return int(values_of(index, "an index"))
     return index if kind == "b" else cast(index, _INDEX)
 
 

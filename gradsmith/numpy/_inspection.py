@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import Array, coerce, common_dtype, deliver, lift
+from gradsmith.numpy._array import Array, coerce, deliver, lift, wrap
 from gradsmith.numpy._options import ShapeLike
+from gradsmith.numpy._promotion import common_dtype, joint_dtype
 from gradsmith.numpy._registry import REFUSED, full_name, implements
 from gradsmith.numpy._values import (
     HELD,
@@ -79,11 +81,9 @@ def isin(
     *,
     kind: str | None = None,
 ) -> Any:
-    element, table = lift(element), np.sort(lift(test_elements), None)
-    if not table.size:
-        return np.full_like(element, invert, bool)
-    nearest = table[np.minimum(np.searchsorted(table, element), table.size - 1)]
-    return nearest != element if invert else nearest == element
+    dtype = joint_dtype(element, test_elements)
+    elements, table = tensor_of(element, dtype), tensor_of(test_elements, dtype)
+    return wrap(ops.isin(elements, table, invert=bool(invert)))
 
 
 @implements(np.ix_)
@@ -102,15 +102,15 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> Any
 
 
 def _through(convert: Callable[[Any, str], Any], functions: Any) -> None:
-    """Run NumPy's own function on stand-ins for the wrapped arrays."""
+    """Run NumPy's own functions on stand-ins for the wrapped arrays."""
+
+    def call(function: Callable[..., Any], /, *arguments: object, **keywords: object) -> Any:
+        name = full_name(function)
+        named = {key: convert(value, name) for key, value in keywords.items()}
+        return function(*(convert(value, name) for value in arguments), **named)
+
     for function in functions:
-
-        def call(*arguments: Any, _function: Callable[..., Any] = function, **keywords: Any) -> Any:
-            name = full_name(_function)
-            named = {key: convert(value, name) for key, value in keywords.items()}
-            return _function(*(convert(value, name) for value in arguments), **named)
-
-        implements(function)(call)
+        implements(function)(functools.partial(call, function))
 
 
 def _metadata(value: ArrayLike, name: str) -> Any:

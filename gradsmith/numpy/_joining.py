@@ -10,16 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import Array, coerce, common_dtype, deliver, lift, ndarray, wrap
+from gradsmith.numpy._array import Array, coerce, deliver, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes, Casting, ShapeLike
+from gradsmith.numpy._promotion import common_dtype, joint_dtype
 from gradsmith.numpy._registry import implements
-from gradsmith.numpy._shapes import (
-    along,
-    as_shape,
-    atleast_2d,
-    atleast_3d,
-    flat_or_axis,
-)
+from gradsmith.numpy._shapes import along, as_shape, atleast_2d, atleast_3d, flat_or_axis
 from gradsmith.numpy._values import (
     check_cast,
     dtype_of,
@@ -40,7 +35,9 @@ def _operands(
         raise ValueError(f"need at least one array to {name}")
     arrays = list(arrays)
     dtypes = {dtype_of(array) for array in arrays}
-    dtype = holdable(np.result_type(*dtypes) if dtype is None else dtype)
+    if dtype is None:
+        dtype = joint_dtype(*arrays) if len(dtypes) > 1 else next(iter(dtypes))
+    dtype = holdable(dtype)
     for source in dtypes:
         check_cast(name, source, dtype, casting)
     return [operand(array, dtype) for array in arrays]
@@ -187,9 +184,8 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Array:
 @implements(np.delete)
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
     arr, axis = flat_or_axis(arr, axis)
-    if is_tracing() and (
-        is_wrapped(obj) or type(arr.shape[axis]) is not int
-    ):  # Positions and length may both vary.
+    # In a trace the positions and the length may both vary.
+    if is_tracing() and (is_wrapped(obj) or type(arr.shape[axis]) is not int):
         keep = wrap(ops.ones((arr.shape[axis],), dtype=np.dtype(bool)))
         keep[list(obj) if isinstance(obj, tuple) else obj] = False
         return arr[along(axis, keep)]

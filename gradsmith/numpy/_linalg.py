@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes
+from gradsmith.numpy._promotion import joint_dtype
 from gradsmith.numpy._registry import implements, only
-from gradsmith.numpy._shapes import matrix_transpose
-from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, reduced_axes
+from gradsmith.numpy._ufuncs import NO_VALUE, reduced_axes
 from gradsmith.numpy._values import cast, is_tracing, tensor_of, unaliased
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -41,12 +40,7 @@ def _matrices(a: ArrayLike, square: bool = True) -> Any:
 def _hermitian(a: ArrayLike, upper: bool = False) -> Any:
     """The matrix that one triangle stands for. Only that triangle gets a gradient, as it should."""
     a = _matrices(a)
-    a = a.mT.conj() if upper else a
-    lower, mirrored = tensor_of(np.tri(a.shape[-1], dtype=bool)), matrix_transpose(a).conj()
-    whole = wrap(ops.where_self(lower, a._tensor, mirrored._tensor))
-    return (
-        np.where(np.eye(a.shape[-1], dtype=bool), a.real, whole) if a.dtype.kind == "c" else whole
-    )
+    return wrap(ops._mirrored_lower((a.mT.conj() if upper else a)._tensor))
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[Any]:
@@ -161,7 +155,7 @@ def inv(a: ArrayLike) -> ndarray:
 @implements(np.linalg.solve)
 def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
     a, b = _matrices(a), inexact(b)
-    dtype = np.promote_types(a.dtype, b.dtype)
+    dtype = joint_dtype(a, b)
     if b.ndim > 1:  # The operator would take one axis fewer than `a` has for a stack of vectors.
         b = b[(None,) * (a.ndim - b.ndim)] if a.ndim > b.ndim else b
     matrix, sides = cast(a._tensor, dtype), cast(b._tensor, dtype)
@@ -174,18 +168,16 @@ def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
 
 @implements(np.linalg.tensorsolve)
 def tensorsolve(a: Any, b: ArrayLike, axes: Any = None) -> Array:
-    a, b = lift(a), lift(b)
-    if axes is not None:
-        a = np.moveaxis(a, axes, range(-len(axes), 0))
-    return solve(a.reshape(b.size, -1), b.reshape(-1)).reshape(a.shape[b.ndim :])
+    dtype = joint_dtype(a := inexact(a), b := inexact(b))
+    axes = None if axes is None else tuple(axes)
+    return wrap(ops.linalg_tensorsolve(tensor_of(a, dtype), tensor_of(b, dtype), axes))
 
 
 @implements(np.linalg.tensorinv)
 def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
-    a = lift(a)
-    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+    return wrap(ops.linalg_tensorinv(inexact(a)._tensor, ind))
 
 
 @implements(np.linalg.matrix_power)
@@ -242,7 +234,7 @@ def lstsq(a: Any, b: ArrayLike, rcond: Any = None) -> Any:
     a, b = _matrices(a, square=False), inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
         raise LinAlgError("lstsq: `a` must be a matrix, and `b` must have as many rows")
-    a = lift(a, np.result_type(a.dtype, b.dtype))
+    a = lift(a, joint_dtype(a, b))
     if rcond is None or rcond < 0:
         rcond = _tolerance(a) if rcond is None else float(np.finfo(a.dtype).eps)
     x, values = pinv(a, rcond) @ b, svdvals(a)
@@ -266,16 +258,10 @@ def vector_norm(
     return wrap(ops.linalg_vector_norm(x._tensor, ord, axes, bool(keepdims)), True)
 
 
-def _matrix_norm(x: ndarray, ord: Any) -> Any:
-    if ord in (None, "fro", "f"):
-        return vector_norm(x, axis=(-2, -1))
-    if ord in ("nuc", 2, -2):
-        values = svdvals(x)
-        return values.sum(-1) if ord == "nuc" else values.max(-1) if ord == 2 else values.min(-1)
-    if ord not in (1, -1, np.inf, -np.inf):
+def _matrix_order(ord: float | str | None) -> float | str:
+    if ord not in ("fro", "f", "nuc", 1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
-    sums = abs(x).sum(-2 if ord in (1, -1) else -1)
-    return sums.max(-1) if ord > 0 else sums.min(-1)
+    return "fro" if ord == "f" else ord
 
 
 @implements(np.linalg.norm)
@@ -288,8 +274,7 @@ def norm(
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
-    result = _matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord)
-    return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
+    return wrap(ops.linalg_matrix_norm(x._tensor, _matrix_order(ord), axes, bool(keepdims)), True)
 
 
 @implements(np.linalg.matrix_norm)
@@ -299,10 +284,8 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
 
 @implements(np.linalg.cond)
 def cond(x: ArrayLike, p: float | str | None = None) -> Array:
-    if p not in (None, 2, -2):
-        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
-    values = svdvals(x)
-    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    p = 2 if p is None else _matrix_order(p)
+    return wrap(ops.linalg_cond(_matrices(x, square=p not in (2, -2))._tensor, p), True)
 
 
 @implements(np.linalg.diagonal)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gradsmith.numpy._array import is_scalar, lift, ndarray, wrap
 from gradsmith.numpy._registry import FUNCTIONS
-from gradsmith.numpy._values import holds
+from gradsmith.numpy._values import has_wrapped, holds
 from runtime.dtypes import PUBLIC
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
@@ -55,14 +55,6 @@ def _filled(
     return wrap(ops.clone(lift(result)._tensor))
 
 
-def _has_wrapped(values: Iterable[object]) -> bool:
-    """Tensors are left to NumPy's own dispatch, which gives Tensors back."""
-    for value in values:
-        if isinstance(value, ndarray) or (isinstance(value, (list, tuple)) and _has_wrapped(value)):
-            return True
-    return False
-
-
 @functools.cache
 def widened(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, finding wrapped arrays in every argument and inside lists."""
@@ -73,12 +65,12 @@ def widened(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
         if function in _NEEDS_WRAPPED:
             arguments = tuple(
-                lift(value) if at == array_at and _has_wrapped([value]) else value
+                lift(value) if at == array_at and has_wrapped([value]) else value
                 for at, value in enumerate(arguments)
             )
         elif keywords.get("like") is not None:
             return function(*arguments, **keywords)
-        elif _has_wrapped([*arguments, *keywords.values()]):
+        elif has_wrapped([*arguments, *keywords.values()]):
             return implementation(*arguments, **keywords)
         elif mode.transforms and function in _FILLED:
             return _filled(function, arguments, keywords)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._linalg import real_if_all_are
+from gradsmith.numpy._promotion import joint_dtype
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._values import is_tracing
 from runtime.operators.registry import ops
@@ -91,7 +92,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
 def polydiv(u: ArrayLike, v: ArrayLike) -> Any:
     """The remainder keeps leading zeros, for the reason that `polymul` does."""
     u, v = (np.atleast_1d(inexact(p)) for p in (u, v))
-    rest = u.astype(np.result_type(u, v))
+    rest = u.astype(joint_dtype(u, v))
     steps = max(len(u) - len(v) + 1, 0)
     quotient = np.zeros_like(rest, shape=max(steps, 1))
     for at in range(steps):

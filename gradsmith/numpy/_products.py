@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy._array import Array, deliver, lift, ndarray, wrap
 from gradsmith.numpy._options import Casting
+from gradsmith.numpy._promotion import joint_dtype
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import moveaxis
-from gradsmith.numpy._values import check_cast, dtype_of, joint_dtype, operand, tensor_of, unaliased
+from gradsmith.numpy._values import check_cast, dtype_of, operand, tensor_of, unaliased
 from runtime.operators.registry import ops
 
 

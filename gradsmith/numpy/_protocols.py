@@ -10,23 +10,12 @@ import numpy as np
 from gradsmith.numpy import _elementwise
 from gradsmith.numpy._array import apply_ufunc, ndarray, wrap
 from gradsmith.numpy._registry import implementation_of
-from gradsmith.numpy._values import unaliased
+from gradsmith.numpy._values import mapped, unaliased
 from runtime.tensor import Tensor
 
 
-def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, kind):
-        return change(value)
-    if type(value) is dict:
-        return {key: _mapped(item, kind, change) for key, item in value.items()}
-    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        items = [_mapped(item, kind, change) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
-
-
 def _unwrapped(result: object) -> Any:
-    return _mapped(result, ndarray, lambda array: array._tensor)
+    return mapped(result, ndarray, lambda array: array._tensor)
 
 
 def tensor_ufunc(
@@ -41,7 +30,7 @@ def tensor_ufunc(
         if function is not None and ufunc is not np.float_power:
             result = function(*map(_elementwise.prepared, inputs))
             return unaliased(result, *inputs) if ufunc.nout == 1 else tuple(result)
-    return _unwrapped(apply_ufunc(ufunc, method, *_mapped((inputs, kwargs), Tensor, wrap)))
+    return _unwrapped(apply_ufunc(ufunc, method, *mapped((inputs, kwargs), Tensor, wrap)))
 
 
 def tensor_function(
@@ -50,5 +39,5 @@ def tensor_function(
     """The function has NumPy's meaning, whatever the method of that name does."""
     if not all(issubclass(kind, Tensor | ndarray | np.ndarray) for kind in types):
         return NotImplemented
-    args, kwargs = _mapped((args, kwargs), Tensor, wrap)
+    args, kwargs = mapped((args, kwargs), Tensor, wrap)
     return _unwrapped(implementation_of(func)(*args, **kwargs))

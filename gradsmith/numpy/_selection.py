@@ -9,17 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import (
-    Array,
-    coerce,
-    common_dtype,
-    deliver,
-    destination,
-    lift,
-    ndarray,
-    wrap,
-)
+from gradsmith.numpy._array import Array, coerce, deliver, destination, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes, Casting
+from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import check_cast, operand, unaliased

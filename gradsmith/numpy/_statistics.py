@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy._array import Array, coerce, deliver, inexact, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes
+from gradsmith.numpy._promotion import at_least, joint_dtype
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, lanes_of, reduced_axes
 from gradsmith.numpy._values import dtype_of, holds, is_tracing
@@ -46,7 +47,7 @@ def average(
         total = result.dtype.type(a.size / result.size) if returned else None
     else:
         weights = _aligned(coerce(weights), a.shape, axis)
-        total = weights.sum(axis, np.result_type(a.dtype, weights.dtype), keepdims=keepdims)
+        total = weights.sum(axis, joint_dtype(a, weights), keepdims=keepdims)
         if not holds(total) and np.any(total == 0):
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
         result = (a * weights).sum(axis, keepdims=keepdims) / total
@@ -68,7 +69,7 @@ def cov(
     given = [lift(value) for value in (m, y) if value is not None]
     if any(array.ndim > 2 for array in given):
         raise ValueError("cov: an array has more than 2 dimensions")
-    dtype = np.result_type(*(array.dtype for array in given), float) if dtype is None else dtype
+    dtype = at_least(float, *given) if dtype is None else dtype
     rows = [np.atleast_2d(lift(array, dtype)) for array in given]
     if not rowvar:
         turned = [given[0].ndim != 1, len(rows[-1]) != 1]
@@ -109,8 +110,7 @@ def corrcoef(
     if result.dtype.kind == "c":
         return result
     # Only rounding can leave the range, so the clip corrects the value and not its derivative.
-    fixed = wrap(result._tensor.detach())
-    return result + (np.clip(fixed, -1, 1) - fixed)
+    return result + wrap(ops._clipping(result._tensor))
 
 
 # Hyndman and Fan's continuous estimates are at q (n + 1 - alpha - beta) + alpha, counting from 1.
@@ -210,7 +210,7 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         if method in _PICKING:
             result = lift(result, dtype_of(a))
         elif type(q) not in (int, float):
-            result = lift(result, np.result_type(result.dtype, dtype_of(q)))
+            result = lift(result, joint_dtype(result, q))
         return deliver(result, out)
 
     return quantile

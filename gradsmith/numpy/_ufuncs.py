@@ -17,18 +17,17 @@ from gradsmith.numpy._array import (
     Array,
     call_ufunc,
     coerce,
-    common_dtype,
     deliver,
     destination,
     lift,
-    ndarray,
     wrap,
 )
 from gradsmith.numpy._layouts import as_numpy_lays_out
 from gradsmith.numpy._options import Axes
+from gradsmith.numpy._promotion import common_dtype, joint_dtype, reduction_dtype
 from gradsmith.numpy._registry import UFUNC_METHODS
 from gradsmith.numpy._shapes import along
-from gradsmith.numpy._values import cast, dtype_of, joint_dtype, plain
+from gradsmith.numpy._values import cast, dtype_of, plain
 from runtime.operators.registry import ops
 
 NO_VALUE: Any = np._NoValue
@@ -55,19 +54,11 @@ def lanes_of(a: Array, axes: tuple[int, ...]) -> Any:
     return a.transpose([*rest, *axes]).reshape(sizes)
 
 
-@functools.cache
-def _reduction_dtype(ufunc: np.ufunc, dtype: np.dtype) -> Any:
-    return ufunc.reduce(np.ones(1, dtype)).dtype
-
-
 def _accumuland(
     ufunc: np.ufunc, array: ArrayLike, dtype: DTypeLike | None, out: Array | None
 ) -> Any:
-    if dtype is None and out is None and type(array) is ndarray:
-        dtype = _reduction_dtype(ufunc, array.dtype)
-    elif dtype is None:
-        dtype = dtype_of(array) if out is None else joint_dtype(array, out)
-        dtype = _reduction_dtype(ufunc, dtype)
+    if dtype is None:
+        dtype = reduction_dtype(ufunc, dtype_of(array) if out is None else joint_dtype(array, out))
     return lift(array, dtype)
 
 

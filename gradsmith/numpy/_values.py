@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from gradsmith.numpy._options import Casting
 from runtime.autograd.forward_mode import has_tangent
@@ -57,6 +57,7 @@ class Holder:
 
 HELD = (Holder, Tensor)
 _NESTS = (list, tuple)
+_PLAIN = (np.ndarray, np.generic)
 
 
 def holds(value: object) -> bool:
@@ -64,6 +65,26 @@ def holds(value: object) -> bool:
     if isinstance(value, _NESTS):
         return any(type(item) not in NUMBERS and holds(item) for item in value)
     return isinstance(value, HELD)
+
+
+def has_wrapped(values: Iterable[object]) -> bool:
+    """`holds`, for wrapped arrays alone. A call with none but Tensors gives Tensors back."""
+    for value in values:
+        if isinstance(value, Holder) or (isinstance(value, _NESTS) and has_wrapped(value)):
+            return True
+    return False
+
+
+def mapped(value: Any, kinds: type | tuple[type, ...], change: Callable[[Any], object]) -> Any:
+    """Arguments or results, with each leaf of these kinds changed."""
+    if isinstance(value, kinds):
+        return change(value)
+    if type(value) is dict:
+        return {key: mapped(item, kinds, change) for key, item in value.items()}
+    if type(value) in _NESTS or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        items = [mapped(item, kinds, change) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
 
 
 def is_differentiable(tensor: Tensor) -> bool:
@@ -138,14 +159,11 @@ def dtype_of(value: Any) -> Any:
     if isinstance(value, HELD):
         tensor = value if isinstance(value, Tensor) else value._tensor
         return (tensor._box or tensor._array).dtype
+    if isinstance(value, _PLAIN):
+        return value.dtype
     if holds(value):
         return np.result_type(*{dtype_of(item) for item in value})
     return np.dtype(value.kind) if isinstance(value, Symbolic) else np.asarray(value).dtype
-
-
-def joint_dtype(*arrays: ArrayLike) -> np.dtype:
-    """The dtype that NumPy promotes these to, once each of them is an array."""
-    return np.result_type(*map(dtype_of, arrays))
 
 
 def tensor_of(value: Any, dtype: np.dtype | None = None) -> Tensor:

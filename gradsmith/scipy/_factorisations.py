@@ -8,6 +8,7 @@ import scipy.linalg
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import inexact, lift, unwrap, wrap
 from gradsmith.numpy._linalg import eigenpairs, real_if_all_are
+from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._registry import only
 from gradsmith.numpy._values import plain, values_of
 from gradsmith.scipy._masks import seen
@@ -30,7 +31,7 @@ def _inv(
 @implements(scipy.linalg.det)
 def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     a = matrix(a, check_finite)
-    return np.linalg.det(lift(a, np.result_type(a.dtype, np.float64)))
+    return np.linalg.det(lift(a, at_least(float, a)))
 
 
 @implements(scipy.linalg.norm)

@@ -13,7 +13,7 @@ from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import lift, wrap
 from gradsmith.numpy._shapes import moveaxis
-from gradsmith.scipy._solvers.systems import tensors
+from gradsmith.scipy._operands import tensors
 from runtime.operators.registry import ops
 
 _PADDING: dict[str, Any] = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend import lifetime
 from gradsmith.frontend.assumptions import assumed
-from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
+from gradsmith.numpy._array import lift, ndarray, wrap
+from gradsmith.numpy._promotion import at_least
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -25,21 +27,23 @@ def require(condition: Any, message: str) -> None:
         raise ValueError(message)
 
 
-def matrix(a: Any, check_finite: bool) -> Any:
-    """An array of any shape, in one of LAPACK's types."""
-    a = lift(a)
-    a = lift(a, np.result_type(np.float32, a.dtype))
-    return wrap(ops._finite(unwrap(a))) if check_finite else a
+def tensors(*arrays: ArrayLike, check_finite: bool = False) -> list[Tensor]:
+    """Arrays of any shapes, in the one type that LAPACK would be called for."""
+    dtype = at_least(np.float32, *arrays)
+    found = [lift(array, dtype)._tensor for array in arrays]
+    return [ops._finite(tensor) for tensor in found] if check_finite else found
 
 
-def operands(check_finite: bool, square: Any, *others: Any) -> list[Tensor]:
-    """A square matrix and other arrays, as tensors of the type that LAPACK would be called for."""
+def matrix(a: ArrayLike, check_finite: bool) -> ndarray:
+    return wrap(tensors(a, check_finite=check_finite)[0])
+
+
+def operands(check_finite: bool, square: ArrayLike, *others: ArrayLike) -> list[Tensor]:
+    """`tensors`, of a square matrix and of other arrays."""
     arrays = [np.atleast_2d(lift(square)), *(np.atleast_1d(lift(other)) for other in others)]
     if arrays[0].shape[-1] != arrays[0].shape[-2]:
         raise ValueError(f"expected a square matrix, got shape {arrays[0].shape}")
-    dtype = np.result_type(np.float32, *(array.dtype for array in arrays))
-    tensors = [unwrap(lift(array, dtype)) for array in arrays]
-    return [ops._finite(tensor) for tensor in tensors] if check_finite else tensors
+    return tensors(*arrays, check_finite=check_finite)
 
 
 def solved(solver: Callable[[Tensor], Tensor], b: Tensor) -> Any:
@@ -78,7 +82,7 @@ def delivered(result: Any, image: Any, output: Any) -> Any:
     if dtype.kind not in "fc":
         return NotImplemented
     if not is_array:
-        return result.astype(np.result_type(dtype, 1j) if result.dtype.kind == "c" else dtype)
+        return result.astype(at_least(dtype, np.complex64()) if result.dtype.kind == "c" else dtype)
     output = lifetime.writable(output) if isinstance(output, np.ndarray) else output
     output[...] = result
     return output

@@ -1,12 +1,12 @@
 """Which of SciPy's function and ours a call goes to, and what kind of value comes back."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import ndarray, unwrap
-from gradsmith.numpy._values import holds
+from gradsmith.numpy._array import unwrap
+from gradsmith.numpy._values import has_wrapped, holds
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +17,7 @@ def route(theirs: Callable[..., Any], ours: Callable[..., Any], args: Any, kwarg
     if not holds(given):
         return theirs(*args, **kwargs)
     result = ours(*args, **kwargs)
-    return result if _has_wrapped(given) else _as_tensors(result)
+    return result if has_wrapped(given) else _as_tensors(result)
 
 
 def in_place_of(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -40,13 +40,6 @@ def passed_through(module: Any, name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(f"module 'gradsmith.{module.__name__}' has no attribute {name!r}")
     return getattr(module, name)
-
-
-def _has_wrapped(values: Iterable[Any]) -> bool:
-    return any(
-        _has_wrapped(value) if isinstance(value, list | tuple) else isinstance(value, ndarray)
-        for value in values
-    )
 
 
 def _as_tensors(result: Any) -> Any:

@@ -12,6 +12,7 @@ from scipy import interpolate
 from gradsmith.frontend import nests, original, rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._shapes import moveaxis
 from gradsmith.scipy._operands import require
 from gradsmith.scipy._pieces import beside, fields, on_points
@@ -19,9 +20,8 @@ from runtime.dispatch.boxes import detach
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
-Basis = tuple[
-    Any, Any
-]  # For each point, the numbers of the B-splines alive there, and their values.
+# For each point, the numbers of the B-splines that are alive there, and their values.
+Basis = tuple[Any, Any]
 _NAMED_ENDS = {"clamped": [(1, 0.0)], "natural": [(2, 0.0)], "not-a-knot": None}
 
 
@@ -144,7 +144,7 @@ def _make_interp_spline(
     axis: int = 0,
     check_finite: bool = True,
 ) -> Any:
-    x, y = lift(x, np.float64), lift(y, np.result_type(lift(y).dtype, np.float64))
+    x, y = lift(x, np.float64), lift(y, at_least(float, y))
     y, axis = moveaxis(y, axis, 0), range(y.ndim)[axis]
     if x.shape != y.shape[:1]:
         raise ValueError(f"Shapes of x {x.shape} and y {y.shape} are incompatible")
@@ -232,7 +232,7 @@ def through_grid(grid: list[Any], values: Any, k: int, options: str | None) -> A
 
     SciPy iterates to a tolerance. Given its `options`, the value is that one, and the derivative exact.
     """
-    c = values = lift(values, np.result_type(values.dtype, np.float64))
+    c = values = lift(values, at_least(float, values))
     knots = [_not_a_knot(x, k) for x in grid]
     for axis, (t, x) in enumerate(zip(knots, grid, strict=True)):
         c = moveaxis(_coefficients(_basis(t, k, x, 0), moveaxis(c, axis, 0)), 0, axis)

@@ -15,6 +15,7 @@ from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import inexact, unwrap, wrap
 from gradsmith.numpy._options import Axes
+from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._values import plain
 from runtime.operators.registry import ops
 
@@ -109,7 +110,7 @@ def _real_transform(
     scale = period**-0.5 if norm == "ortho" else 1 / period if (norm == "forward") != inverse else 1
     before = np.where(own_in, root, 2) * np.exp(-2j * np.pi * steps * b / period)
     after = np.where(own_out, scale / root, scale) * np.exp(-2j * np.pi * a * (steps + b) / period)
-    kind = np.result_type(x.dtype, np.complex64)
+    kind = at_least(np.complex64, x)
     spectrum = np.fft.fft(lanes * before[: lanes.shape[-1]].astype(kind), period)[..., :n]
     turned = spectrum * after.astype(kind)
     return np.moveaxis(+turned.real if name[-2] == "c" else -turned.imag, -1, axis)

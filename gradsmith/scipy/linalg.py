@@ -13,10 +13,10 @@ from gradsmith.scipy import (  # noqa: F401  (They register the rest.)
     _factorisations,
     _matrix_functions,
     _structured,
+    _systems,
 )
 from gradsmith.scipy._operands import as_assumed, hermitian, operands, solved
 from gradsmith.scipy._routing import in_place_of, passed_through
-from gradsmith.scipy._solvers import systems  # noqa: F401
 from runtime.operators.registry import ops
 
 __all__ = ["cho_factor", "cho_solve", "cholesky", "expm", "solve", "solve_triangular"]

@@ -281,7 +281,7 @@ class _Attempt:
         for leaf in self.leaves:
             if isinstance(leaf, Tensor):
                 variable = next(supply)
-                variable.__class__ = world.fixed(type(leaf))
+                variable.__class__ = world.fixed(type(leaf))  # It is new, and the trace's own.
                 leaf = world.arguments.setdefault(id(leaf), variable)
             elif is_traced(leaf, self.numpy):
                 variable = next(supply)

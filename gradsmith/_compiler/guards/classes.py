@@ -67,16 +67,6 @@ def storage_of(kind: type) -> Any:
     return collections.OrderedDict if is_ordered else native_base(kind)
 
 
-def slots_of(kind: type) -> list[str]:
-    return [
-        name
-        for base in kind.__mro__
-        if "__slots__" in vars(base)
-        for name, member in vars(base).items()
-        if type(member) is types.MemberDescriptorType
-    ]
-
-
 def can_be_twinned(kind: type) -> bool:
     homes = type(kind).__module__, native_base(kind).__module__
     return all(map(purity.is_trusted, homes))

@@ -198,11 +198,6 @@ class Code:
 
     def _namespace(self, entries: dict[str, Any]) -> tuple[types.ModuleType, Namespace]:
         if id(entries) not in self._modules:
-            twin = types.ModuleType("")
-            private = vars(twin)
-            private.update({name: entries[name] for name in _ABOUT_MODULES if name in entries})
-            private["__builtins__"] = self._builtins
-            space = Namespace(self.world, entries, private, self.world.guards.known(entries))
 
             def attribute(module: types.ModuleType, name: str) -> object:
                 space.fetch_all() if name == "__dict__" else space.fetch(name)
@@ -210,7 +205,11 @@ class Code:
                     space.fetch("__getattr__")
                 return types.ModuleType.__getattribute__(module, name)
 
-            twin.__class__ = type("module", (types.ModuleType,), {"__getattribute__": attribute})
+            twin = type("module", (types.ModuleType,), {"__getattribute__": attribute})("")
+            private = types.ModuleType.__getattribute__(twin, "__dict__")
+            private.update({name: entries[name] for name in _ABOUT_MODULES if name in entries})
+            private["__builtins__"] = self._builtins
+            space = Namespace(self.world, entries, private, self.world.guards.known(entries))
             self._modules[id(entries)] = twin, space
             self.world.globals[id(private)] = entries
         return self._modules[id(entries)]

@@ -14,19 +14,14 @@ from typing import Any
 import numpy as np
 
 from gradsmith._compiler.guards import purity
-from gradsmith._compiler.guards.classes import (
-    Classes,
-    can_be_twinned,
-    native_base,
-    slots_of,
-    storage_of,
-)
+from gradsmith._compiler.guards.classes import Classes, can_be_twinned, native_base, storage_of
 from gradsmith._compiler.guards.guards import MISSING, Place, is_constant, same_items
 from gradsmith._compiler.guards.namespaces import Namespace
 from gradsmith._compiler.guards.twins import Captured, Change, Twins
 from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace.tracing import source_of
+from gradsmith.frontend.members import slots_of
 from gradsmith.frontend.shadows import seen
 from gradsmith.func._boundary import for_numpy, is_scalar
 from runtime.generator import Generator
@@ -63,7 +58,7 @@ def tensor(world: Twins, value: Tensor, place: Place) -> Any:
     else:  # It is dual or sharded.
         return world.sealed(value, place.name)
     world.tensors.append(Captured(place, value, twin))
-    twin.__class__ = world.kind(type(value))
+    twin.__class__ = world.kind(type(value))  # The stand-in is new, and the trace's own.
     twin = world.arguments.get(id(value), twin)  # Each call checks that they are still one.
     entries = vars(twin)
     world.remember(value, twin)

@@ -11,6 +11,7 @@ from gradsmith._compiler.guards import effects
 from gradsmith._compiler.guards.guards import MISSING, Place, is_constant, same_constant
 from gradsmith._compiler.guards.twins import Change, Twins
 from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith.frontend.members import is_bound
 
 
 class Namespace:
@@ -109,8 +110,8 @@ class CellNamespace(Namespace):
         original, twin = self.entries()
         if original and not self.given and not twin:
             self.give(name, self.made(name))
-        elif not original:  # Only an empty cell equals an empty cell.
-            self.world.guards.fail_if(f"{self.code} != {self.world.guards.known(types.CellType())}")
+        elif not original:
+            self.world.guards.fail_if(f"{self.world.guards.known(is_bound)}({self.code})")
 
     def put(self, name: str, value: object) -> None:
         self.twin.cell_contents = value
@@ -128,7 +129,4 @@ class CellNamespace(Namespace):
         return self._held(self.original), self._held(self.twin)
 
     def _held(self, cell: types.CellType) -> dict[str, Any]:
-        try:
-            return {self.name: cell.cell_contents}
-        except ValueError:
-            return {}
+        return {self.name: cell.cell_contents} if is_bound(cell) else {}

@@ -13,8 +13,9 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gradsmith import _serialization, random
 from gradsmith._compiler.ir.origins import OURS, Untraceable, is_library
-from runtime.generator import Generator
+from runtime import generator
 from runtime.operators import registry
 
 _TRUSTED = OURS | frozenset(
@@ -23,15 +24,9 @@ _TRUSTED = OURS | frozenset(
     "numbers operator random re statistics string struct textwrap types typing".split()
 )
 _IMPURE_MODULES = (
-    *(
-        "numpy.ctypeslib.",
-        "scipy.datasets.",
-        "scipy.io.",
-        "pandas._config.",
-        "pandas.io.",
-        f"{Generator.__module__}.",
-    ),
-    *("gradsmith._serialization.", "gradsmith.distributed.", "gradsmith.random."),
+    *"numpy.ctypeslib. scipy.datasets. scipy.io. pandas._config. pandas.io.".split(),
+    *(f"{module.__name__}." for module in (_serialization, generator, random)),
+    "gradsmith.distributed.",  # A public name, of a package that loads only when it is used.
 )
 RANDOM_MODULES = ("numpy.random.", "random.")
 _IMPURE_BUILTINS = frozenset("breakpoint compile eval exec globals input open".split())
@@ -106,10 +101,8 @@ def takes_seed(function: Callable[..., object]) -> bool:
         return name not in ("Generator", "BitGenerator")
     if not home.startswith(("scipy.", "pandas.", "statistics.")):
         return False
-    if hasattr(function, "rvs") or name in (
-        "iqr",
-        "eigsh",
-    ):  # A range, and a start that may be any.
+    # The `rng` of `iqr` is a range, and that of `eigsh` gives a start that may be any.
+    if hasattr(function, "rvs") or name in ("iqr", "eigsh"):
         return False
     return name == "rvs" or _position_of_seed(function) is not None
 

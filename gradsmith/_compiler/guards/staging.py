@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+import runtime
+from gradsmith import frontend
 from gradsmith._compiler import ir
 from gradsmith._compiler.guards.code import Watching
 from gradsmith._compiler.guards.world import World
@@ -19,10 +21,13 @@ from gradsmith._compiler.trace import scans
 from gradsmith._compiler.trace.pullbacks import Differentiating
 from gradsmith._compiler.trace.tracing import Runner
 from gradsmith._tensors import is_wrapped
+from gradsmith.frontend.members import is_bound
 from runtime.dtypes import NUMBERS
 from runtime.tensor import Tensor, make
 
 _Result = TypeVar("_Result")
+# The objects of these packages carry out the trace, and are no part of what it computes.
+_MACHINERY = f"{runtime.__name__}.", f"{frontend.__name__}.", ir.__name__.removesuffix("ir")
 # Why, by the line of the loop. A `for` is unrolled without a word.
 Unrolled = dict[ir.Origin | None, Untraceable | None]
 
@@ -125,9 +130,7 @@ class _Footprint(pickle.Pickler):
         if issubclass(kind, type) and "<locals>" in value.__qualname__:
             return str([id(value), *map(id, vars(value).values())])
         is_fixed = issubclass(kind, type | types.ModuleType)
-        is_ours = kind.__module__.startswith(("runtime.", "gradsmith._compiler."))
-        is_ours = is_ours or kind.__module__.startswith("gradsmith.frontend.")
-        if is_fixed or is_ours or self.world.is_twin(value):
+        if is_fixed or kind.__module__.startswith(_MACHINERY) or self.world.is_twin(value):
             return id(value)
         if self.met is None or (kind is types.CellType and self.world.code.is_twin_cell(value)):
             return None
@@ -140,9 +143,6 @@ class _Footprint(pickle.Pickler):
             held = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
             return list, (), None, iter([*held, vars(value)])
         if type(value) is types.CellType:
-            is_bound = value != _EMPTY and not self.world.code.is_twin_cell(value)
-            return list, (), None, iter([value.cell_contents] if is_bound else [])
+            is_own = is_bound(value) and not self.world.code.is_twin_cell(value)
+            return list, (), None, iter([value.cell_contents] if is_own else [])
         return NotImplemented
-
-
-_EMPTY = types.CellType()

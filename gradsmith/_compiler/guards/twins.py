@@ -64,9 +64,8 @@ class Twins(abc.ABC):
         self.generators = [default_generator]  # Each gives a generator that outlives the call.
         self.tallied: list[tuple[str, object]] = []
         self.watchers: list[Callable[[], Iterator[Change]]] = []
-        self._twins: dict[int, tuple[object, Any]] = (
-            {}
-        )  # By the original's id, which keeps it alive.
+        # By the original's id. The original is held too, so that the id stays its own.
+        self._twins: dict[int, tuple[object, Any]] = {}
         self._places: dict[int, Place] = {}
         self._originals: dict[int, Any] = {}
 

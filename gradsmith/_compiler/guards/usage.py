@@ -9,7 +9,8 @@ import types
 from typing import NamedTuple
 
 from gradsmith._compiler.ir import Origin
-from gradsmith.frontend.source import source_of
+from gradsmith.frontend.members import global_names
+from gradsmith.frontend.source import nested_codes, source_of
 
 
 class Usage(NamedTuple):
@@ -30,7 +31,7 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
     source = source_of(code)
     if source is None:
         is_generated = code.co_name.startswith("__")  # As a dataclass's methods are.
-        asks = not is_generated and _has_is(code)
+        asks = not is_generated and (_has_is(code) or not _IS_SHOWS)
         return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, True, asks)
     nodes = list(ast.walk(source.node))
     tallies = {tally for node in nodes if (tally := _tally_in(node))}
@@ -68,15 +69,17 @@ def _identifies(node: ast.Compare) -> bool:
 
 
 def _has_is(code: types.CodeType) -> bool:
-    inner = (item for item in code.co_consts if isinstance(item, types.CodeType))
-    return any(step.opname == "IS_OP" for step in dis.get_instructions(code)) or any(
-        map(_has_is, inner)
-    )
+    """Code without source has only its instructions to show that it asks no such thing."""
+    steps = (step for inner in (code, *nested_codes(code)) for step in dis.get_instructions(inner))
+    return any(step.opname == "IS_OP" for step in steps)
+
+
+# Where Python spells `is` otherwise, all code without source is taken to have one.
+_IS_SHOWS = _has_is((lambda one, other: one is other).__code__)
 
 
 def _names_in(code: types.CodeType) -> frozenset[str]:
-    inner = (_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType))
-    return frozenset((*code.co_names, *code.co_freevars)).union(*inner)
+    return frozenset(global_names(code).union(code.co_freevars))
 
 
 def _name_of(node: ast.expr) -> str:

@@ -10,15 +10,16 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.calls import BY_TYPE
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.known import numpy as known_numpy
 from gradsmith.frontend.known.printing import check_text
-from gradsmith.frontend.nests import ATOMS, NUMBERS
+from gradsmith.frontend.nests import ATOMS, NUMBERS, NUMERIC
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.frontend.rewriting import rewritten_text
 from gradsmith.frontend.shadows import seen
@@ -27,9 +28,6 @@ from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import as_number, is_scalar, lift, ndarray
 from gradsmith.numpy._conversions import is_constant, is_instance
 from gradsmith.numpy._values import is_tracing
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 
 def _builtin(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
@@ -49,8 +47,7 @@ def _builtin(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 
 BY_TYPE[BuiltinFunctionType] = _builtin
-_NUMERIC = NUMBERS | {ndarray}
-_COMMON = _NUMERIC | {list, tuple, dict, str, np.ndarray}
+_COMMON = NUMERIC | {list, tuple, dict, str, np.ndarray}
 _READERS = frozenset("get items keys values copy index count".split())
 
 
@@ -146,7 +143,7 @@ def _sum(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thu
 def _extreme(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 1:
         given = (list(d.iterate(given[0])),)
-    if given and type(given[0]) not in _NUMERIC or named:
+    if given and type(given[0]) not in NUMERIC or named:
         given = tuple(uncovered(given))
         named = _ordered(d, given[0] if len(given) == 1 else given, named)
     if named or not given or not is_tracing():

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import functools
 import random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.calls import prepared
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.origins import module_of
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
 from gradsmith.numpy._array import coerce, wrap
@@ -21,9 +22,6 @@ from runtime.autograd.batching import batches
 from runtime.autograd.batching.batches import Batch
 from runtime.dispatch import boxes
 from runtime.operators.registry import ops
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 
 def _standard(draw: Any, size: Any, *parameters: Any) -> Any:

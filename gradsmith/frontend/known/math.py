@@ -7,12 +7,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.assumptions import never
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.nests import NUMBERS
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen
@@ -20,9 +21,6 @@ from gradsmith.numpy._array import as_number, lift, ndarray, wrap
 from gradsmith.numpy._values import is_tracing
 from runtime.dispatch.boxes import is_batched
 from runtime.operators.registry import ops
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 
 def _covers(original: Any, compute: Callable[..., Any], kind: type, sequences: int = 0) -> None:
@@ -72,18 +70,13 @@ def _log(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _gamma(x: Any) -> Any:
-    sign = np.where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0)
-    return sign * np.exp(_operator("lgamma")(x))
-
-
 def _hypot(*sides: Any) -> Any:
     return np.hypot(*sides) if len(sides) == 2 else np.linalg.norm(lift(list(sides)))
 
 
-def _frexp(x: Any) -> Any:
-    exponent = math.frexp(nests.current_values(x, "math.frexp"))[1]
-    return x * 2.0**-exponent, exponent
+def _frexp(x: ndarray) -> tuple[ndarray, int]:
+    mantissa, exponent = np.frexp(x)
+    return lift(mantissa), int(exponent)
 
 
 def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
@@ -100,15 +93,13 @@ _SHARED = {
 }
 _REAL = {
     **{name: getattr(np, name) for name in "exp2 expm1 log2 log1p cbrt fabs fmod".split()},
-    **{name: getattr(np, name) for name in "copysign degrees nextafter radians".split()},
+    **{name: getattr(np, name) for name in "copysign degrees ldexp modf nextafter radians".split()},
     **{name: _operator(name) for name in ("erf", "erfc", "lgamma")},
     "atan2": np.arctan2,
     "pow": operator.pow,
-    "gamma": _gamma,
+    "gamma": _operator("_gamma"),
     "hypot": _hypot,
     "frexp": _frexp,
-    "ldexp": lambda x, exponent: x * 2.0**exponent,
-    "modf": lambda x: (x - np.trunc(x), np.trunc(x)),
     "remainder": lambda x, y: x - np.rint(x / y) * y,
 }
 for _name, _compute in (_SHARED | _REAL).items():

@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from types import FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import lifetime, nests, staleness
 from gradsmith.frontend.calls import BY_TYPE, prepared
-from gradsmith.frontend.nests import NUMBERS
+from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.nests import NUMBERS, NUMERIC
 from gradsmith.frontend.registry import (
     ENTRIES,
     Arguments,
@@ -27,17 +28,13 @@ from gradsmith.frontend.registry import (
 )
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.numpy._array import apply_ufunc, coerce, is_scalar, lift, ndarray
-from gradsmith.numpy._elementwise import OPERATOR_NAMES
+from gradsmith.numpy._elementwise import NUMPY_UFUNCS
 from gradsmith.numpy._labelled import Labelled, is_labelled, labelled
 from gradsmith.numpy._namespace import isscalar, widened
 from gradsmith.numpy._registry import FUNCTIONS
 from runtime.tensor import Tensor
 
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
-
-_NUMERIC = NUMBERS | {ndarray}
-_OPERANDS = _NUMERIC | {np.ndarray}
+_OPERANDS = NUMERIC | {np.ndarray}
 _WRITE_TO_FIRST = {np.copyto, np.fill_diagonal, np.put, np.putmask, np.place, np.put_along_axis}
 # These call a function, which may bring a derivative of its own. Each with its array's position.
 _CALL_BACK: dict[Any, int | None] = {
@@ -100,14 +97,14 @@ def _is_lone(given: Arguments, named: Keywords) -> bool:
 
 
 def _ufunc(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thunk | None:
-    if ufunc not in OPERATOR_NAMES:
+    if ufunc not in NUMPY_UFUNCS:
         load_libraries()
         if id(ufunc) in ENTRIES and nests.holds((given, named)):
             return None
     if not named and len(given) == ufunc.nin:
         if len(given) == 1 and type(given[0]) is ndarray:
             return d.known(ufunc, given[0].__array_ufunc__, (ufunc, "__call__", *given), named)
-        if (_NUMERIC if STAND_INS else _OPERANDS).issuperset(map(type, given)):
+        if (NUMERIC if STAND_INS else _OPERANDS).issuperset(map(type, given)):
             if ndarray in map(type, given):
                 return d.known(ufunc, ufunc, given, named)
             return d.opaque(ufunc, given, named)

@@ -5,21 +5,18 @@ from __future__ import annotations
 import sys
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import nests
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
 from gradsmith.frontend.shadows import STAND_INS, unseen_use
 from gradsmith.numpy._array import lift
 from gradsmith.numpy._labelled import Labelled, bare, gathered, has_axes, is_labelled, labelled
 from gradsmith.numpy._registry import Unsupported
 from gradsmith.numpy._values import NotDifferentiable, dtype_of
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
-
 
 _ONLY_DOUBLES = "a Series or a DataFrame can hold only float64. Keep other columns in another one."
 

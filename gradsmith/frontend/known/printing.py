@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import ast
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import foreign, lifetime, nests
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 
 @adapts(print, format, ascii, json.dump, np.format_float_positional, np.format_float_scientific)

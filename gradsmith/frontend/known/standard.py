@@ -11,12 +11,13 @@ import operator
 import statistics
 from functools import partial
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.calls import BY_TYPE
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.known.numpy import own_method
 from gradsmith.frontend.registry import (
     ENTRIES,
@@ -31,9 +32,6 @@ from gradsmith.frontend.registry import (
 )
 from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import as_number, lift, ndarray
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 
 def _method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradsmith.frontend import nests
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.numpy._values import is_tracing
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors
 from runtime.graph.recording import mode, switched
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 
 def _joining(d: Dispatcher, function: Any) -> Any:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradsmith.frontend import nests
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
 from gradsmith.frontend.shadows import seen
 from gradsmith.numpy._array import coerce, ndarray
-
-if TYPE_CHECKING:
-    from gradsmith.frontend.dispatcher import Dispatcher
 
 _FLAGS = frozenset({"c_index", "f_index", "multi_index", "refs_ok", "zerosize_ok"})
 

@@ -6,7 +6,6 @@ optimize                  roots and minima, as the zeros of a residual
 integrate, quadrature     integrals, as those of functions on [0, 1]
 ode, trajectories         initial value problems
 probes, switches, memory, collocation   for callbacks that are recorded as they run, and not traced
-systems                   equations on arrays
 
 `gradsmith._compiler.solvers` has the derivatives for callbacks that are traced.
 """

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import integrate
 
 from gradsmith.frontend import rewritten
+from gradsmith.frontend.registry import refuses
 from gradsmith.numpy._array import lift
 from gradsmith.scipy._solvers import ode  # noqa: F401  (It registers its calls.)
 from gradsmith.scipy._solvers.calls import Call, assumed_value, flat, solver
@@ -65,3 +66,13 @@ def _multiple(call: Call) -> Any:
         return integrals.total([part(*outer)])
 
     return integrals.result([part()], value, error), error
+
+
+# SciPy's own code in the modules of these would be followed step by step.
+_STEPPERS = integrate.ode, integrate.odeint, integrate.quad, integrate.quad_vec, integrate.solve_bvp
+for _module in (integrate.RK45.__module__.rpartition(".")[0], *(f.__module__ for f in _STEPPERS)):
+    refuses(
+        _module,
+        "its steps adapt to the values. Use solve_ivp, odeint, quad, quad_vec, dblquad or tplquad, "
+        "which are covered.",
+    )

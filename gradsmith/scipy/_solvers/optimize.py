@@ -7,6 +7,7 @@ import inspect
 import operator
 import warnings
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from scipy import optimize
 
 from gradsmith import func
 from gradsmith.frontend import lifetime, nests, rewritten
+from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.origins import users_frame
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
 from gradsmith.func._implicit import Map, newton_steps, values
 from gradsmith.func._linearisation import inverse_at_root, linearised
 from gradsmith.numpy._array import lift, unwrap
+from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, flat, pinned, shaped, solver
 from runtime.kernels import implicit
@@ -41,7 +45,7 @@ _LOSSES: dict[str, Function] = {
 
 def root_of(call: Call, function: Function, found: Any, converged: Any = True) -> Any:
     """The zero of `function` that SciPy has found, with its derivatives."""
-    shape, dtype = np.shape(found), np.result_type(lift(found).dtype, 1.0)
+    shape, dtype = np.shape(found), common_dtype(lift(found), 1.0)
     residual = _on_vectors(function, shape, dtype)
     return lift(shaped(_zero(call, residual, flat(found, dtype), converged), shape, dtype), dtype)
 
@@ -291,3 +295,11 @@ def _nnls(call: Call) -> Any:
     matrix, target = lift(call["A"]), lift(call["b"]).reshape(-1)
     x = _minimum(call, lambda x: (matrix @ x - target) ** 2, found, True, 0.0, np.inf)
     return x, pinned(distance, np.linalg.norm(matrix @ x - target))
+
+
+@adapts(optimize.rosen.__module__)
+def _rosenbrock(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
+    """The test function lives among the searches, and is none."""
+    if type(function) is FunctionType and function.__name__.startswith("rosen"):
+        return d.python(function, given, named)
+    return None

@@ -17,6 +17,7 @@ from gradsmith.func._implicit import Array, Map, moves, values
 from gradsmith.func._linearisation import Linearisation
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, assumed_value, flat, pinned, shaped
 from gradsmith.scipy._solvers.probes import Probes
@@ -119,7 +120,7 @@ class Integrals:
     """The integrals of one call, which may lie inside each other."""
 
     def __init__(self, call: Call, value: Any) -> None:
-        self.call, self.dtype = call, np.result_type(lift(value).dtype, 1.0)
+        self.call, self.dtype = call, common_dtype(lift(value), 1.0)
         self.tolerance = float(np.clip(call.plain(call["epsrel"]), 1e-10, 1e-4))
         self.order, self.size = call.order, 0.0
 

@@ -23,6 +23,7 @@ from gradsmith._compiler.solvers.closures import traced
 from gradsmith._compiler.solvers.flows import EXPLICIT
 from gradsmith.frontend import nests, rewritten
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
+from gradsmith.numpy._promotion import at_least
 from gradsmith.scipy._solvers.records import FIELDS, MARKS
 from gradsmith.scipy._sparse.matrix import ours
 from runtime.dtypes import PUBLIC
@@ -61,7 +62,7 @@ class _Lazy:
         self.closure = function if isinstance(function, Closure) else None
 
     def __call__(self, *given: Any) -> Any:
-        points = [np.array(x, np.result_type(np.asarray(x), float)) for x in given]
+        points = [np.array(x, at_least(float, x)) for x in given]
         closure = self.traced(points)
         kinds = [(x.shape, x.dtype) for x in closure.callback.examples[: closure.points]]
         if [(x.shape, x.dtype) for x in points] != kinds:

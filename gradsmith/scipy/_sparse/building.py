@@ -166,9 +166,8 @@ def _arranging(theirs: Callable[..., Any]) -> None:
         return _rearranged(function, elements, dtype)
 
 
-for (
-    _name
-) in "diags diags_array spdiags bmat block_array block_diag hstack vstack tril triu".split():
+_ARRANGING = "diags diags_array spdiags bmat block_array block_diag hstack vstack tril triu"
+for _name in _ARRANGING.split():
     _arranging(getattr(sparse, _name))
 
 

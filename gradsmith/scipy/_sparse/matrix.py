@@ -13,6 +13,7 @@ from scipy import sparse
 from gradsmith.frontend import lifetime, nests
 from gradsmith.func._implicit import linear
 from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._values import NotDifferentiable, wants_operators
 from gradsmith.scipy._sparse.dense import Matrix, as_array
 from gradsmith.scipy._sparse.drafts import Draft, Lists, has_elements, of_elements
@@ -50,7 +51,11 @@ def constant_product(matrix: Any, x: Any) -> Any:
         kept = kind(parts, shape)
         return (kept.T @ vector.conj()).conj() if adjoint else kept @ vector
 
-    return wrap(linear(product)(unwrap(lift(x, np.result_type(x.dtype, matrix.dtype)))))
+    return wrap(linear(product)(unwrap(lift(x, at_least(matrix.dtype, x)))))
+
+
+def _negated(value: Any) -> Any:
+    return -ours(value) if sparse.issparse(value) else np.negative(as_array(value))
 
 
 def _in_place(operation: Callable[[Sparse, Any], Any]) -> Callable[[Sparse, Any], Any]:
@@ -96,9 +101,20 @@ class Sparse:
 
     @staticmethod
     def take_over(matrix: Any) -> None:
-        """One of SciPy's is about to be written to. It must change itself, since others may hold it."""
+        """One of SciPy's is about to be written to. It must change itself, since others may hold it.
+
+        SciPy's class cannot hold the value, so the object has ours until `settle` gives that back.
+        """
         stand_in = ours(matrix).copy()
-        matrix.__dict__, matrix.__class__ = {}, twin_of(matrix.__class__)
+        if type(matrix) is not stand_in.__class__:
+            raise NotDifferentiable(
+                f"a {type(matrix).__name__} would lose its own methods if it took a differentiated "
+                f"value. Use a plain {stand_in.__class__.__name__}."
+            )
+        scipys = vars(type(matrix)((1, 1)))
+        added = {k: v for k, v in vars(matrix).items() if k not in scipys and k[0] != "_"}
+        matrix.__class__ = twin_of(type(matrix))
+        matrix.__dict__ = added
         Sparse.__init__(matrix, stand_in.storage, stand_in.format)
 
     @property
@@ -128,7 +144,8 @@ class Sparse:
         """Becomes SciPy's own matrix, since the function that made it has returned."""
         if self.format != "dok":  # That one is a dict, which no other object can become.
             plain = self.plain("a stored value")
-            self.__dict__ = vars(plain)
+            added = {k: v for k, v in vars(self).items() if k != "format" and k[0] != "_"}
+            self.__dict__ = vars(plain) | added
             _set_class(self, type(plain))
 
     def __getattr__(self, name: str) -> Any:
@@ -337,7 +354,7 @@ class Sparse:
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
-        return self + (-ours(other) if sparse.issparse(other) else np.negative(as_array(other)))
+        return self + _negated(other)
 
     def __iadd__(self, other: Any) -> Any:
         """Only a LIL matrix adds in place."""
@@ -349,9 +366,7 @@ class Sparse:
         return self
 
     def __isub__(self, other: Any) -> Any:
-        return self.__iadd__(
-            -ours(other) if sparse.issparse(other) else np.negative(as_array(other))
-        )
+        return self.__iadd__(_negated(other))
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other

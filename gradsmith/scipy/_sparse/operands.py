@@ -9,7 +9,7 @@ import numpy as np
 
 from gradsmith.frontend import nests
 from gradsmith.numpy._array import lift, unwrap
-from gradsmith.numpy._values import dtype_of
+from gradsmith.numpy._promotion import at_least
 from gradsmith.scipy._sparse.dense import as_array
 from gradsmith.scipy._sparse.matrix import ours
 from runtime.tensor import Tensor
@@ -25,8 +25,8 @@ def as_json(options: dict[str, Any]) -> str:
 
 def common_type(*values: Any) -> np.dtype[Any]:
     """The one that a solver would compute in."""
-    types = [getattr(value, "dtype", None) or dtype_of(value) for value in values]
-    return np.result_type(np.float32, *types)
+    arrays = [np.empty(0, v.dtype) if hasattr(v, "dtype") else v for v in values]
+    return at_least(np.float32, *arrays)
 
 
 def triplets(matrix: Any, dtype: Any) -> list[Tensor]:

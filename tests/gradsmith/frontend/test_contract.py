@@ -8,6 +8,7 @@ import json
 import linecache
 import logging
 import math
+import sys
 import threading
 import traceback
 import types
@@ -302,3 +303,49 @@ def test_a_pull_back_survives_cloudpickle():
     cloudpickle = pytest.importorskip("cloudpickle")
     pull = func.vjp(lambda x: np.array([math.pow(x[0], 2), x[1]]), X)[1]
     close(cloudpickle.loads(cloudpickle.dumps(pull))(np.ones(2))[0], [2, 1, 0])
+
+
+def test_a_module_may_have_a_table_of_operators(tmp_path):
+    path = tmp_path / "calculator.py"
+    path.write_text(
+        "import math\nOPERATORS = {'exp': math.exp}\ndef f(x): return OPERATORS['exp'](x)"
+    )
+    spec = importlib.util.spec_from_file_location("calculator", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    close(func.grad(module.f)(1.0), math.e)
+
+
+def test_a_formula_of_very_many_terms_leaves_the_recursion_limit_as_it_was(tmp_path):
+    path, limit = tmp_path / "formula.py", sys.getrecursionlimit()
+    path.write_text("import math\ndef f(x): return " + " + ".join(["math.sin(x)"] * 600))
+    spec = importlib.util.spec_from_file_location("formula", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    close(func.grad(module.f)(1.0), 600 * math.cos(1))
+    assert sys.getrecursionlimit() == limit
+
+
+class Slotted:
+    __slots__ = ("kept",)
+
+
+class WithDict(Slotted):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Slotted, WithDict, threading.local])
+def test_a_value_that_outlives_the_call_is_plain_wherever_an_object_keeps_it(kind):
+    holder = kind()
+
+    def loss(x):
+        holder.kept = 2 * x
+        return holder.kept.sum()
+
+    close(func.grad(loss)(X), [2, 2, 2])
+    assert type(holder.kept) is np.ndarray and holder.kept.tolist() == [2, 4, 6]
+
+
+def test_math_keeps_its_values_at_the_ends_of_the_range():
+    def values(x):
+        return [math.gamma(5 * x), math.ldexp(1e-300 * x, 1020), math.modf(x * math.inf)[0]]
+
+    assert func.jvp(values, (1.0,), (1.0,))[0] == values(1.0)

@@ -196,3 +196,7 @@ def test_implementations_take_numpys_parameters_in_numpys_order():
 @pytest.mark.parametrize("name", "sum mean prod max min var std median cumsum".split())
 def test_missing_data_stays_out_of_the_gradient(agrees_with_numpy, name):
     agrees_with_numpy(f"np.nan{name}(np.exp(x * (u - np.where(MASK, M, nan)) ** 2 / 9), axis=1)")
+
+
+def test_the_condition_number_of_a_singular_matrix_is_infinite(agrees_with_numpy):
+    agrees_with_numpy("la.cond(a * [1, 1, 1, 0], 1)", gradients=False)

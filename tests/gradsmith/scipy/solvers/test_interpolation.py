@@ -86,10 +86,13 @@ def test_in_the_knots_the_data_and_the_points(name, agrees):
 def test_a_plain_interpolant_drives_an_ode():
     inflow = interpolate.interp1d([0, 0.5, 1], [0, 2, 1])
 
-    def f(k):
-        return integrate.solve_ivp(lambda t, y: [k * inflow(t)], (0, 1), [0], rtol=1e-5).y[0, -1]
+    def f(k, **tolerances):
+        return integrate.solve_ivp(lambda t, y: [k * inflow(t)], (0, 1), [0], **tolerances).y[0, -1]
 
-    np.testing.assert_allclose(func.grad(f)(2.0), 1.25, 1e-3)
+    np.testing.assert_allclose(func.grad(f)(2.0, rtol=1e-9, atol=1e-10), 1.25, 1e-7)
+    # RK45 underrates its error on the step over the kink, so SciPy's own value is off by 12 times
+    # this tolerance. The solution is proportional to k, and the derivative is off by just as much.
+    np.testing.assert_allclose(func.grad(f)(2.0, rtol=1e-5), f(2.0, rtol=1e-5) / 2, 1e-9)
 
 
 def test_a_cubic_grid_has_scipy_s_iterated_value_and_the_exact_slope():

@@ -346,3 +346,20 @@ def test_a_sparse_jacobian_of_an_ode_compiles():
         ]
 
     close(func.grad(gs.compile(f, fullgraph=True))(np.array(0.5)), -np.exp(-0.5), 1e-2)
+
+
+def test_a_matrix_that_is_written_to_keeps_its_class_and_its_attributes():
+    class Named(sparse.lil_array):
+        pass
+
+    def loss(x, matrix):
+        matrix[0, 1] = x**2
+        return (matrix @ V).sum()
+
+    matrix = sparse.lil_array(DENSE)
+    matrix.label = "stiffness"
+    close(func.grad(loss)(3.0, matrix), 6 * V[1])
+    assert (type(matrix), matrix.label, matrix[0, 1]) == (sparse.lil_array, "stiffness", 9)
+    with pytest.raises(TypeError, match="Named would lose"):
+        func.grad(loss)(3.0, named := Named(DENSE))
+    close(named.toarray(), DENSE)

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import linalg
 
 from gradsmith.frontend.registry import Function, implements
-from gradsmith.numpy._array import lift, unwrap, wrap
-from gradsmith.scipy._operands import solved
+from gradsmith.numpy._array import lift, wrap
+from gradsmith.scipy._operands import solved, tensors
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -20,14 +20,6 @@ from runtime.tensor import Tensor
 def _in_batches(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
     """For what declines a batch. SciPy's wrapper then calls its own function for each member."""
     return implements(theirs, inspect.unwrap(theirs))
-
-
-def tensors(*given: Any, check_finite: bool = False) -> list[Tensor]:
-    """In the one type that LAPACK would be called for."""
-    arrays = list(map(lift, given))
-    dtype = np.result_type(np.float32, *(array.dtype for array in arrays))
-    found = [unwrap(lift(array, dtype)) for array in arrays]
-    return [ops._finite(tensor) for tensor in found] if check_finite else found
 
 
 @_in_batches(linalg.solve_banded)

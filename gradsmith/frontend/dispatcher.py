@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import sys
@@ -356,9 +357,11 @@ class Dispatcher(Calls):
             return value
         return _Manager(enter, leave)
 
-    def tries(self, last_line: int | None) -> None:
+    def tries(self) -> contextlib.AbstractContextManager[object]:
+        """Stands around the body of a `try` that has a handler."""
         if (call := lifetime.current.get()) is not None:
             call.may_catch = True
+        return contextlib.nullcontext()
 
     def caught(self) -> None:
         """A model that returns a penalty on any error would turn a refusal into a zero gradient."""

@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from gradsmith.frontend import division
-from gradsmith.frontend.origins import installed_module, library_of
+from gradsmith.frontend.origins import Origin, installed_module, library_of, origin_of
 from gradsmith.frontend.source import Definition, Source, note_rewritten
 
 _PLACEHOLDER = "\0the dispatcher"
@@ -291,9 +291,9 @@ class Dispatched(Pass):
 
     def visit_Try(self, node: ast.Try) -> ast.stmt:
         self.generic_visit(node)
-        if node.handlers and self.assumes and not library_of(self.source.filename):
-            last = ast.Constant(node.body[-1].end_lineno)
-            node.body.insert(0, _statement(hook("tries", last, at=node.body[0])))
+        if node.handlers and self.assumes and origin_of(self.source.filename) is Origin.USER:
+            guarded = ast.With([ast.withitem(hook("tries", at=node.body[0]))], node.body)
+            node.body = [ast.copy_location(guarded, node)]
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy import _elementwise, _indexing
-from gradsmith.numpy._conversions import NUMBER, Conversions
+from gradsmith.numpy._conversions import NUMBER
 from gradsmith.numpy._layouts import follow, follow_ufunc
 from gradsmith.numpy._methods import Methods
 from gradsmith.numpy._options import Casting, ShapeLike
@@ -135,7 +134,7 @@ def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
     return method
 
 
-class ndarray(Methods, Conversions):
+class ndarray(Methods):
     """What a function that is being differentiated receives in place of a NumPy array or scalar.
 
     Make one with `gradsmith.numpy.array`, `zeros` and the like, and not by calling the class.
@@ -144,7 +143,7 @@ class ndarray(Methods, Conversions):
     __slots__ = ("__weakref__",)
     __array_priority__ = 1000.0
     __pandas_priority__ = 5000
-    __hash__ = Conversions.__hash__
+    __hash__ = Methods.__hash__
     device = "cpu"
 
     @property
@@ -155,20 +154,6 @@ class ndarray(Methods, Conversions):
     @shape.setter
     def shape(self, shape: ShapeLike) -> None:
         self._tensor = self.reshape(shape, copy=False)._tensor
-
-    @property
-    def dtype(self) -> Any:
-        tensor = self._tensor
-        return (tensor._box or tensor._array).dtype
-
-    @property
-    def ndim(self) -> int:
-        tensor = self._tensor
-        return len((tensor._box or tensor._array).shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._tensor._payload.shape)
 
     @property
     def itemsize(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gradsmith.numpy._conversions import Conversions
 from gradsmith.numpy._options import Axes, ShapeLike
 from gradsmith.numpy._registry import FUNCTIONS
 from gradsmith.numpy._values import Holder
@@ -56,7 +57,7 @@ class FlatIterator:
         return self.base.flatten()
 
 
-class Methods(Holder):
+class Methods(Conversions):
     __slots__ = ()
 
     all = _method(np.all)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -50,6 +51,20 @@ class Holder:
     __slots__ = ("_scalar", "_tensor")
     _tensor: Tensor
     _scalar: int  # Whether it is an immutable scalar, and not an array, if it has no axes.
+
+    @property
+    def dtype(self) -> Any:
+        tensor = self._tensor
+        return (tensor._box or tensor._array).dtype
+
+    @property
+    def ndim(self) -> int:
+        tensor = self._tensor
+        return len((tensor._box or tensor._array).shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._tensor._payload.shape)
 
     def __gradsmith_tensor__(self) -> Tensor:
         return self._tensor

@@ -5,10 +5,9 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
-import math
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gradsmith._compiler.guards import purity
@@ -18,7 +17,7 @@ from gradsmith._compiler.guards.namespaces import CellNamespace, Namespace
 from gradsmith._compiler.guards.twins import Twins
 from gradsmith._compiler.guards.usage import usage_of
 from gradsmith._compiler.ir import Origin
-from gradsmith._compiler.ir.origins import Untraceable, user_frame
+from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith.frontend.dispatcher import Dispatcher
 from runtime.graph.recording import mode, switched
 
@@ -38,13 +37,13 @@ class Watching(Dispatcher):
             function = mode.interceptor.world.known_twin(function)  # An Enum's method, say.
         return super().call(function, *arguments, **keywords)
 
-    def tries(self, last_line: int | None) -> None:
-        super().tries(last_line)
-        _note_handler(last_line)
+    def tries(self) -> contextlib.AbstractContextManager[object]:
+        super().tries()
+        return _handling()
 
-    def manager(self, value: Any) -> Any:
+    def manager(self, value: object) -> object:
         if isinstance(value, contextlib.suppress):
-            _note_handler(None)
+            return _suppressing(value)
         return super().manager(value)
 
     def caught(self) -> None:
@@ -53,9 +52,14 @@ class Watching(Dispatcher):
             raise Untraceable("it writes to a captured ndarray")  # Only the twin is read-only.
 
 
-def _note_handler(last_line: int | None) -> None:
-    if hasattr(mode.interceptor, "handlers") and (frame := user_frame()) is not None:
-        mode.interceptor.handlers.note(frame, last_line or math.inf)
+def _handling() -> contextlib.AbstractContextManager[object]:
+    return getattr(mode.interceptor, "handling", contextlib.nullcontext)()
+
+
+@contextlib.contextmanager
+def _suppressing(suppress: contextlib.suppress) -> Iterator[None]:
+    with _handling(), suppress:
+        yield
 
 
 class _Library(types.ModuleType):

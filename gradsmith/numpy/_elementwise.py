@@ -30,15 +30,28 @@ from runtime.tensor import Symbolic, Tensor
 
 NUMPY_UFUNCS = frozenset(value for value in vars(np).values() if type(value) is np.ufunc)
 # The table says which operator stands for a ufunc. These have a function that takes a number too,
-_TAKE_NUMBERS = {
-    **{np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "div", np.power: "pow"},
-    **{np.equal: "eq", np.not_equal: "ne", np.less: "lt", np.less_equal: "le"},
-    **{np.greater: "gt", np.greater_equal: "ge"},
+_TAKE_NUMBERS: dict[np.ufunc, str] = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "div",
+    np.power: "pow",
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.less: "lt",
+    np.less_equal: "le",
+    np.greater: "gt",
+    np.greater_equal: "ge",
 }
 # and these go to an operator that the table gives to another ufunc, or to none.
-_NAMED = _TAKE_NUMBERS | {
-    **{np.degrees: "rad2deg", np.radians: "deg2rad", np.float_power: "pow"},
-    **{np.conjugate: "conj", np.positive: "clone", np.sign: "sgn"},
+_NAMED: dict[np.ufunc, str] = {
+    **_TAKE_NUMBERS,
+    np.conjugate: "conj",
+    np.degrees: "rad2deg",
+    np.float_power: "pow",
+    np.positive: "clone",
+    np.radians: "deg2rad",
+    np.sign: "sgn",
 }
 
 _READY = (Tensor, np.generic, np.ndarray, Symbolic)

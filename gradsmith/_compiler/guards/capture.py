@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import gc
-import os
 import types
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,14 +34,13 @@ from runtime.errors import GradientCut
 from runtime.graph.nodes import AccumulateGrad
 from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
-from runtime.scopes import ensured, errstate, scope
+from runtime.scopes import errstate
 from runtime.tensor import Tensor, make, wrap
 
 Given = tuple[tuple[object, ...], dict[str, object]]  # A call's arguments and keywords.
 
 _MOST_TRIES = 3  # While what the function reads keeps changing under the trace.
 _MOST_UNROLLED = 100_000  # Nodes.
-_pauses: set[object] = set()
 
 
 class Leaf(NamedTuple):
@@ -81,27 +78,6 @@ def is_traced(leaf: object, numpy: bool) -> bool:
     if isinstance(leaf, np.ndarray) or (numpy and isinstance(leaf, np.generic)):
         return leaf.dtype.kind in "biufc"
     return isinstance(leaf, Tensor) or is_wrapped(leaf)
-
-
-@scope
-def uncollected() -> Iterator[None]:
-    """Nearly all that a trace allocates stays alive, so looking for cycles meanwhile is wasted."""
-    pause = object()
-    with ensured(_resume, pause):
-        if gc.isenabled():
-            _pauses.add(pause)
-            gc.disable()
-        yield
-
-
-def _resume(*pauses: object) -> None:
-    if not _pauses.isdisjoint(pauses):
-        gc.enable()
-        _pauses.difference_update(pauses)
-
-
-if hasattr(os, "register_at_fork"):  # A child has none of the threads that would resume.
-    os.register_at_fork(after_in_child=lambda: _resume(*_pauses))
 
 
 def capture(

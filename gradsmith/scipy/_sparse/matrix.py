@@ -113,7 +113,7 @@ class Sparse:
             )
         scipys = vars(type(matrix)((1, 1)))
         added = {k: v for k, v in vars(matrix).items() if k not in scipys and k[0] != "_"}
-        matrix.__class__ = twin_of(type(matrix))
+        matrix.__class__ = twin_of(matrix.__class__)
         matrix.__dict__ = added
         Sparse.__init__(matrix, stand_in.storage, stand_in.format)
 

@@ -145,6 +145,7 @@ arithmetic:
     self: zeros_like(grad)
     other: zeros_like(grad)
     kind: pointwise
+    switch: step
     variants: [method, inplace, out]
 
   - name: _trunc_divide(Tensor self, Tensor other) -> Tensor
@@ -152,6 +153,7 @@ arithmetic:
     self: zeros_like(grad)
     other: zeros_like(grad)
     kind: pointwise
+    switch: step
 
   - name: remainder(Tensor self, Tensor other) -> Tensor
     doc: What is left after `floor_divide`. It has the sign of `other`.
@@ -160,6 +162,7 @@ arithmetic:
     self: grad
     other: -grad * floor_divide(self, other)
     kind: pointwise
+    switch: wrap
     variants: [method, inplace, out]
 
   - name: fmod(Tensor self, Tensor other) -> Tensor
@@ -169,6 +172,7 @@ arithmetic:
     self: grad
     other: -grad * _trunc_divide(self, other)
     kind: pointwise
+    switch: wrap
     variants: [method, inplace, out]
 
   # x ** 0 is constant in x, and 0 ** p is constant in p > 0. There the base becomes 1 before it
@@ -273,6 +277,7 @@ arithmetic:
     self: grad * sgn(self)
     result: (self_t * sgn(self).conj()).real
     kind: [pointwise, cone]
+    switch: kink
     dtype: real
     complex: true
     variants: [method, inplace, out]
@@ -322,6 +327,7 @@ arithmetic:
     forward: kernels.arithmetic.sign(self)
     self: zeros_like(grad)
     kind: pointwise
+    switch: step
     variants: [method, inplace, out]
 
   - name: copysign(Tensor self, Tensor other) -> Tensor
@@ -330,6 +336,7 @@ arithmetic:
     self: grad * _unit(self) * _unit(result)
     other: zeros_like(grad)
     kind: pointwise
+    switch: cut
     variants: [method, inplace, out]
     samples: ["randn(2, 3), randn(3)"]
 
@@ -627,6 +634,7 @@ complex:
     forward: np.where(np.isnan(self), self, (self < 0) * self.dtype.type(math.pi))
     self: zeros_like(grad)
     kind: pointwise
+    switch: step
     promote: float
 
 contractions:
@@ -1593,6 +1601,7 @@ elementary:
     forward: np.floor(self)
     self: zeros_like(grad)
     kind: pointwise
+    switch: step
     promote: common
     variants: [method, inplace, out]
 
@@ -1601,6 +1610,7 @@ elementary:
     forward: np.ceil(self)
     self: zeros_like(grad)
     kind: pointwise
+    switch: step
     promote: common
     variants: [method, inplace, out]
 
@@ -1609,6 +1619,7 @@ elementary:
     forward: np.trunc(self)
     self: zeros_like(grad)
     kind: pointwise
+    switch: step
     promote: common
     variants: [method, inplace, out]
     aliases: [fix]
@@ -1618,6 +1629,7 @@ elementary:
     forward: np.rint(self) if self.dtype.kind in "fc" else self
     self: zeros_like(grad)
     kind: pointwise
+    switch: step
     promote: common
     variants: [method, inplace, out]
 
@@ -1626,6 +1638,7 @@ elementary:
     forward: np.round(self, decimals)
     self: zeros_like(grad)
     kind: pointwise
+    switch: step
     variants: [method, inplace, out]
     samples: ["randn(2, 3), decimals=1"]
 
@@ -1634,6 +1647,7 @@ elementary:
     forward: self - np.trunc(self)
     self: grad
     kind: pointwise
+    switch: wrap
     variants: [method, inplace, out]
 
   - name: _tanh_backward(Tensor incoming, Tensor self) -> Tensor
@@ -1793,6 +1807,7 @@ extrema:
     self: _among_ties(grad, self, result, dim)
     result: _mean_of_ties(self_t, self, result, dim, keepdim)
     kind: reduction
+    switch: kink
     combine: max(self)
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
@@ -1803,6 +1818,7 @@ extrema:
     self: _among_ties(grad, self, result, dim)
     result: _mean_of_ties(self_t, self, result, dim, keepdim)
     kind: reduction
+    switch: kink
     combine: min(self)
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
@@ -2308,7 +2324,7 @@ indexing:
     forward: kernels.indexing.index(self, indices)
     self: _index_backward(grad, self.shape, indices)
     indices: non_differentiable
-    kind: linear
+    kind: [linear, copy]
     axes: ..., (*_) -> ...[indices]
     fresh: true
     complex: true
@@ -3212,6 +3228,7 @@ planar:
     self: grad * _over_squared_radius(other, self)
     other: -grad * _over_squared_radius(self, other)
     kind: pointwise
+    switch: cut
     variants: [method, inplace, out]
     aliases: [arctan2]
     samples: ["randn(2, 3), randn(3)"]
@@ -3506,7 +3523,7 @@ rearranging:
     forward: kernels.rearranging.triangle(self, diagonal, False)
     composite: masked_fill(self, _above(self.size(-2), self.size(-1), diagonal) > 0, 0)
     self: tril(grad, diagonal)
-    kind: linear
+    kind: [linear, copy]
     axes: ... (m n)
     complex: true
     variants: [method, inplace, out]
@@ -3517,7 +3534,7 @@ rearranging:
     forward: kernels.rearranging.triangle(self, diagonal, True)
     composite: masked_fill(self, _above(self.size(-2), self.size(-1), diagonal) < 0, 0)
     self: triu(grad, diagonal)
-    kind: linear
+    kind: [linear, copy]
     axes: ... (m n)
     complex: true
     variants: [method, inplace, out]
@@ -3548,7 +3565,7 @@ rearranging:
     doc: A copy with these axes reversed.
     forward: kernels.rearranging.flip(self, dims)
     self: flip(grad, dims)
-    kind: linear
+    kind: [linear, copy]
     layout: first
     axes:
       - ... (*r@dims) if dims
@@ -3578,7 +3595,7 @@ rearranging:
               x = cat(split_with_sizes(x, [cut, x.size(dim) - cut], dim)[::-1], dim)
       return x.reshape(self.shape)
     self: roll(grad, tuple([-shift for shift in shifts]), dims)
-    kind: linear
+    kind: [linear, copy]
     axes:
       - ... (*r@dims) if dims
       - (*s)
@@ -3651,7 +3668,8 @@ rectifier:
     forward: kernels.activations.relu(self)
     composite: where(self <= 0, 0, self)
     self: _relu_backward(grad, result)
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, inplace]
     samples: ["randn(2, 3)"]
 
@@ -3700,6 +3718,7 @@ reduction:
     forward: kernels.axes.spread(self, size, dim)
     composite: expand(_kept(self, size, dim), size)
     factors: [self]
+    kind: copy
     axes: (*_) -> size=(*_)
     complex: true
     samples: ["randn(2), (2, 3), 1", "randn(), (2, 3), None"]
@@ -4297,7 +4316,7 @@ selection:
     self: where(condition, grad, 0)
     other: where(condition, 0, grad)
     result: where(condition, self_t, other_t)
-    kind: pointwise
+    kind: [pointwise, selection]
     promote: common(self, other)
     fresh: true
     complex: true
@@ -4315,7 +4334,7 @@ selection:
     self: where(mask, 0, grad)
     mask: non_differentiable
     result: masked_fill(self_t, mask, 0)
-    kind: pointwise
+    kind: [pointwise, selection]
     promote: none
     layout: rows
     complex: true
@@ -4347,7 +4366,8 @@ selection:
     forward: np.maximum(self, other)
     self: where(self < other, 0, where(self == other, grad / 2, grad))
     other: where(self > other, 0, where(self == other, grad / 2, grad))
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, out]
 
   - name: minimum(Tensor self, Tensor other) -> Tensor
@@ -4355,7 +4375,8 @@ selection:
     forward: np.minimum(self, other)
     self: where(self > other, 0, where(self == other, grad / 2, grad))
     other: where(self < other, 0, where(self == other, grad / 2, grad))
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, out]
 
   - name: fmax(Tensor self, Tensor other) -> Tensor
@@ -4363,7 +4384,8 @@ selection:
     forward: np.fmax(self, other)
     self: where((self >= other) | isnan(other), grad, 0)
     other: where((self >= other) | isnan(other), 0, grad)
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, out]
 
   - name: fmin(Tensor self, Tensor other) -> Tensor
@@ -4371,7 +4393,8 @@ selection:
     forward: np.fmin(self, other)
     self: where((self <= other) | isnan(other), grad, 0)
     other: where((self <= other) | isnan(other), 0, grad)
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, out]
 
   - name: clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
@@ -4383,7 +4406,8 @@ selection:
       if max is None:
           return _let_through(grad, self >= min, self)
       return _let_through(grad, (self >= min) & (self <= max), self)
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, inplace, out]
     aliases: [clip]
     samples: ["randn(2, 3), -0.5, 0.5", "randn(2, 3), min=0", "randn(2, 3), max=0"]
@@ -4414,7 +4438,8 @@ selection:
     forward: np.maximum(min, self)
     self: _let_through(grad, self >= min, self)
     min: _let_through(grad, self < min, min)
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, inplace, out]
 
   - name: clamp_max(Tensor self, Tensor max) -> Tensor
@@ -4422,7 +4447,8 @@ selection:
     forward: np.minimum(max, self)
     self: _let_through(grad, self <= max, self)
     max: _let_through(grad, self > max, max)
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [method, inplace, out]
 
   - name: nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor
@@ -5360,7 +5386,7 @@ views:
     forward: kernels.indexing.slice_backward(self, shape, key)
     patch: kernels.patches.Patch(kernels.indexing.add_slice, self, key)
     self: _slice(grad, key)
-    kind: linear
+    kind: [linear, copy]
     axes: ...[key] -> shape=...
     fresh: true
     complex: true
@@ -5370,7 +5396,7 @@ views:
     forward: kernels.indexing.slice_put(self, key, value)
     self: _slice_put(grad, key, zeros((), dtype=grad.dtype))
     value: _slice(grad, key)
-    kind: linear
+    kind: [linear, copy]
     layout: first
     axes: ..., ...[key] -> ...
     dtype: self
@@ -5382,7 +5408,7 @@ views:
     forward: kernels.shapes.cast(self, dtype)
     self: grad
     factors: [self]
-    kind: pointwise
+    kind: [pointwise, copy]
     promote: none
     fresh: true
     complex: true
@@ -5392,7 +5418,7 @@ views:
     doc: A copy in row-major order, which stays in the graph.
     forward: kernels.buffers.copy(self)
     self: grad
-    kind: [pointwise, linear]
+    kind: [pointwise, linear, copy]
     layout: rows
     fresh: true
     complex: true
@@ -5558,7 +5584,7 @@ views:
       shapes = to_args_sizes(tensors)
       parts = split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
       return [reshape(part, (0,)) if shape == (0,) else part for part, shape in zip(parts, shapes)]
-    kind: linear
+    kind: [linear, copy]
     promote: common
     layout: channels
     axes: ...? (_@dim) -> shape=...? (_@dim)
@@ -5573,7 +5599,7 @@ views:
     doc: Tensors of one shape, joined along a new axis.
     forward: kernels.shapes.stack(tensors, dim)
     tensors: unbind(grad, dim)
-    kind: linear
+    kind: [linear, copy]
     promote: common
     axes: ... -> ... (count@dim)
     where: count = len(tensors)
@@ -5589,6 +5615,7 @@ nn_activations:
     composite: where(self > 0, self, self * negative_slope)
     self: _leaky_relu_backward(grad, self, negative_slope)
     kind: pointwise
+    switch: kink
     variants: [inplace]
     promote: float
     samples: ["randn(2, 3), 0.2", "randn(2, 3), -3.0"]
@@ -5621,7 +5648,8 @@ nn_activations:
     doc: x clamped to an interval. The slope on its bounds is 0.
     forward: np.clip(self, min_val, max_val)
     self: _hardtanh_backward(grad, self, min_val, max_val)
-    kind: pointwise
+    kind: [pointwise, selection]
+    switch: kink
     variants: [inplace]
     samples: ["randn(2, 3)"]
 

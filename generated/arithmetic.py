@@ -24,10 +24,7 @@ def _add_tensor_forward(self: Any, other: Any, alpha: Any) -> Any:
     return self + other if alpha == 1 else self + kernels.arithmetic.scaled(other, alpha)
 
 
-class AddBackward0(rt.Node):
-    """add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
-
-    @staticmethod
+class AddBackward0(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
         grad_self = grad_other = None
@@ -39,22 +36,16 @@ class AddBackward0(rt.Node):
             grad_other = grad if alpha == 1 else grad * alpha
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # other: grad if alpha == 1 else grad * alpha.conj()
             grad_other = grad if alpha == 1 else grad * alpha.conjugate()
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     notes = ("alpha",)
-    forward_mode, blockwise = "linear", True
 
 
 def add_tensor(
@@ -86,18 +77,12 @@ def _add_scalar_forward(self: Any, other: Any, alpha: Any) -> Any:
     return self + other if alpha == 1 else self + kernels.arithmetic.scaled(other, alpha, self)
 
 
-class AddBackward1(rt.Node):
-    """add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor"""
-
-    @staticmethod
+class AddBackward1(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def add_scalar(
@@ -154,10 +139,7 @@ def _sub_tensor_forward(self: Any, other: Any, alpha: Any) -> Any:
     return self - other if alpha == 1 else self - kernels.arithmetic.scaled(other, alpha)
 
 
-class SubBackward0(rt.Node):
-    """sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
-
-    @staticmethod
+class SubBackward0(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
         grad_self = grad_other = None
@@ -169,22 +151,16 @@ class SubBackward0(rt.Node):
             grad_other = -grad if alpha == 1 else grad * -alpha
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # other: -grad if alpha == 1 else grad * -alpha.conj()
             grad_other = -grad if alpha == 1 else grad * -alpha.conjugate()
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     notes = ("alpha",)
-    forward_mode, blockwise = "linear", True
 
 
 def sub_tensor(
@@ -216,18 +192,12 @@ def _sub_scalar_forward(self: Any, other: Any, alpha: Any) -> Any:
     return self - other if alpha == 1 else self - kernels.arithmetic.scaled(other, alpha, self)
 
 
-class SubBackward1(rt.Node):
-    """sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor"""
-
-    @staticmethod
+class SubBackward1(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def sub_scalar(
@@ -286,13 +256,7 @@ def _rsub_tensor_composite(self: Any, other: Any, alpha: Any) -> Any:
 
 def rsub_tensor(input: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor:
     """`other - alpha * self`."""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(other, Tensor)
-        if plain and type(alpha) in rt.REAL_NUMBERS:
-            return _rsub_tensor_composite(input, other, alpha)
-    except Exception as error:
-        RSUB_TENSOR.excuse(error, input, other, alpha)
-    return RSUB_TENSOR.dispatch(input, other, alpha)
+    return RSUB_TENSOR.run(input, other, alpha)
 
 
 @rt.blockwise
@@ -304,25 +268,17 @@ def _rsub_scalar_forward(self: Any, other: Any, alpha: Any) -> Any:
     )
 
 
-class RsubBackward0(rt.Node):
-    """rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor"""
-
-    @staticmethod
+class RsubBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
         # self: -grad if alpha == 1 else grad * -alpha.conj()
         return (-grad if alpha == 1 else grad * -alpha,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
-        # self: -grad if alpha == 1 else grad * -alpha.conj()
         return (-grad if alpha == 1 else grad * -alpha.conjugate(),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("alpha",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def rsub_scalar(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor:
@@ -355,10 +311,7 @@ def rsub(*arguments: Any, **keywords: Any) -> Any:
     return _RSUB_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
-class MulBackward0(rt.Node):
-    """mul.Tensor(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class MulBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -370,22 +323,16 @@ class MulBackward0(rt.Node):
             grad_other = grad * self
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * other.conj()
             grad_self = grad * ops.conj(other)
         if wanted[1]:
-            # other: grad * self.conj()
             grad_other = grad * ops.conj(self)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def mul_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -407,25 +354,17 @@ def mul_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
     return MUL_TENSOR.dispatch(input, other, out=out)
 
 
-class MulBackward1(rt.Node):
-    """mul.Scalar(Tensor self, Scalar other) -> Tensor"""
-
-    @staticmethod
+class MulBackward1(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (other,) = saved
         # self: grad * other.conj()
         return (grad * other,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (other,) = saved
-        # self: grad * other.conj()
         return (grad * other.conjugate(),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"other": ("self",)}
-    forward_mode, blockwise = "linear", True
 
 
 def mul_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -467,10 +406,7 @@ def mul_(*arguments: Any, **keywords: Any) -> Any:
     return rt.in_place(_MUL_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
-class DivBackward0(rt.Node):
-    """div.Tensor(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class DivBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -483,23 +419,17 @@ class DivBackward0(rt.Node):
             grad_other = -shared * (self / other)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = grad / ops.conj(other)
         if wanted[0]:
-            # self: grad / other.conj()
             grad_self = shared
         if wanted[1]:
-            # other: -(grad / other.conj()) * (self.conj() / other.conj())
             grad_other = -shared * (ops.conj(self) / ops.conj(other))
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def div_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -521,25 +451,17 @@ def div_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
     return DIV_TENSOR.dispatch(input, other, out=out)
 
 
-class DivBackward1(rt.Node):
-    """div.Scalar(Tensor self, Scalar other) -> Tensor"""
-
-    @staticmethod
+class DivBackward1(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (other,) = saved
         # self: grad / other.conj()
         return (grad / other,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (other,) = saved
-        # self: grad / other.conj()
         return (grad / other.conjugate(),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"other": ("self",)}
-    forward_mode, blockwise = "linear", True
 
 
 def div_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -581,13 +503,7 @@ def div_tensor_mode(
     input: Tensor, other: Tensor, *, rounding_mode: str | None, out: Tensor | None = None
 ) -> Tensor:
     """`self / other`, rounded down for "floor" and towards zero for "trunc"."""
-    try:
-        plain = out is None and isinstance(input, Tensor) and isinstance(other, Tensor)
-        if plain and (rounding_mode is None or type(rounding_mode) is str):
-            return _div_tensor_mode_composite(input, other, rounding_mode)
-    except Exception as error:
-        DIV_TENSOR_MODE.excuse(error, input, other, rounding_mode)
-    return DIV_TENSOR_MODE.dispatch(input, other, rounding_mode, out=out)
+    return DIV_TENSOR_MODE.run(input, other, rounding_mode, out=out)
 
 
 @overload
@@ -626,29 +542,20 @@ def _rdiv_scalar_forward(self: Any, other: Any) -> Any:
     return other / self
 
 
-class RdivBackward0(rt.Node):
-    """_rdiv.Scalar(Tensor self, Scalar other) -> Tensor"""
-
-    @staticmethod
+class RdivBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         # self: -(grad / self.conj()) * (other.conj() / self.conj())
         return (-(grad / self) * (other / self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        # self: -(grad / self.conj()) * (other.conj() / self.conj())
         return (-(grad / ops.conj(self)) * (other.conjugate() / ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "other": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _rdiv(input: Tensor, other: rt.Scalar) -> Tensor:
-    """_rdiv.Scalar(Tensor self, Scalar other) -> Tensor"""
     try:
         self_array, record = input._array, rt.mode.record
         plain = self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
@@ -671,12 +578,7 @@ def _true_divide_composite(self: Any, other: Any) -> Any:
 
 def true_divide(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _true_divide_composite(input, other)
-    except Exception as error:
-        TRUE_DIVIDE.excuse(error, input, other)
-    return TRUE_DIVIDE.dispatch(input, other, out=out)
+    return TRUE_DIVIDE.run(input, other, out=out)
 
 
 def true_divide_(input: Tensor, other: Tensor) -> Tensor:
@@ -689,10 +591,7 @@ def _floor_divide_forward(self: Any, other: Any) -> Any:
     return np.floor_divide(self, kernels.arithmetic.divisor(other, self))
 
 
-class FloorDivideBackward0(rt.Node):
-    """floor_divide(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class FloorDivideBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_self = grad_other = None
         shared = _full_forward(grad.shape, 0, grad.dtype)
@@ -704,21 +603,14 @@ class FloorDivideBackward0(rt.Node):
             grad_other = shared
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_self = grad_other = None
         shared = ops.zeros_like(grad)
         if wanted[0]:
-            # self: zeros_like(grad)
             grad_self = shared
         if wanted[1]:
-            # other: zeros_like(grad)
             grad_other = shared
         return grad_self, grad_other
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    forward_mode, blockwise = "pointwise", True
 
 
 def floor_divide(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -751,10 +643,7 @@ def _trunc_divide_forward(self: Any, other: Any) -> Any:
     return kernels.arithmetic.trunc_divide(self, other)
 
 
-class TruncDivideBackward0(rt.Node):
-    """_trunc_divide(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class TruncDivideBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_self = grad_other = None
         shared = _full_forward(grad.shape, 0, grad.dtype)
@@ -766,38 +655,18 @@ class TruncDivideBackward0(rt.Node):
             grad_other = shared
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_self = grad_other = None
         shared = ops.zeros_like(grad)
         if wanted[0]:
-            # self: zeros_like(grad)
             grad_self = shared
         if wanted[1]:
-            # other: zeros_like(grad)
             grad_other = shared
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
-    forward_mode, blockwise = "pointwise", True
-
 
 def _trunc_divide(input: Tensor, other: rt.Operand) -> Tensor:
-    """_trunc_divide(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = rt.fresh(_trunc_divide_forward(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                return record(TruncDivideBackward0, result, (input._edge, other._edge))
-            return rt.wrap(result)
-    except Exception as error:
-        _TRUNC_DIVIDE.excuse(error, input, other)
-    return _TRUNC_DIVIDE.dispatch(input, other)
+    return _TRUNC_DIVIDE.run(input, other)
 
 
 @rt.blockwise
@@ -805,10 +674,7 @@ def _remainder_forward(self: Any, other: Any) -> Any:
     return np.remainder(self, kernels.arithmetic.divisor(other, self))
 
 
-class RemainderBackward0(rt.Node):
-    """remainder(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class RemainderBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -820,22 +686,16 @@ class RemainderBackward0(rt.Node):
             grad_other = -grad * np.floor_divide(self, kernels.arithmetic.divisor(other, self))
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # other: -grad * floor_divide(self, other)
             grad_other = -grad * ops.floor_divide(self, other)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("other",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def remainder(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -867,10 +727,7 @@ def _fmod_forward(self: Any, other: Any) -> Any:
     return np.fmod(self, kernels.arithmetic.divisor(other, self))
 
 
-class FmodBackward0(rt.Node):
-    """fmod(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class FmodBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -882,22 +739,16 @@ class FmodBackward0(rt.Node):
             grad_other = -grad * kernels.arithmetic.trunc_divide(self, other)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # other: -grad * _trunc_divide(self, other)
             grad_other = -grad * ops._trunc_divide(self, other)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("other",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def fmod(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -929,10 +780,7 @@ def _pow_tensor_forward(self: Any, exponent: Any) -> Any:
     return kernels.arithmetic.power(self, exponent)
 
 
-class PowBackward0(rt.Node):
-    """pow.Tensor(Tensor self, Tensor exponent) -> Tensor"""
-
-    @staticmethod
+class PowBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent, result = saved
         base: Any
@@ -951,29 +799,23 @@ class PowBackward0(rt.Node):
             grad_exponent = grad * (result * np.log(base)).conj()
         return grad_self, grad_exponent
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent, result = saved
         base: Any
         grad_self = grad_exponent = None
         if wanted[0]:
-            # self: as quoted above
             base = ops.where((exponent == 0) & ~ops.isfinite(ops.reciprocal(self)), 1, self)
             grad_self = grad * ops.conj(exponent * ops.pow(base, exponent - 1))
         if wanted[1]:
-            # exponent: as quoted above
             base = ops.where((self == 0) & (ops.real(exponent) >= 0), 1, self)
             grad_exponent = grad * ops.conj(result * ops.log(base))
         return grad_self, grad_exponent
 
-    __slots__ = ()
-    inputs = ("self", "exponent")
     saves = {
         "self": ("self", "exponent"),
         "exponent": ("self", "exponent"),
         "result": ("exponent",),
     }
-    forward_mode = "pointwise"
 
 
 def pow_tensor(input: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -1002,10 +844,7 @@ def _pow_scalar_forward(self: Any, exponent: Any) -> Any:
     )
 
 
-class PowBackward1(rt.Node):
-    """pow.Scalar(Tensor self, Scalar exponent) -> Tensor"""
-
-    @staticmethod
+class PowBackward1(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved
         # self:
@@ -1020,20 +859,15 @@ class PowBackward1(rt.Node):
             return (_full_forward(grad.shape, 0, grad.dtype),)
         return (grad * (exponent * _pow_scalar_forward(self, exponent - 1)).conj(),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved
-        # self: as quoted above
         if exponent == 2:
             return (grad * (2 * ops.conj(self)),)
         if exponent == 0:
             return (ops.zeros_like(grad),)
         return (grad * ops.conj(exponent * ops.pow(self, exponent - 1)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "exponent": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def pow_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -1058,10 +892,7 @@ def _pow_scalarbase_forward(self: Any, exponent: Any) -> Any:
     return kernels.arithmetic.power(self, exponent)
 
 
-class PowBackward2(rt.Node):
-    """pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor"""
-
-    @staticmethod
+class PowBackward2(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent, result = saved
         (exponent_dtype,) = options
@@ -1076,11 +907,9 @@ class PowBackward2(rt.Node):
             * (result * kernels.arithmetic.log_of_base(self, exponent_dtype.kind == "c")).conj(),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent, result = saved
         (exponent_dtype,) = options
-        # exponent: as quoted above
         if self == 0:
             return (grad * ops.where(ops.real(exponent) >= 0, 0, -ops.conj(result)),)
         return (
@@ -1088,11 +917,8 @@ class PowBackward2(rt.Node):
             * ops.conj(result * kernels.arithmetic.log_of_base(self, exponent_dtype.kind == "c")),
         )
 
-    __slots__ = ()
-    inputs = ("exponent",)
     saves = {"self": ("exponent",), "exponent": ("exponent",), "result": ("exponent",)}
     notes = ("exponent.dtype",)
-    forward_mode = "pointwise"
 
 
 def pow_scalarbase(input: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -1148,12 +974,7 @@ def _float_power_composite(self: Any, exponent: Any) -> Any:
 
 def float_power_default(input: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent` in double precision."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(exponent, Tensor):
-            return _float_power_composite(input, exponent)
-    except Exception as error:
-        FLOAT_POWER.excuse(error, input, exponent)
-    return FLOAT_POWER.dispatch(input, exponent, out=out)
+    return FLOAT_POWER.run(input, exponent, out=out)
 
 
 def _float_power_scalar_composite(self: Any, exponent: Any) -> Any:
@@ -1165,12 +986,7 @@ def _float_power_scalar_composite(self: Any, exponent: Any) -> Any:
 
 def float_power_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent` in double precision."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(exponent) in rt.REAL_NUMBERS:
-            return _float_power_scalar_composite(input, exponent)
-    except Exception as error:
-        FLOAT_POWER_SCALAR.excuse(error, input, exponent)
-    return FLOAT_POWER_SCALAR.dispatch(input, exponent, out=out)
+    return FLOAT_POWER_SCALAR.run(input, exponent, out=out)
 
 
 def _float_power_scalarbase_composite(self: Any, exponent: Any) -> Any:
@@ -1184,12 +1000,7 @@ def float_power_scalarbase(
     input: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     """`self ** exponent` in double precision."""
-    try:
-        if out is None and isinstance(exponent, Tensor) and type(input) in rt.REAL_NUMBERS:
-            return _float_power_scalarbase_composite(input, exponent)
-    except Exception as error:
-        FLOAT_POWER_SCALARBASE.excuse(error, input, exponent)
-    return FLOAT_POWER_SCALARBASE.dispatch(input, exponent, out=out)
+    return FLOAT_POWER_SCALARBASE.run(input, exponent, out=out)
 
 
 @overload
@@ -1224,12 +1035,7 @@ def _square_composite(self: Any) -> Any:
 
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self * self`."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _square_composite(input)
-    except Exception as error:
-        SQUARE.excuse(error, input)
-    return SQUARE.dispatch(input, out=out)
+    return SQUARE.run(input, out=out)
 
 
 def square_(input: Tensor) -> Tensor:
@@ -1242,25 +1048,17 @@ def _reciprocal_forward(self: Any) -> Any:
     return 1 / self
 
 
-class ReciprocalBackward0(rt.Node):
-    """reciprocal(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ReciprocalBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: -grad * result.conj() * result.conj()
         return (-grad * result * result,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: -grad * result.conj() * result.conj()
         return (-grad * ops.conj(result) * ops.conj(result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1284,18 +1082,12 @@ def reciprocal_(input: Tensor) -> Tensor:
     return rt.in_place(RECIPROCAL.function, input)
 
 
-class NegBackward0(rt.Node):
-    """neg(Tensor self) -> Tensor"""
-
-    @staticmethod
+class NegBackward0(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: -grad
         return (-grad,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "linear", True
 
 
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1331,18 +1123,10 @@ def _positive_composite(self: Any) -> Any:
 
 def positive(input: Tensor) -> Tensor:
     """The tensor itself."""
-    try:
-        if isinstance(input, Tensor):
-            return _positive_composite(input)
-    except Exception as error:
-        POSITIVE.excuse(error, input)
-    return POSITIVE.dispatch(input)
+    return POSITIVE.run(input)
 
 
-class AbsBackward0(rt.Node):
-    """abs(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AbsBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * sgn(self)
@@ -1355,23 +1139,17 @@ class AbsBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * sgn(self)
         return (grad * ops.sgn(self),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         (self,) = arguments
         # result: (self_t * sgn(self).conj()).real
         return (ops.real(self_t * ops.conj(ops.sgn(self))),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "formula"
 
 
 def abs_op(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1395,10 +1173,7 @@ def abs_(input: Tensor) -> Tensor:
     return rt.in_place(ABS.function, input)
 
 
-class UnitBackward0(rt.Node):
-    """_unit(Tensor self) -> Tensor"""
-
-    @staticmethod
+class UnitBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
@@ -1412,11 +1187,9 @@ class UnitBackward0(rt.Node):
             result * 1j * ((grad * result).imag / _infinite_if_zero_on_arrays(np.absolute(self))),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self: as quoted above
         if not self_dtype.kind == "c":
             return (ops.zeros_like(grad),)
         return (
@@ -1425,7 +1198,6 @@ class UnitBackward0(rt.Node):
             * (ops.imag(grad * ops.conj(result)) / ops._infinite_if_zero(ops.abs(self))),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -1442,28 +1214,12 @@ class UnitBackward0(rt.Node):
             * (ops.imag(self_t * ops.conj(result)) / ops._infinite_if_zero(ops.abs(self))),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("self.dtype",)
-    forward_mode = "formula"
 
 
 def _unit(input: Tensor) -> Tensor:
-    """_unit(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
-            result = np.sign(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                saved = (self_array, result)
-                return record(UnitBackward0, result, (input._edge,), saved, (self_array.dtype,))
-            return rt.wrap(result)
-    except Exception as error:
-        _UNIT.excuse(error, input)
-    return _UNIT.dispatch(input)
+    return _UNIT.run(input)
 
 
 def _infinite_if_zero_composite(self: Any) -> Any:
@@ -1472,65 +1228,31 @@ def _infinite_if_zero_composite(self: Any) -> Any:
 
 
 def _infinite_if_zero(input: Tensor) -> Tensor:
-    """_infinite_if_zero(Tensor self) -> Tensor"""
-    try:
-        if isinstance(input, Tensor):
-            return _infinite_if_zero_composite(input)
-    except Exception as error:
-        _INFINITE_IF_ZERO.excuse(error, input)
-    return _INFINITE_IF_ZERO.dispatch(input)
+    return _INFINITE_IF_ZERO.run(input)
 
 
 def _at_tip_forward(self: Any, incoming: Any, length: Any, place: Any, stamp: Any) -> Any:
     return self
 
 
-class AtTipBackward0(rt.Node):
-    """_at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor"""
-
-    @staticmethod
+class AtTipBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         place, stamp = options
         # self, incoming, length: (grad, None, None, place, stamp)[:3]
-        grad_self, grad_incoming, grad_length = rt.each(
-            (grad, None, None, place, stamp)[:3], 3, "self, incoming, length"
-        )
-        return grad_self, grad_incoming, grad_length
+        return rt.each((grad, None, None, place, stamp)[:3], 3, "self, incoming, length")
 
     on_tensors = on_arrays
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, incoming_t, length_t = tangents
         # result: self_t
         return (rt.sum_terms(None, self_t if self_t is not None else None),)
 
-    __slots__ = ()
-    inputs = ("self", "incoming", "length")
     notes = ("place", "stamp")
-    forward_mode = "formula"
 
 
 def _at_tip(input: Tensor, incoming: Tensor, length: Tensor, place: int, stamp: int) -> Tensor:
-    """_at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor"""
-    try:
-        self_array, incoming_array, length_array = input._array, incoming._array, length._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and incoming_array.dtype in rt.NOT_COMPLEX
-        plain = plain and length_array.dtype in rt.NOT_COMPLEX and type(place) is int
-        if plain and type(stamp) is int:
-            result = rt.fresh(
-                _at_tip_forward(self_array, incoming_array, length_array, place, stamp)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or incoming._edge or length._edge):
-                edges = (input._edge, incoming._edge, length._edge)
-                return record(AtTipBackward0, result, edges, (), (place, stamp))
-            return rt.wrap(result)
-    except Exception as error:
-        _AT_TIP.excuse(error, input, incoming, length, place, stamp)
-    return _AT_TIP.dispatch(input, incoming, length, place, stamp)
+    return _AT_TIP.run(input, incoming, length, place, stamp)
 
 
 def _sgn_composite(self: Any) -> Any:
@@ -1544,12 +1266,7 @@ def _sgn_composite(self: Any) -> Any:
 
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self / abs(self)`, and 0 at 0."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _sgn_composite(input)
-    except Exception as error:
-        SGN.excuse(error, input)
-    return SGN.dispatch(input, out=out)
+    return SGN.run(input, out=out)
 
 
 def sgn_(input: Tensor) -> Tensor:
@@ -1562,22 +1279,13 @@ def _sign_forward(self: Any) -> Any:
     return kernels.arithmetic.sign(self)
 
 
-class SignBackward0(rt.Node):
-    """sign(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SignBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1601,10 +1309,7 @@ def sign_(input: Tensor) -> Tensor:
     return rt.in_place(SIGN.function, input)
 
 
-class CopysignBackward0(rt.Node):
-    """copysign(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class CopysignBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         grad_self = grad_other = None
@@ -1616,22 +1321,16 @@ class CopysignBackward0(rt.Node):
             grad_other = _full_forward(grad.shape, 0, grad.dtype)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _unit(self) * _unit(result)
             grad_self = grad * ops._unit(self) * ops._unit(result)
         if wanted[1]:
-            # other: zeros_like(grad)
             grad_other = ops.zeros_like(grad)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def copysign(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -1663,10 +1362,7 @@ def _addcmul_forward(self: Any, tensor1: Any, tensor2: Any, value: Any) -> Any:
     return self + kernels.arithmetic.scaled(tensor1, value) * tensor2
 
 
-class AddcmulBackward0(rt.Node):
-    """addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
-
-    @staticmethod
+class AddcmulBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
@@ -1682,27 +1378,20 @@ class AddcmulBackward0(rt.Node):
             grad_tensor2 = grad * (tensor1 * value)
         return grad_self, grad_tensor1, grad_tensor2
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
         grad_self = grad_tensor1 = grad_tensor2 = None
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # tensor1: grad * (tensor2 * value).conj()
             grad_tensor1 = grad * ops.conj(tensor2 * value)
         if wanted[2]:
-            # tensor2: grad * (tensor1 * value).conj()
             grad_tensor2 = grad * ops.conj(tensor1 * value)
         return grad_self, grad_tensor1, grad_tensor2
 
-    __slots__ = ()
-    inputs = ("self", "tensor1", "tensor2")
     saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1",)}
     notes = ("value",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def addcmul(
@@ -1749,10 +1438,7 @@ def _addcdiv_forward(self: Any, tensor1: Any, tensor2: Any, value: Any) -> Any:
     return self + kernels.arithmetic.scaled(tensor1, value) / tensor2
 
 
-class AddcdivBackward0(rt.Node):
-    """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
-
-    @staticmethod
+class AddcdivBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
@@ -1770,7 +1456,6 @@ class AddcdivBackward0(rt.Node):
             grad_tensor2 = -shared * (tensor1 / tensor2)
         return grad_self, grad_tensor1, grad_tensor2
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
@@ -1778,21 +1463,15 @@ class AddcdivBackward0(rt.Node):
         if wanted[1] or wanted[2]:
             shared = grad / ops.conj(tensor2) * value.conjugate()
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # tensor1: grad / tensor2.conj() * value.conj()
             grad_tensor1 = shared
         if wanted[2]:
-            # tensor2: -(grad / tensor2.conj() * value.conj()) * (tensor1.conj() / tensor2.conj())
             grad_tensor2 = -shared * (ops.conj(tensor1) / ops.conj(tensor2))
         return grad_self, grad_tensor1, grad_tensor2
 
-    __slots__ = ()
-    inputs = ("self", "tensor1", "tensor2")
     saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1", "tensor2")}
     notes = ("value",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def addcdiv(
@@ -1839,10 +1518,7 @@ def _lerp_tensor_forward(self: Any, end: Any, weight: Any) -> Any:
     return kernels.arithmetic.lerp(self, end, weight)
 
 
-class LerpBackward0(rt.Node):
-    """lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"""
-
-    @staticmethod
+class LerpBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, end, weight = saved
         grad_self = grad_end = grad_weight = None
@@ -1857,25 +1533,18 @@ class LerpBackward0(rt.Node):
             grad_weight = grad * (end - self)
         return grad_self, grad_end, grad_weight
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, end, weight = saved
         grad_self = grad_end = grad_weight = None
         if wanted[0]:
-            # self: grad * (1 - weight.conj())
             grad_self = grad * (1 - ops.conj(weight))
         if wanted[1]:
-            # end: grad * weight.conj()
             grad_end = grad * ops.conj(weight)
         if wanted[2]:
-            # weight: grad * (end.conj() - self.conj())
             grad_weight = grad * (ops.conj(end) - ops.conj(self))
         return grad_self, grad_end, grad_weight
 
-    __slots__ = ()
-    inputs = ("self", "end", "weight")
     saves = {"self": ("weight",), "end": ("weight",), "weight": ("self", "end")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def lerp_tensor(
@@ -1909,10 +1578,7 @@ def _lerp_scalar_forward(self: Any, end: Any, weight: Any) -> Any:
     return kernels.arithmetic.lerp(self, end, weight)
 
 
-class LerpBackward1(rt.Node):
-    """lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor"""
-
-    @staticmethod
+class LerpBackward1(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (weight,) = saved
         grad_self = grad_end = None
@@ -1924,22 +1590,16 @@ class LerpBackward1(rt.Node):
             grad_end = grad * weight
         return grad_self, grad_end
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (weight,) = saved
         grad_self = grad_end = None
         if wanted[0]:
-            # self: grad * (1 - weight.conj())
             grad_self = grad * (1 - weight.conjugate())
         if wanted[1]:
-            # end: grad * weight.conj()
             grad_end = grad * weight.conjugate()
         return grad_self, grad_end
 
-    __slots__ = ()
-    inputs = ("self", "end")
     saves = {"weight": ("self", "end")}
-    forward_mode, blockwise = "linear", True
 
 
 def lerp_scalar(
@@ -2002,13 +1662,13 @@ def _infinite_if_zero_on_arrays(self: Any) -> Any:
 # fmt: off
 ADD_TENSOR = rt.Operator("add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
     add_tensor, forward=_add_tensor_forward, backward=AddBackward0, kind=("pointwise", "linear"),
-    promote=("common", ("self", "other")), complex=True, fresh=True)
+    promote="common", complex=True, fresh=True)
 ADD_SCALAR = rt.Operator("add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
     add_scalar, forward=_add_scalar_forward, backward=AddBackward1, kind=("pointwise",),
     promote=("common", ("self", "other")), complex=True, fresh=True)
 SUB_TENSOR = rt.Operator("sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
     sub_tensor, forward=_sub_tensor_forward, backward=SubBackward0, kind=("pointwise", "linear"),
-    promote=("common", ("self", "other")), complex=True, fresh=True)
+    promote="common", complex=True, fresh=True)
 SUB_SCALAR = rt.Operator("sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
     sub_scalar, forward=_sub_scalar_forward, backward=SubBackward1, kind=("pointwise",),
     promote=("common", ("self", "other")), complex=True, fresh=True)
@@ -2018,14 +1678,14 @@ RSUB_SCALAR = rt.Operator("rsub.Scalar(Tensor self, Scalar other, *, Scalar alph
     rsub_scalar, forward=_rsub_scalar_forward, backward=RsubBackward0, kind=("pointwise",),
     promote=("common", ("self", "other")), complex=True)
 MUL_TENSOR = rt.Operator("mul.Tensor(Tensor self, Tensor other) -> Tensor", mul_tensor,
-    forward=np.multiply, backward=MulBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")), factors=("self", "other"), complex=True)
+    forward=np.multiply, backward=MulBackward0, kind=("pointwise",), promote="common",
+    factors=("self", "other"), complex=True)
 MUL_SCALAR = rt.Operator("mul.Scalar(Tensor self, Scalar other) -> Tensor", mul_scalar,
     forward=np.multiply, backward=MulBackward1, kind=("pointwise", "linear"),
     promote=("common", ("self", "other")), complex=True)
 DIV_TENSOR = rt.Operator("div.Tensor(Tensor self, Tensor other) -> Tensor", div_tensor,
-    forward=np.divide, backward=DivBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")), factors=("self",), complex=True)
+    forward=np.divide, backward=DivBackward0, kind=("pointwise",), promote="float",
+    factors=("self",), complex=True)
 DIV_SCALAR = rt.Operator("div.Scalar(Tensor self, Scalar other) -> Tensor", div_scalar,
     forward=np.divide, backward=DivBackward1, kind=("pointwise", "linear"),
     promote=("float", ("self", "other")), complex=True)
@@ -2038,18 +1698,18 @@ TRUE_DIVIDE = rt.Operator("true_divide(Tensor self, Tensor other) -> Tensor", tr
     composite=_true_divide_composite)
 FLOOR_DIVIDE = rt.Operator("floor_divide(Tensor self, Tensor other) -> Tensor", floor_divide,
     forward=_floor_divide_forward, backward=FloorDivideBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")), fresh=True)
+    promote="common", switch="step", fresh=True)
 _TRUNC_DIVIDE = rt.Operator("_trunc_divide(Tensor self, Tensor other) -> Tensor", _trunc_divide,
     forward=_trunc_divide_forward, backward=TruncDivideBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    promote="common", switch="step")
 REMAINDER = rt.Operator("remainder(Tensor self, Tensor other) -> Tensor", remainder,
-    forward=_remainder_forward, backward=RemainderBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")), fresh=True)
+    forward=_remainder_forward, backward=RemainderBackward0, kind=("pointwise",), promote="common",
+    switch="wrap", fresh=True)
 FMOD = rt.Operator("fmod(Tensor self, Tensor other) -> Tensor", fmod, forward=_fmod_forward,
-    backward=FmodBackward0, kind=("pointwise",), promote=("common", ("self", "other")), fresh=True)
+    backward=FmodBackward0, kind=("pointwise",), promote="common", switch="wrap", fresh=True)
 POW_TENSOR = rt.Operator("pow.Tensor(Tensor self, Tensor exponent) -> Tensor", pow_tensor,
-    forward=_pow_tensor_forward, backward=PowBackward0, kind=("pointwise",),
-    promote=("common", ("self", "exponent")), complex=True)
+    forward=_pow_tensor_forward, backward=PowBackward0, kind=("pointwise",), promote="common",
+    complex=True)
 POW_SCALAR = rt.Operator("pow.Scalar(Tensor self, Scalar exponent) -> Tensor", pow_scalar,
     forward=_pow_scalar_forward, backward=PowBackward1, kind=("pointwise",),
     promote=("common", ("self", "exponent")), complex=True, fresh=True)
@@ -2064,17 +1724,17 @@ FLOAT_POWER_SCALARBASE = rt.Operator("float_power.ScalarBase(Scalar self, Tensor
     float_power_scalarbase, composite=_float_power_scalarbase_composite)
 SQUARE = rt.Operator("square(Tensor self) -> Tensor", square, composite=_square_composite)
 RECIPROCAL = rt.Operator("reciprocal(Tensor self) -> Tensor", reciprocal,
-    forward=_reciprocal_forward, backward=ReciprocalBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), complex=True, fresh=True)
+    forward=_reciprocal_forward, backward=ReciprocalBackward0, kind=("pointwise",), promote="float",
+    complex=True, fresh=True)
 NEG = rt.Operator("neg(Tensor self) -> Tensor", neg, forward=np.negative, backward=NegBackward0,
-    kind=("pointwise", "linear"), promote=("common", ("self",)), complex=True)
+    kind=("pointwise", "linear"), promote="common", complex=True)
 POSITIVE = rt.Operator("positive(Tensor self) -> Tensor", positive,
     composite=_positive_composite)
 ABS = rt.Operator("abs(Tensor self) -> Tensor", abs_op, forward=np.absolute,
-    backward=AbsBackward0, kind=("pointwise", "cone"), promote=("common", ("self",)), complex=True,
-    dtype=("real",))
+    backward=AbsBackward0, kind=("pointwise", "cone"), promote="common", switch="kink",
+    complex=True, dtype=("real",))
 _UNIT = rt.Operator("_unit(Tensor self) -> Tensor", _unit, forward=np.sign,
-    backward=UnitBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
+    backward=UnitBackward0, kind=("pointwise",), promote="common", complex=True)
 _INFINITE_IF_ZERO = rt.Operator("_infinite_if_zero(Tensor self) -> Tensor", _infinite_if_zero,
     composite=_infinite_if_zero_composite)
 _AT_TIP = rt.Operator("_at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor",
@@ -2082,19 +1742,19 @@ _AT_TIP = rt.Operator("_at_tip(Tensor self, Tensor incoming, Tensor length, int 
     axes="(*_) -> self=(*_)", dtype=("self",))
 SGN = rt.Operator("sgn(Tensor self) -> Tensor", sgn, composite=_sgn_composite)
 SIGN = rt.Operator("sign(Tensor self) -> Tensor", sign, forward=_sign_forward,
-    backward=SignBackward0, kind=("pointwise",), promote=("common", ("self",)))
+    backward=SignBackward0, kind=("pointwise",), promote="common", switch="step")
 COPYSIGN = rt.Operator("copysign(Tensor self, Tensor other) -> Tensor", copysign,
-    forward=np.copysign, backward=CopysignBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")))
+    forward=np.copysign, backward=CopysignBackward0, kind=("pointwise",), promote="float",
+    switch="cut")
 ADDCMUL = rt.Operator("addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
     addcmul, forward=_addcmul_forward, backward=AddcmulBackward0, kind=("pointwise",),
-    promote=("common", ("self", "tensor1", "tensor2")), complex=True)
+    promote="common", complex=True)
 ADDCDIV = rt.Operator("addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
     addcdiv, forward=_addcdiv_forward, backward=AddcdivBackward0, kind=("pointwise",),
-    promote=("float", ("self", "tensor1", "tensor2")), complex=True)
+    promote="float", complex=True)
 LERP_TENSOR = rt.Operator("lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
     lerp_tensor, forward=_lerp_tensor_forward, backward=LerpBackward0, kind=("pointwise",),
-    promote=("float", ("self", "end", "weight")), complex=True)
+    promote="float", complex=True)
 LERP_SCALAR = rt.Operator("lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
     lerp_scalar, forward=_lerp_scalar_forward, backward=LerpBackward1, kind=("pointwise", "linear"),
     promote=("float", ("self", "end", "weight")), complex=True)
@@ -2113,17 +1773,5 @@ _FLOAT_POWER_OVERLOADS = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POW
 _FLOAT_POWER_IN_PLACE = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR)
 _LERP_OVERLOADS = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
 _LERP_IN_PLACE = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "add": [ADD_TENSOR, ADD_SCALAR], "sub": [SUB_TENSOR, SUB_SCALAR],
-    "subtract": [SUB_TENSOR, SUB_SCALAR], "rsub": [RSUB_TENSOR, RSUB_SCALAR],
-    "mul": [MUL_TENSOR, MUL_SCALAR], "multiply": [MUL_TENSOR, MUL_SCALAR],
-    "div": [DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE],
-    "divide": [DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE], "_rdiv": [_RDIV_SCALAR],
-    "true_divide": [TRUE_DIVIDE], "floor_divide": [FLOOR_DIVIDE], "_trunc_divide": [_TRUNC_DIVIDE],
-    "remainder": [REMAINDER], "fmod": [FMOD], "pow": [POW_TENSOR, POW_SCALAR, POW_SCALARBASE],
-    "float_power": [FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POWER_SCALARBASE], "square": [SQUARE],
-    "reciprocal": [RECIPROCAL], "neg": [NEG], "negative": [NEG], "positive": [POSITIVE],
-    "abs": [ABS], "absolute": [ABS], "_unit": [_UNIT], "_infinite_if_zero": [_INFINITE_IF_ZERO],
-    "_at_tip": [_AT_TIP], "sgn": [SGN], "sign": [SIGN], "copysign": [COPYSIGN],
-    "addcmul": [ADDCMUL], "addcdiv": [ADDCDIV], "lerp": [LERP_TENSOR, LERP_SCALAR],
-}
+OPERATORS = rt.by_name(globals(), subtract="sub", multiply="mul", divide="div", negative="neg",
+    absolute="abs")

@@ -15,17 +15,7 @@ from runtime.pack import Tensor
 
 def eq_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self == other`."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.equal(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        EQ_TENSOR.excuse(error, input, other)
-    return EQ_TENSOR.dispatch(input, other, out=out)
+    return EQ_TENSOR.run(input, other, out=out)
 
 
 def eq_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -67,17 +57,7 @@ def eq_(*arguments: Any, **keywords: Any) -> Any:
 
 def ne_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self != other`."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.not_equal(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        NE_TENSOR.excuse(error, input, other)
-    return NE_TENSOR.dispatch(input, other, out=out)
+    return NE_TENSOR.run(input, other, out=out)
 
 
 def ne_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -119,18 +99,7 @@ def ne_(*arguments: Any, **keywords: Any) -> Any:
 
 def lt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self < other`."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
-        plain = plain and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = self_array < other_array
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        LT_TENSOR.excuse(error, input, other)
-    return LT_TENSOR.dispatch(input, other, out=out)
+    return LT_TENSOR.run(input, other, out=out)
 
 
 def lt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -172,18 +141,7 @@ def lt_(*arguments: Any, **keywords: Any) -> Any:
 
 def le_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self <= other`."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
-        plain = plain and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = self_array <= other_array
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        LE_TENSOR.excuse(error, input, other)
-    return LE_TENSOR.dispatch(input, other, out=out)
+    return LE_TENSOR.run(input, other, out=out)
 
 
 def le_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -225,18 +183,7 @@ def le_(*arguments: Any, **keywords: Any) -> Any:
 
 def gt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self > other`."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
-        plain = plain and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = self_array > other_array
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        GT_TENSOR.excuse(error, input, other)
-    return GT_TENSOR.dispatch(input, other, out=out)
+    return GT_TENSOR.run(input, other, out=out)
 
 
 def gt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -278,18 +225,7 @@ def gt_(*arguments: Any, **keywords: Any) -> Any:
 
 def ge_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >= other`."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
-        plain = plain and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = self_array >= other_array
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        GE_TENSOR.excuse(error, input, other)
-    return GE_TENSOR.dispatch(input, other, out=out)
+    return GE_TENSOR.run(input, other, out=out)
 
 
 def ge_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
@@ -331,44 +267,17 @@ def ge_(*arguments: Any, **keywords: Any) -> Any:
 
 def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if self_array.size < rt.LARGE:
-            result = np.isnan(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        ISNAN.excuse(error, input)
-    return ISNAN.dispatch(input)
+    return ISNAN.run(input)
 
 
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if self_array.size < rt.LARGE:
-            result = np.isinf(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        ISINF.excuse(error, input)
-    return ISINF.dispatch(input)
+    return ISINF.run(input)
 
 
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if self_array.size < rt.LARGE:
-            result = np.isfinite(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        ISFINITE.excuse(error, input)
-    return ISFINITE.dispatch(input)
+    return ISFINITE.run(input)
 
 
 @rt.blockwise
@@ -378,16 +287,7 @@ def _isposinf_forward(self: Any) -> Any:
 
 def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is positive infinity."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if out is None and self_array.size < rt.LARGE:
-            result = rt.fresh(_isposinf_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        ISPOSINF.excuse(error, input)
-    return ISPOSINF.dispatch(input, out=out)
+    return ISPOSINF.run(input, out=out)
 
 
 @rt.blockwise
@@ -397,16 +297,7 @@ def _isneginf_forward(self: Any) -> Any:
 
 def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is negative infinity."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if out is None and self_array.size < rt.LARGE:
-            result = rt.fresh(_isneginf_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        ISNEGINF.excuse(error, input)
-    return ISNEGINF.dispatch(input, out=out)
+    return ISNEGINF.run(input, out=out)
 
 
 @rt.blockwise
@@ -416,30 +307,12 @@ def _isreal_forward(self: Any) -> Any:
 
 def isreal(input: Tensor) -> Tensor:
     """Whether each element has no imaginary part."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if self_array.size < rt.LARGE:
-            result = rt.fresh(_isreal_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        ISREAL.excuse(error, input)
-    return ISREAL.dispatch(input)
+    return ISREAL.run(input)
 
 
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element has its sign bit set, as -0.0 has."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if out is None and self_array.size < rt.LARGE:
-            result = np.signbit(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        SIGNBIT.excuse(error, input)
-    return SIGNBIT.dispatch(input, out=out)
+    return SIGNBIT.run(input, out=out)
 
 
 @rt.blockwise
@@ -472,46 +345,45 @@ def isclose(
 # What the runtime knows of each entry.
 # fmt: off
 EQ_TENSOR = rt.Operator("eq.Tensor(Tensor self, Tensor other) -> Tensor", eq_tensor,
-    forward=np.equal, kind=("pointwise",), promote=("common", ("self", "other")))
+    forward=np.equal, kind=("pointwise",), promote="common")
 EQ_SCALAR = rt.Operator("eq.Scalar(Tensor self, Scalar other) -> Tensor", eq_scalar,
     forward=np.equal, kind=("pointwise",), promote=("common", ("self", "other")))
 NE_TENSOR = rt.Operator("ne.Tensor(Tensor self, Tensor other) -> Tensor", ne_tensor,
-    forward=np.not_equal, kind=("pointwise",), promote=("common", ("self", "other")))
+    forward=np.not_equal, kind=("pointwise",), promote="common")
 NE_SCALAR = rt.Operator("ne.Scalar(Tensor self, Scalar other) -> Tensor", ne_scalar,
     forward=np.not_equal, kind=("pointwise",), promote=("common", ("self", "other")))
 LT_TENSOR = rt.Operator("lt.Tensor(Tensor self, Tensor other) -> Tensor", lt_tensor,
-    forward=np.less, kind=("pointwise",), promote=("real", ("self", "other")))
+    forward=np.less, kind=("pointwise",), promote="real")
 LT_SCALAR = rt.Operator("lt.Scalar(Tensor self, Scalar other) -> Tensor", lt_scalar,
     forward=np.less, kind=("pointwise",), promote=("real", ("self", "other")))
 LE_TENSOR = rt.Operator("le.Tensor(Tensor self, Tensor other) -> Tensor", le_tensor,
-    forward=np.less_equal, kind=("pointwise",), promote=("real", ("self", "other")))
+    forward=np.less_equal, kind=("pointwise",), promote="real")
 LE_SCALAR = rt.Operator("le.Scalar(Tensor self, Scalar other) -> Tensor", le_scalar,
     forward=np.less_equal, kind=("pointwise",), promote=("real", ("self", "other")))
 GT_TENSOR = rt.Operator("gt.Tensor(Tensor self, Tensor other) -> Tensor", gt_tensor,
-    forward=np.greater, kind=("pointwise",), promote=("real", ("self", "other")))
+    forward=np.greater, kind=("pointwise",), promote="real")
 GT_SCALAR = rt.Operator("gt.Scalar(Tensor self, Scalar other) -> Tensor", gt_scalar,
     forward=np.greater, kind=("pointwise",), promote=("real", ("self", "other")))
 GE_TENSOR = rt.Operator("ge.Tensor(Tensor self, Tensor other) -> Tensor", ge_tensor,
-    forward=np.greater_equal, kind=("pointwise",), promote=("real", ("self", "other")))
+    forward=np.greater_equal, kind=("pointwise",), promote="real")
 GE_SCALAR = rt.Operator("ge.Scalar(Tensor self, Scalar other) -> Tensor", ge_scalar,
     forward=np.greater_equal, kind=("pointwise",), promote=("real", ("self", "other")))
 ISNAN = rt.Operator("isnan(Tensor self) -> Tensor", isnan, forward=np.isnan,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common")
 ISINF = rt.Operator("isinf(Tensor self) -> Tensor", isinf, forward=np.isinf,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common")
 ISFINITE = rt.Operator("isfinite(Tensor self) -> Tensor", isfinite, forward=np.isfinite,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common")
 ISPOSINF = rt.Operator("isposinf(Tensor self) -> Tensor", isposinf, forward=_isposinf_forward,
-    kind=("pointwise",), promote=("common", ("self",)), dtype=("bool",))
+    kind=("pointwise",), promote="common", dtype=("bool",))
 ISNEGINF = rt.Operator("isneginf(Tensor self) -> Tensor", isneginf, forward=_isneginf_forward,
-    kind=("pointwise",), promote=("common", ("self",)), dtype=("bool",))
+    kind=("pointwise",), promote="common", dtype=("bool",))
 ISREAL = rt.Operator("isreal(Tensor self) -> Tensor", isreal, forward=_isreal_forward,
-    kind=("pointwise",), promote=("common", ("self",)), dtype=("bool",))
+    kind=("pointwise",), promote="common", dtype=("bool",))
 SIGNBIT = rt.Operator("signbit(Tensor self) -> Tensor", signbit, forward=np.signbit,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common")
 ISCLOSE = rt.Operator("isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
-    isclose, forward=_isclose_forward, kind=("pointwise",), promote=("common", ("self", "other")),
-    dtype=("bool",))
+    isclose, forward=_isclose_forward, kind=("pointwise",), promote="common", dtype=("bool",))
 _EQ_OVERLOADS = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 _EQ_IN_PLACE = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 _NE_OVERLOADS = rt.Overloads(NE_TENSOR, NE_SCALAR)
@@ -524,12 +396,5 @@ _GT_OVERLOADS = rt.Overloads(GT_TENSOR, GT_SCALAR)
 _GT_IN_PLACE = rt.Overloads(GT_TENSOR, GT_SCALAR)
 _GE_OVERLOADS = rt.Overloads(GE_TENSOR, GE_SCALAR)
 _GE_IN_PLACE = rt.Overloads(GE_TENSOR, GE_SCALAR)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "eq": [EQ_TENSOR, EQ_SCALAR], "ne": [NE_TENSOR, NE_SCALAR], "not_equal": [NE_TENSOR, NE_SCALAR],
-    "lt": [LT_TENSOR, LT_SCALAR], "less": [LT_TENSOR, LT_SCALAR], "le": [LE_TENSOR, LE_SCALAR],
-    "less_equal": [LE_TENSOR, LE_SCALAR], "gt": [GT_TENSOR, GT_SCALAR],
-    "greater": [GT_TENSOR, GT_SCALAR], "ge": [GE_TENSOR, GE_SCALAR],
-    "greater_equal": [GE_TENSOR, GE_SCALAR], "isnan": [ISNAN], "isinf": [ISINF],
-    "isfinite": [ISFINITE], "isposinf": [ISPOSINF], "isneginf": [ISNEGINF], "isreal": [ISREAL],
-    "signbit": [SIGNBIT], "isclose": [ISCLOSE],
-}
+OPERATORS = rt.by_name(globals(), not_equal="ne", less="lt", less_equal="le", greater="gt",
+    greater_equal="ge")

@@ -24,52 +24,25 @@ def _conj_composite(self: Any) -> Any:
 
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a new tensor. A real tensor is returned as it is."""
-    try:
-        if isinstance(input, Tensor):
-            return _conj_composite(input)
-    except Exception as error:
-        CONJ.excuse(error, input)
-    return CONJ.dispatch(input)
+    return CONJ.run(input)
 
 
-class ConjBackward0(rt.Node):
-    """_conj(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ConjBackward0(rt.Backward, forward_mode="formula", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad.conj()
         return (grad,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: grad.conj()
         return (ops.conj(grad),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: self_t.conj()
         return (ops.conj(self_t),)
 
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "formula", True
-
 
 def _conj(input: Tensor) -> Tensor:
-    """_conj(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
-            result = np.conjugate(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ConjBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _CONJ.excuse(error, input)
-    return _CONJ.dispatch(input)
+    return _CONJ.run(input)
 
 
 def _conj_physical_composite(self: Any) -> Any:
@@ -79,12 +52,7 @@ def _conj_physical_composite(self: Any) -> Any:
 
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex conjugate."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _conj_physical_composite(input)
-    except Exception as error:
-        CONJ_PHYSICAL.excuse(error, input)
-    return CONJ_PHYSICAL.dispatch(input, out=out)
+    return CONJ_PHYSICAL.run(input, out=out)
 
 
 def conj_physical_(input: Tensor) -> Tensor:
@@ -96,22 +64,13 @@ def _view_as_real_forward(self: Any) -> Any:
     return kernels.planar.as_real(self)
 
 
-class ViewAsRealBackward0(rt.Node):
-    """view_as_real(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ViewAsRealBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: complex(grad[..., 0], grad[..., 1])
         return (kernels.planar.from_parts(grad[..., 0], grad[..., 1]),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: complex(grad[..., 0], grad[..., 1])
         return (ops.complex(grad[..., 0], grad[..., 1]),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, assumes_real = "linear", False
 
 
 def view_as_real(input: Tensor) -> Tensor:
@@ -133,28 +92,18 @@ def _view_as_complex_forward(self: Any) -> Any:
     return kernels.planar.as_complex(self)
 
 
-class ViewAsComplexBackward0(rt.Node):
-    """view_as_complex(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ViewAsComplexBackward0(rt.Backward, forward_mode="formula", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: view_as_real(grad)
         return (kernels.planar.as_real(grad),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: view_as_real(grad)
         return (ops.view_as_real(grad),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: complex(self_t[..., 0], self_t[..., 1])
         return (ops.complex(self_t[..., 0], self_t[..., 1]),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, assumes_real = "formula", False
 
 
 def view_as_complex(input: Tensor) -> Tensor:
@@ -179,12 +128,7 @@ def _real_composite(self: Any) -> Any:
 
 def real(input: Tensor) -> Tensor:
     """A view of the real part. A real tensor is returned as it is."""
-    try:
-        if isinstance(input, Tensor):
-            return _real_composite(input)
-    except Exception as error:
-        REAL.excuse(error, input)
-    return REAL.dispatch(input)
+    return REAL.run(input)
 
 
 def _imag_composite(self: Any) -> Any:
@@ -194,12 +138,7 @@ def _imag_composite(self: Any) -> Any:
 
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary part of a complex tensor."""
-    try:
-        if isinstance(input, Tensor):
-            return _imag_composite(input)
-    except Exception as error:
-        IMAG.excuse(error, input)
-    return IMAG.dispatch(input)
+    return IMAG.run(input)
 
 
 @rt.blockwise
@@ -207,10 +146,7 @@ def _complex_forward(real: Any, imag: Any) -> Any:
     return kernels.planar.from_parts(real, imag)
 
 
-class ComplexBackward0(rt.Node):
-    """complex(Tensor real, Tensor imag) -> Tensor"""
-
-    @staticmethod
+class ComplexBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_real = grad_imag = None
         if wanted[0]:
@@ -221,27 +157,19 @@ class ComplexBackward0(rt.Node):
             grad_imag = grad.imag
         return grad_real, grad_imag
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_real = grad_imag = None
         if wanted[0]:
-            # real: grad.real
             grad_real = ops.real(grad)
         if wanted[1]:
-            # imag: grad.imag
             grad_imag = ops.imag(grad)
         return grad_real, grad_imag
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         real_t, imag_t = tangents
         real, imag = arguments
         # result: complex(real_t, imag_t)
         return (ops.complex(rt.or_zeros(real_t, real), rt.or_zeros(imag_t, imag)),)
-
-    __slots__ = ()
-    inputs = ("real", "imag")
-    forward_mode = "formula"
 
 
 def complex_op(real: Tensor, imag: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -269,12 +197,7 @@ def _polar_composite(abs: Any, angle: Any) -> Any:
 
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`abs * exp(1j * angle)`."""
-    try:
-        if out is None and isinstance(abs, Tensor) and isinstance(angle, Tensor):
-            return _polar_composite(abs, angle)
-    except Exception as error:
-        POLAR.excuse(error, abs, angle)
-    return POLAR.dispatch(abs, angle, out=out)
+    return POLAR.run(abs, angle, out=out)
 
 
 def _angle_composite(self: Any) -> Any:
@@ -288,12 +211,7 @@ def _angle_composite(self: Any) -> Any:
 
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The argument, in radians. For a real number it is pi if negative and otherwise 0."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _angle_composite(input)
-    except Exception as error:
-        ANGLE.excuse(error, input)
-    return ANGLE.dispatch(input, out=out)
+    return ANGLE.run(input, out=out)
 
 
 @rt.blockwise
@@ -301,38 +219,17 @@ def _real_angle_forward(self: Any) -> Any:
     return np.where(np.isnan(self), self, (self < 0) * self.dtype.type(math.pi))
 
 
-class RealAngleBackward0(rt.Node):
-    """_real_angle(Tensor self) -> Tensor"""
-
-    @staticmethod
+class RealAngleBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _real_angle(input: Tensor) -> Tensor:
-    """_real_angle(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = rt.fresh(_real_angle_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(RealAngleBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _REAL_ANGLE.excuse(error, input)
-    return _REAL_ANGLE.dispatch(input)
+    return _REAL_ANGLE.run(input)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -345,8 +242,7 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
 # fmt: off
 CONJ = rt.Operator("conj(Tensor self) -> Tensor", conj, composite=_conj_composite)
 _CONJ = rt.Operator("_conj(Tensor self) -> Tensor", _conj, forward=np.conjugate,
-    backward=ConjBackward0, kind=("pointwise",), promote=("common", ("self",)), factors=("self",),
-    complex=True)
+    backward=ConjBackward0, kind=("pointwise",), promote="common", factors=("self",), complex=True)
 CONJ_PHYSICAL = rt.Operator("conj_physical(Tensor self) -> Tensor", conj_physical,
     composite=_conj_physical_composite)
 VIEW_AS_REAL = rt.Operator("view_as_real(Tensor self) -> Tensor", view_as_real,
@@ -359,16 +255,11 @@ REAL = rt.Operator("real(Tensor self) -> Tensor", real, composite=_real_composit
 IMAG = rt.Operator("imag(Tensor self) -> Tensor", imag, composite=_imag_composite)
 COMPLEX = rt.Operator("complex(Tensor real, Tensor imag) -> Tensor", complex_op,
     forward=_complex_forward, backward=ComplexBackward0, kind=("pointwise", "linear"),
-    promote=("common", ("real", "imag")), complex=True, dtype=("complex",))
+    promote="common", complex=True, dtype=("complex",))
 POLAR = rt.Operator("polar(Tensor abs, Tensor angle) -> Tensor", polar,
     composite=_polar_composite)
 ANGLE = rt.Operator("angle(Tensor self) -> Tensor", angle, composite=_angle_composite)
 _REAL_ANGLE = rt.Operator("_real_angle(Tensor self) -> Tensor", _real_angle,
-    forward=_real_angle_forward, backward=RealAngleBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "conj": [CONJ], "_conj": [_CONJ], "conj_physical": [CONJ_PHYSICAL],
-    "view_as_real": [VIEW_AS_REAL], "view_as_complex": [VIEW_AS_COMPLEX], "real": [REAL],
-    "imag": [IMAG], "complex": [COMPLEX], "polar": [POLAR], "angle": [ANGLE],
-    "_real_angle": [_REAL_ANGLE],
-}
+    forward=_real_angle_forward, backward=RealAngleBackward0, kind=("pointwise",), promote="float",
+    switch="step")
+OPERATORS = rt.by_name(globals())

@@ -45,10 +45,7 @@ def _contract_composite(self: Any, other: Any, equation: Any) -> Any:
     return ops.sum(terms, plan[4], dtype=terms.dtype) if plan[4] else terms
 
 
-class ContractBackward0(rt.Node):
-    """_contract(Tensor self, Tensor other, str equation) -> Tensor"""
-
-    @staticmethod
+class ContractBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (equation,) = options
@@ -65,24 +62,20 @@ class ContractBackward0(rt.Node):
             )
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (equation,) = options
         grad_self = grad_other = None
         if wanted[0]:
-            # self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
             grad_self = ops._contract(
                 grad, ops.conj(other), kernels.contractions.solved_for(equation, 0)
             )
         if wanted[1]:
-            # other: _contract(self.conj(), grad, kernels.contractions.solved_for(equation, 1))
             grad_other = ops._contract(
                 ops.conj(self), grad, kernels.contractions.solved_for(equation, 1)
             )
         return grad_self, grad_other
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, other_t = tangents
         self, other, equation = arguments
@@ -95,30 +88,12 @@ class ContractBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self",)}
     notes = ("equation",)
-    forward_mode = "formula"
 
 
 def _contract(input: Tensor, other: Tensor, equation: str) -> Tensor:
-    """_contract(Tensor self, Tensor other, str equation) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
-        if plain and type(equation) is str:
-            result = rt.fresh(_contract_forward(self_array, other_array, equation))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                saved = (self_array if other._edge else None, other_array if input._edge else None)
-                return record(ContractBackward0, result, edges, saved, (equation,))
-            return rt.wrap(result)
-    except Exception as error:
-        _CONTRACT.excuse(error, input, other, equation)
-    return _CONTRACT.dispatch(input, other, equation)
+    return _CONTRACT.run(input, other, equation)
 
 
 def _einsum_composite(equation: Any, operands: Any) -> Any:
@@ -152,8 +127,7 @@ def _einsum_composite(equation: Any, operands: Any) -> Any:
 
 
 def _einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
-    """_einsum(str equation, Tensor[] operands) -> Tensor"""
-    return _EINSUM.dispatch(equation, operands)
+    return _EINSUM.run(equation, operands)
 
 
 def _tensordot_composite(self: Any, other: Any, first: Any, second: Any) -> Any:
@@ -171,8 +145,7 @@ def _tensordot_composite(self: Any, other: Any, first: Any, second: Any) -> Any:
 def _tensordot(
     input: Tensor, other: Tensor, first: rt.Ints, second: rt.Ints, *, out: Tensor | None = None
 ) -> Tensor:
-    """_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor"""
-    return _TENSORDOT.dispatch(input, other, first, second, out=out)
+    return _TENSORDOT.run(input, other, first, second, out=out)
 
 
 def _inner_composite(self: Any, other: Any) -> Any:
@@ -191,12 +164,7 @@ def _inner_composite(self: Any, other: Any) -> Any:
 
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Sums of products over the last dimension of both, for every pair of their other indices."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _inner_composite(input, other)
-    except Exception as error:
-        INNER.excuse(error, input, other)
-    return INNER.dispatch(input, other, out=out)
+    return INNER.run(input, other, out=out)
 
 
 def _kron_composite(self: Any, other: Any) -> Any:
@@ -217,12 +185,7 @@ def _kron_composite(self: Any, other: Any) -> Any:
 
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _kron_composite(input, other)
-    except Exception as error:
-        KRON.excuse(error, input, other)
-    return KRON.dispatch(input, other, out=out)
+    return KRON.run(input, other, out=out)
 
 
 def _linalg_vecdot_composite(x: Any, y: Any, dim: Any) -> Any:
@@ -234,7 +197,7 @@ def linalg_vecdot(
     x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The inner products of vectors along `dim`, with the first conjugated."""
-    return LINALG_VECDOT.dispatch(x, y, dim, out=out, spelling=spelling)
+    return LINALG_VECDOT.run(x, y, dim, out=out, spelling=spelling)
 
 
 def _linalg_multi_dot_composite(tensors: Any) -> Any:
@@ -267,17 +230,14 @@ def _linalg_multi_dot_composite(tensors: Any) -> Any:
 
 def linalg_multi_dot(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. Its ends may be vectors."""
-    return LINALG_MULTI_DOT.dispatch(tensors, out=out)
+    return LINALG_MULTI_DOT.run(tensors, out=out)
 
 
 def _linalg_cross_forward(self: Any, other: Any, dim: Any) -> Any:
     return kernels.products.cross(self, other, dim)
 
 
-class LinalgCrossBackward0(rt.Node):
-    """linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor"""
-
-    @staticmethod
+class LinalgCrossBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (dim,) = options
@@ -290,20 +250,16 @@ class LinalgCrossBackward0(rt.Node):
             grad_other = kernels.products.cross(grad, self, dim)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (dim,) = options
         grad_self = grad_other = None
         if wanted[0]:
-            # self: linalg_cross(other.conj(), grad, dim=dim)
             grad_self = ops.linalg_cross(ops.conj(other), grad, dim=dim)
         if wanted[1]:
-            # other: linalg_cross(grad, self.conj(), dim=dim)
             grad_other = ops.linalg_cross(grad, ops.conj(self), dim=dim)
         return grad_self, grad_other
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, other_t = tangents
         self, other, dim = arguments
@@ -316,32 +272,15 @@ class LinalgCrossBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self",)}
     notes = ("dim",)
-    forward_mode = "formula"
 
 
 def linalg_cross(
     input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The cross products of 3-vectors along `dim`."""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and other_array.dtype == self_array.dtype and type(dim) is int:
-            result = rt.fresh(_linalg_cross_forward(self_array, other_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                saved = (self_array if other._edge else None, other_array if input._edge else None)
-                return record(LinalgCrossBackward0, result, edges, saved, (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_CROSS.excuse(error, input, other, dim)
-    return LINALG_CROSS.dispatch(input, other, dim, out=out, spelling=spelling)
+    return LINALG_CROSS.run(input, other, dim, out=out, spelling=spelling)
 
 
 def _cross_composite(self: Any, other: Any, dim: Any) -> Any:
@@ -367,13 +306,7 @@ def cross(
     **spelling: Any,
 ) -> Tensor:
     """The cross products of 3-vectors along `dim`, by default the first dimension of size 3."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and isinstance(other, Tensor) and (dim is None or type(dim) is int):
-            return _cross_composite(input, other, dim)
-    except Exception as error:
-        CROSS.excuse(error, input, other, dim)
-    return CROSS.dispatch(input, other, dim, out=out, spelling=spelling)
+    return CROSS.run(input, other, dim, out=out, spelling=spelling)
 
 
 def _cdist_composite(x1: Any, x2: Any, p: Any, compute_mode: Any) -> Any:
@@ -424,17 +357,14 @@ def cdist(
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
     """The `p`-norm distance of each row of `x1` to each row of `x2`."""
-    return CDIST.dispatch(x1, x2, p, compute_mode)
+    return CDIST.run(x1, x2, p, compute_mode)
 
 
 def _euclidean_distances_forward(self: Any, other: Any) -> Any:
     return kernels.products.euclidean_distances(self, other)
 
 
-class EuclideanDistancesBackward0(rt.Node):
-    """_euclidean_distances(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class EuclideanDistancesBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         # self, other:
@@ -446,7 +376,7 @@ class EuclideanDistancesBackward0(rt.Node):
         weights = grad / kernels.selection.masked_fill(result, result == 0, math.inf)
         origin = np.nan_to_num(other[..., :1, :], nan=0.0, posinf=0.0, neginf=0.0)
         x, y = (self - origin, other - origin)
-        grad_self, grad_other = (
+        return (
             (
                 x * kernels.reduction.total(weights, (-1,), False, None)[..., None]
                 - kernels.products.matmul(weights, y)
@@ -460,17 +390,14 @@ class EuclideanDistancesBackward0(rt.Node):
                 else None
             ),
         )
-        return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         weights = grad / ops.masked_fill(result, result == 0, math.inf)
         origin = ops.nan_to_num(rt.detach(other[..., :1, :]), 0.0, 0.0, 0.0)
         x, y = (self - origin, other - origin)
-        grad_self, grad_other = (
+        return (
             (
                 x * ops.sum(weights, -1)[..., None] - ops.matmul(weights, y)
                 if grad_input_mask[0]
@@ -482,29 +409,12 @@ class EuclideanDistancesBackward0(rt.Node):
                 else None
             ),
         )
-        return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
-    forward_mode = "transpose"
 
 
 def _euclidean_distances(input: Tensor, other: Tensor) -> Tensor:
-    """_euclidean_distances(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_euclidean_distances_forward(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                edges, saved = (input._edge, other._edge), (self_array, other_array, result)
-                return record(EuclideanDistancesBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _EUCLIDEAN_DISTANCES.excuse(error, input, other)
-    return _EUCLIDEAN_DISTANCES.dispatch(input, other)
+    return _EUCLIDEAN_DISTANCES.run(input, other)
 
 
 # What the runtime knows of each entry.
@@ -513,30 +423,25 @@ _CONTRACT = rt.Operator("_contract(Tensor self, Tensor other, str equation) -> T
     _contract, forward=_contract_forward, composite=_contract_composite, backward=ContractBackward0,
     factors=("self", "other"), complex=True, axes="equation", combine="sum")
 _EINSUM = rt.Operator("_einsum(str equation, Tensor[] operands) -> Tensor", _einsum,
-    composite=_einsum_composite, promote=("common", ("operands",)), complex=True)
+    composite=_einsum_composite, promote="common", complex=True)
 _TENSORDOT = rt.Operator("_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor",
-    _tensordot, composite=_tensordot_composite, promote=("same", ("self", "other")), complex=True)
+    _tensordot, composite=_tensordot_composite, promote="same", complex=True)
 INNER = rt.Operator("inner(Tensor self, Tensor other) -> Tensor", inner,
     composite=_inner_composite, complex=True)
 KRON = rt.Operator("kron(Tensor self, Tensor other) -> Tensor", kron, composite=_kron_composite,
     complex=True)
 LINALG_VECDOT = rt.Operator("linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor",
-    linalg_vecdot, composite=_linalg_vecdot_composite, promote=("same", ("x", "y")), complex=True)
+    linalg_vecdot, composite=_linalg_vecdot_composite, promote="same", complex=True)
 LINALG_MULTI_DOT = rt.Operator("linalg_multi_dot(Tensor[] tensors) -> Tensor", linalg_multi_dot,
     composite=_linalg_multi_dot_composite, complex=True)
 LINALG_CROSS = rt.Operator("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
-    linalg_cross, forward=_linalg_cross_forward, backward=LinalgCrossBackward0,
-    promote=("same", ("self", "other")), complex=True, axes="... (3@dim)")
+    linalg_cross, forward=_linalg_cross_forward, backward=LinalgCrossBackward0, promote="same",
+    complex=True, axes="... (3@dim)")
 CROSS = rt.Operator("cross(Tensor self, Tensor other, int? dim=None) -> Tensor", cross,
     composite=_cross_composite, complex=True)
 CDIST = rt.Operator("cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
-    cdist, composite=_cdist_composite, promote=("same", ("x1", "x2")))
+    cdist, composite=_cdist_composite, promote="same")
 _EUCLIDEAN_DISTANCES = rt.Operator("_euclidean_distances(Tensor self, Tensor other) -> Tensor",
     _euclidean_distances, forward=_euclidean_distances_forward,
     backward=EuclideanDistancesBackward0, kind=("cone",), axes="... m (d), ... n (d) -> ... m n")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_contract": [_CONTRACT], "_einsum": [_EINSUM], "_tensordot": [_TENSORDOT], "inner": [INNER],
-    "kron": [KRON], "linalg_vecdot": [LINALG_VECDOT], "linalg_multi_dot": [LINALG_MULTI_DOT],
-    "linalg_cross": [LINALG_CROSS], "cross": [CROSS], "cdist": [CDIST],
-    "_euclidean_distances": [_EUCLIDEAN_DISTANCES],
-}
+OPERATORS = rt.by_name(globals())

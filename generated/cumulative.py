@@ -21,25 +21,17 @@ def _cumsum_forward(self: Any, dim: Any, dtype: Any) -> Any:
     return kernels.cumulative.running(np.add, self, dim, dtype)
 
 
-class CumsumBackward0(rt.Node):
-    """cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor"""
-
-    @staticmethod
+class CumsumBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
         # self: _reverse_cumsum(grad, dim)
         return (kernels.cumulative.reverse_cumsum(grad, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
-        # self: _reverse_cumsum(grad, dim)
         return (ops._reverse_cumsum(grad, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim",)
-    forward_mode = "linear"
 
 
 def cumsum(
@@ -76,65 +68,39 @@ def _reverse_cumsum_forward(self: Any, dim: Any) -> Any:
     return kernels.cumulative.reverse_cumsum(self, dim)
 
 
-class ReverseCumsumBackward0(rt.Node):
-    """_reverse_cumsum(Tensor self, int dim) -> Tensor"""
-
-    @staticmethod
+class ReverseCumsumBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
         # self: cumsum(grad, dim)
         return (kernels.cumulative.running(np.add, grad, dim, None),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
-        # self: cumsum(grad, dim)
         return (ops.cumsum(grad, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim",)
-    forward_mode = "linear"
 
 
 def _reverse_cumsum(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
-    """_reverse_cumsum(Tensor self, int dim) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
-            result = rt.fresh(_reverse_cumsum_forward(self_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(ReverseCumsumBackward0, result, (input._edge,), (), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        _REVERSE_CUMSUM.excuse(error, input, dim)
-    return _REVERSE_CUMSUM.dispatch(input, dim, spelling=spelling)
+    return _REVERSE_CUMSUM.run(input, dim, spelling=spelling)
 
 
 def _cumprod_forward(self: Any, dim: Any, dtype: Any) -> Any:
     return kernels.cumulative.running(np.multiply, self, dim, dtype)
 
 
-class CumprodBackward0(rt.Node):
-    """cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor"""
-
-    @staticmethod
+class CumprodBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (dim,) = options
         # self: _cumprod_backward(grad, self.conj(), result.conj(), dim)
         return (kernels.cumulative.cumprod_backward(grad, self, result, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (dim,) = options
-        # self: _cumprod_backward(grad, self.conj(), result.conj(), dim)
         return (ops._cumprod_backward(grad, ops.conj(self), ops.conj(result), dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -142,11 +108,8 @@ class CumprodBackward0(rt.Node):
         # result: _recurrence(self, self_t * _shifted(result, dim, 1, False), dim, False)
         return (ops._recurrence(self, self_t * ops._shifted(result, dim, 1, False), dim, False),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("dim",)
-    forward_mode = "formula"
 
 
 def cumprod(
@@ -158,19 +121,7 @@ def cumprod(
     **spelling: Any,
 ) -> Tensor:
     """The running product along `dim`. Its derivatives of every order are exact at zeros."""
-    try:
-        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
-        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
-            result = rt.fresh(_cumprod_forward(self_array, dim, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                saved = (self_array, result)
-                return record(CumprodBackward0, result, (input._edge,), saved, (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        CUMPROD.excuse(error, input, dim, dtype)
-    return CUMPROD.dispatch(input, dim, dtype, out=out, spelling=spelling)
+    return CUMPROD.run(input, dim, dtype, out=out, spelling=spelling)
 
 
 def cumprod_(
@@ -197,31 +148,14 @@ def _cumprod_backward_composite(incoming: Any, self: Any, products: Any, dim: An
 def _cumprod_backward(
     incoming: Tensor, input: Tensor, products: Tensor, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor"""
-    try:
-        incoming_array, self_array, products_array = incoming._array, input._array, products._array
-        record = rt.mode.record
-        plain = not spelling and type(dim) is int
-        if plain and not (record and (incoming._edge or input._edge or products._edge)):
-            result = rt.fresh(
-                _cumprod_backward_forward(incoming_array, self_array, products_array, dim)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _CUMPROD_BACKWARD.excuse(error, incoming, input, products, dim)
-    return _CUMPROD_BACKWARD.dispatch(incoming, input, products, dim, spelling=spelling)
+    return _CUMPROD_BACKWARD.run(incoming, input, products, dim, spelling=spelling)
 
 
 def _logcumsumexp_forward(self: Any, dim: Any) -> Any:
     return kernels.exponential.logcumsumexp(self, dim)
 
 
-class LogcumsumexpBackward0(rt.Node):
-    """logcumsumexp(Tensor self, int dim) -> Tensor"""
-
-    @staticmethod
+class LogcumsumexpBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (dim,) = options
@@ -234,15 +168,12 @@ class LogcumsumexpBackward0(rt.Node):
             * kernels.cumulative.recurrence(kernels.elementary.sigmoid(-lead), grad, dim, True),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (dim,) = options
-        # self: as quoted above
         lead = ops.conj(ops._lead(self, dim))
         return (ops.sigmoid(lead) * ops._recurrence(ops.sigmoid(-lead), grad, dim, True),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, dim = arguments
@@ -252,29 +183,15 @@ class LogcumsumexpBackward0(rt.Node):
         lead = ops._lead(self, dim)
         return (ops._recurrence(ops.sigmoid(-lead), self_t * ops.sigmoid(lead), dim, False),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("dim",)
-    forward_mode = "formula"
 
 
 def logcumsumexp(
     input: Tensor, dim: int = rt.MISSING, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """`log(cumsum(exp(self), dim))`, with no needless overflow."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and not spelling and self_array.dtype in rt.REAL and type(dim) is int:
-            result = rt.fresh(_logcumsumexp_forward(self_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(LogcumsumexpBackward0, result, (input._edge,), (self_array,), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        LOGCUMSUMEXP.excuse(error, input, dim)
-    return LOGCUMSUMEXP.dispatch(input, dim, out=out, spelling=spelling)
+    return LOGCUMSUMEXP.run(input, dim, out=out, spelling=spelling)
 
 
 def _lead_composite(self: Any, dim: Any) -> Any:
@@ -288,23 +205,14 @@ def _lead_composite(self: Any, dim: Any) -> Any:
 
 
 def _lead(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
-    """_lead(Tensor self, int dim) -> Tensor"""
-    try:
-        if not spelling and isinstance(input, Tensor) and type(dim) is int:
-            return _lead_composite(input, dim)
-    except Exception as error:
-        _LEAD.excuse(error, input, dim)
-    return _LEAD.dispatch(input, dim, spelling=spelling)
+    return _LEAD.run(input, dim, spelling=spelling)
 
 
 def _recurrence_forward(links: Any, terms: Any, dim: Any, reverse: Any) -> Any:
     return kernels.cumulative.recurrence(links, terms, dim, reverse)
 
 
-class RecurrenceBackward0(rt.Node):
-    """_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor"""
-
-    @staticmethod
+class RecurrenceBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         links, result = saved
         dim, reverse = options
@@ -326,98 +234,54 @@ class RecurrenceBackward0(rt.Node):
             grad_terms = shared
         return grad_links, grad_terms
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         links, result = saved
         dim, reverse = options
         grad_links = grad_terms = None
         shared = ops._recurrence(ops.conj(links), grad, dim, not reverse)
         if wanted[0]:
-            # links: as quoted above
             back = shared
             if reverse:
                 grad_links = ops.conj(result) * ops._shifted(back, dim, 0, False)
             else:
                 grad_links = back * ops._shifted(ops.conj(result), dim, 0, False)
         if wanted[1]:
-            # terms: _recurrence(links.conj(), grad, dim, not reverse)
             grad_terms = shared
         return grad_links, grad_terms
 
-    __slots__ = ()
-    inputs = ("links", "terms")
     saves = {"links": ("links", "terms"), "result": ("links",)}
     notes = ("dim", "reverse")
-    forward_mode = "transpose"
 
 
 def _recurrence(links: Tensor, terms: Tensor, dim: int, reverse: bool, **spelling: Any) -> Tensor:
-    """_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor"""
-    try:
-        links_array, terms_array, record = links._array, terms._array, rt.mode.record
-        plain = not spelling and links_array.dtype in rt.NOT_COMPLEX
-        plain = plain and terms_array.dtype == links_array.dtype and type(dim) is int
-        if plain and type(reverse) is bool:
-            result = rt.fresh(_recurrence_forward(links_array, terms_array, dim, reverse))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (links._edge or terms._edge):
-                edges = (links._edge, terms._edge)
-                saved = (links_array, result if links._edge else None)
-                return record(RecurrenceBackward0, result, edges, saved, (dim, reverse))
-            return rt.wrap(result)
-    except Exception as error:
-        _RECURRENCE.excuse(error, links, terms, dim, reverse)
-    return _RECURRENCE.dispatch(links, terms, dim, reverse, spelling=spelling)
+    return _RECURRENCE.run(links, terms, dim, reverse, spelling=spelling)
 
 
 def _shifted_forward(self: Any, dim: Any, fill: Any, reverse: Any) -> Any:
     return kernels.cumulative.shifted(self, dim, fill, reverse)
 
 
-class ShiftedBackward0(rt.Node):
-    """_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor"""
-
-    @staticmethod
+class ShiftedBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, reverse = options
         # self: _shifted(grad, dim, 0, not reverse)
         return (kernels.cumulative.shifted(grad, dim, 0, not reverse),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, reverse = options
-        # self: _shifted(grad, dim, 0, not reverse)
         return (ops._shifted(grad, dim, 0, not reverse),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, dim, fill, reverse = arguments
         # result: _shifted(self_t, dim, 0, reverse)
         return (ops._shifted(self_t, dim, 0, reverse),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim", "reverse")
-    forward_mode = "formula"
 
 
 def _shifted(input: Tensor, dim: int, fill: float, reverse: bool, **spelling: Any) -> Tensor:
-    """_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-        if plain and type(fill) is float and type(reverse) is bool:
-            result = rt.fresh(_shifted_forward(self_array, dim, fill, reverse))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(ShiftedBackward0, result, (input._edge,), (), (dim, reverse))
-            return rt.wrap(result)
-    except Exception as error:
-        _SHIFTED.excuse(error, input, dim, fill, reverse)
-    return _SHIFTED.dispatch(input, dim, fill, reverse, spelling=spelling)
+    return _SHIFTED.run(input, dim, fill, reverse, spelling=spelling)
 
 
 def _as_on_arrays(self: Any, dtype: Any) -> Any:
@@ -449,16 +313,12 @@ _CUMPROD_BACKWARD = rt.Operator("_cumprod_backward(Tensor incoming, Tensor self,
     _cumprod_backward, forward=_cumprod_backward_forward, composite=_cumprod_backward_composite,
     factors=("incoming",), complex=True, axes="... (n@dim)")
 LOGCUMSUMEXP = rt.Operator("logcumsumexp(Tensor self, int dim) -> Tensor", logcumsumexp,
-    forward=_logcumsumexp_forward, backward=LogcumsumexpBackward0, promote=("float", ("self",)),
-    complex=True, axes="... (n@dim)")
+    forward=_logcumsumexp_forward, backward=LogcumsumexpBackward0, promote="float", complex=True,
+    axes="... (n@dim)")
 _LEAD = rt.Operator("_lead(Tensor self, int dim) -> Tensor", _lead, composite=_lead_composite)
 _RECURRENCE = rt.Operator("_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor",
-    _recurrence, forward=_recurrence_forward, backward=RecurrenceBackward0,
-    promote=("common", ("links", "terms")), factors=("terms",), complex=True, axes="... (n@dim)")
+    _recurrence, forward=_recurrence_forward, backward=RecurrenceBackward0, promote="common",
+    factors=("terms",), complex=True, axes="... (n@dim)")
 _SHIFTED = rt.Operator("_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor",
     _shifted, forward=_shifted_forward, backward=ShiftedBackward0, complex=True, axes="... (n@dim)")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "cumsum": [CUMSUM], "_reverse_cumsum": [_REVERSE_CUMSUM], "cumprod": [CUMPROD],
-    "_cumprod_backward": [_CUMPROD_BACKWARD], "logcumsumexp": [LOGCUMSUMEXP], "_lead": [_LEAD],
-    "_recurrence": [_RECURRENCE], "_shifted": [_SHIFTED],
-}
+OPERATORS = rt.by_name(globals())

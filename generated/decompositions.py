@@ -23,16 +23,7 @@ def _tied_pairs_forward(self: Any) -> Any:
 
 
 def _tied_pairs(input: Tensor) -> Tensor:
-    """_tied_pairs(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_tied_pairs_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _TIED_PAIRS.excuse(error, input)
-    return _TIED_PAIRS.dispatch(input)
+    return _TIED_PAIRS.run(input)
 
 
 def _gap_marks_forward(self: Any, check: Any, dtype: Any) -> Any:
@@ -40,18 +31,7 @@ def _gap_marks_forward(self: Any, check: Any, dtype: Any) -> Any:
 
 
 def _gap_marks(input: Tensor, check: Tensor | None, dtype: rt.DType) -> Tensor:
-    """_gap_marks(Tensor self, Tensor? check, ScalarType dtype) -> Tensor"""
-    try:
-        self_array, check_array = input._array, (None if check is None else check._array)
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        if dtype is not None:
-            result = rt.fresh(_gap_marks_forward(self_array, check_array, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _GAP_MARKS.excuse(error, input, check, dtype)
-    return _GAP_MARKS.dispatch(input, check, dtype)
+    return _GAP_MARKS.run(input, check, dtype)
 
 
 def _gaps_composite(self: Any, tied: Any, check: Any) -> Any:
@@ -60,14 +40,7 @@ def _gaps_composite(self: Any, tied: Any, check: Any) -> Any:
 
 
 def _gaps(input: Tensor, tied: Tensor, check: Tensor | None = None) -> Tensor:
-    """_gaps(Tensor self, Tensor tied, Tensor? check=None) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(tied, Tensor)
-        if plain and (check is None or isinstance(check, Tensor)):
-            return _gaps_composite(input, tied, check)
-    except Exception as error:
-        _GAPS.excuse(error, input, tied, check)
-    return _GAPS.dispatch(input, tied, check)
+    return _GAPS.run(input, tied, check)
 
 
 def _used_vectors_composite(self: Any, for_values: Any) -> Any:
@@ -84,13 +57,7 @@ def _used_vectors_composite(self: Any, for_values: Any) -> Any:
 
 
 def _used_vectors(input: Tensor, for_values: Tensor | None) -> Tensor:
-    """_used_vectors(Tensor self, Tensor? for_values) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and (for_values is None or isinstance(for_values, Tensor)):
-            return _used_vectors_composite(input, for_values)
-    except Exception as error:
-        _USED_VECTORS.excuse(error, input, for_values)
-    return _USED_VECTORS.dispatch(input, for_values)
+    return _USED_VECTORS.run(input, for_values)
 
 
 def _repeats_checked_composite(self: Any, values: Any, cotangent: Any) -> Any:
@@ -101,14 +68,7 @@ def _repeats_checked_composite(self: Any, values: Any, cotangent: Any) -> Any:
 
 
 def _repeats_checked(input: Tensor, values: Tensor, cotangent: Tensor) -> Tensor:
-    """_repeats_checked(Tensor self, Tensor values, Tensor cotangent) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(values, Tensor)
-        if plain and isinstance(cotangent, Tensor):
-            return _repeats_checked_composite(input, values, cotangent)
-    except Exception as error:
-        _REPEATS_CHECKED.excuse(error, input, values, cotangent)
-    return _REPEATS_CHECKED.dispatch(input, values, cotangent)
+    return _REPEATS_CHECKED.run(input, values, cotangent)
 
 
 def _refuse_repeats_forward(self: Any, certain: Any) -> Any:
@@ -116,16 +76,7 @@ def _refuse_repeats_forward(self: Any, certain: Any) -> Any:
 
 
 def _refuse_repeats(input: Tensor, certain: Tensor) -> Tensor:
-    """_refuse_repeats(Tensor self, Tensor certain) -> Tensor"""
-    try:
-        self_array, certain_array, _ = input._array, certain._array, rt.mode.record
-        result = rt.fresh(_refuse_repeats_forward(self_array, certain_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _REFUSE_REPEATS.excuse(error, input, certain)
-    return _REFUSE_REPEATS.dispatch(input, certain)
+    return _REFUSE_REPEATS.run(input, certain)
 
 
 @rt.blockwise
@@ -133,10 +84,7 @@ def _frozen_forward(self: Any, mask: Any) -> Any:
     return self
 
 
-class FrozenBackward0(rt.Node):
-    """_frozen(Tensor self, Tensor mask) -> Tensor"""
-
-    @staticmethod
+class FrozenBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (mask,) = saved
         # self: grad * ones_like(grad).masked_fill(mask, math.nan)
@@ -147,38 +95,21 @@ class FrozenBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (mask,) = saved
-        # self: grad * ones_like(grad).masked_fill(mask, math.nan)
         return (grad * ops.masked_fill(ops.ones_like(grad), mask, math.nan),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: self_t
         return (self_t,)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"mask": ("self",)}
-    forward_mode = "formula"
 
 
 def _frozen(input: Tensor, mask: rt.Operand) -> Tensor:
-    """_frozen(Tensor self, Tensor mask) -> Tensor"""
-    try:
-        self_array, mask_array, record = input._array, mask._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and self_array.size + mask_array.size < rt.LARGE:
-            result = rt.fresh(_frozen_forward(self_array, mask_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, mask_array)
-            if record and input._edge:
-                return record(FrozenBackward0, result, (input._edge,), (mask_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _FROZEN.excuse(error, input, mask)
-    return _FROZEN.dispatch(input, mask)
+    return _FROZEN.run(input, mask)
 
 
 def _indifferent_forward(self: Any, cotangent: Any, what: Any) -> Any:
@@ -186,17 +117,7 @@ def _indifferent_forward(self: Any, cotangent: Any, what: Any) -> Any:
 
 
 def _indifferent(input: Tensor, cotangent: Tensor, what: str) -> Tensor:
-    """_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor"""
-    try:
-        self_array, cotangent_array, _ = input._array, cotangent._array, rt.mode.record
-        if type(what) is str:
-            result = rt.fresh(_indifferent_forward(self_array, cotangent_array, what))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _INDIFFERENT.excuse(error, input, cotangent, what)
-    return _INDIFFERENT.dispatch(input, cotangent, what)
+    return _INDIFFERENT.run(input, cotangent, what)
 
 
 def _phase_checked_composite(self: Any, cotangent: Any) -> Any:
@@ -212,13 +133,7 @@ def _phase_checked_composite(self: Any, cotangent: Any) -> Any:
 
 
 def _phase_checked(input: Tensor, cotangent: Tensor) -> Tensor:
-    """_phase_checked(Tensor self, Tensor cotangent) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(cotangent, Tensor):
-            return _phase_checked_composite(input, cotangent)
-    except Exception as error:
-        _PHASE_CHECKED.excuse(error, input, cotangent)
-    return _PHASE_CHECKED.dispatch(input, cotangent)
+    return _PHASE_CHECKED.run(input, cotangent)
 
 
 class LinalgEighResult(NamedTuple):
@@ -230,10 +145,7 @@ def _linalg_eigh_forward(self: Any, UPLO: Any) -> Any:
     return kernels.spectra.eigh(self, UPLO)
 
 
-class LinalgEighBackward0(rt.Node):
-    """linalg_eigh(Tensor self, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)"""
-
-    @staticmethod
+class LinalgEighBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         eigenvalues, eigenvectors = saved
         # self:
@@ -291,10 +203,8 @@ class LinalgEighBackward0(rt.Node):
             kernels.products.matmul(eigenvectors, kernels.products.matmul(inner, eigenvectors.mT)),
         )
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         eigenvalues, eigenvectors = saved
-        # self: as quoted above
         tied = ops._tied_pairs(eigenvalues)
         if grads[1] is None:
             vectors = ops._frozen(eigenvectors, ops.any(tied, -1)[..., None, :])
@@ -323,7 +233,6 @@ class LinalgEighBackward0(rt.Node):
         inner = (turns - ops.conj(ops.mT(turns))) * 0.5 / gaps + ops.diag_embed(grads.filled(0))
         return (ops.matmul(eigenvectors, ops.matmul(inner, ops.conj(ops.mT(eigenvectors)))),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         eigenvalues, eigenvectors = outputs
         (self_t,) = tangents
@@ -338,36 +247,15 @@ class LinalgEighBackward0(rt.Node):
         turns = moved / ops._gaps(eigenvalues, ops._tied_pairs(eigenvalues))
         return (ops.real(ops.diagonal(moved, 0, -2, -1)), ops.matmul(eigenvectors, turns))
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("eigenvalues", "eigenvectors")
     saves = {"eigenvalues": ("self",), "eigenvectors": ("self",)}
-    forward_mode = "formula"
 
 
 def linalg_eigh(
     input: Tensor, UPLO: str = "L", *, out: Sequence[Tensor] | None = None
 ) -> LinalgEighResult:
     """The ascending eigenvalues and the eigenvectors of Hermitian matrices. The gradient is Hermitian."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.NOT_COMPLEX and type(UPLO) is str:
-            eigenvalues, eigenvectors = rt.fresh_each(_linalg_eigh_forward(self_array, UPLO), 2)
-            if eigenvalues.ndim > 1:
-                rt.lay_out("rows", eigenvalues)
-            if eigenvectors.ndim > 1:
-                rt.lay_out("columns", eigenvectors)
-            if record and input._edge:
-                edges, saved = (input._edge,), (eigenvalues, eigenvectors)
-                return LINALG_EIGH.packed(
-                    rt.record_several(
-                        LinalgEighBackward0, (eigenvalues, eigenvectors), (0, 1), edges, saved
-                    )
-                )
-            return LinalgEighResult(rt.wrap(eigenvalues), rt.wrap(eigenvectors))
-    except Exception as error:
-        LINALG_EIGH.excuse(error, input, UPLO)
-    return LINALG_EIGH.dispatch(input, UPLO, out=out)
+    return LINALG_EIGH.run(input, UPLO, out=out)
 
 
 def _linalg_eigvalsh_forward(self: Any, UPLO: Any) -> Any:
@@ -381,16 +269,7 @@ def _linalg_eigvalsh_composite(self: Any, UPLO: Any) -> Any:
 
 def linalg_eigvalsh(input: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor:
     """The ascending eigenvalues of Hermitian matrices."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and type(UPLO) is str and not (record and input._edge):
-            result = rt.fresh(_linalg_eigvalsh_forward(self_array, UPLO))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_EIGVALSH.excuse(error, input, UPLO)
-    return LINALG_EIGVALSH.dispatch(input, UPLO, out=out)
+    return LINALG_EIGVALSH.run(input, UPLO, out=out)
 
 
 class EigenvalueTiesResult(NamedTuple):
@@ -403,21 +282,7 @@ def _eigenvalue_ties_forward(self: Any, values: Any, left: Any) -> Any:
 
 
 def _eigenvalue_ties(input: Tensor, values: Tensor, left: Tensor) -> EigenvalueTiesResult:
-    """_eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)"""
-    try:
-        self_array, values_array, left_array = input._array, values._array, left._array
-        _ = rt.mode.record
-        tied, defective = rt.fresh_each(
-            _eigenvalue_ties_forward(self_array, values_array, left_array), 2
-        )
-        if tied.ndim > 1:
-            rt.lay_out("rows", tied)
-        if defective.ndim > 1:
-            rt.lay_out("rows", defective)
-        return EigenvalueTiesResult(rt.wrap(tied), rt.wrap(defective))
-    except Exception as error:
-        _EIGENVALUE_TIES.excuse(error, input, values, left)
-    return _EIGENVALUE_TIES.dispatch(input, values, left)
+    return _EIGENVALUE_TIES.run(input, values, left)
 
 
 class LinalgEigResult(NamedTuple):
@@ -429,10 +294,7 @@ def _linalg_eig_forward(self: Any) -> Any:
     return kernels.spectra.eig(self)
 
 
-class LinalgEigBackward0(rt.Node):
-    """linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)"""
-
-    @staticmethod
+class LinalgEigBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, eigenvalues, eigenvectors = saved
         turns: Any
@@ -510,11 +372,9 @@ class LinalgEigBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, eigenvalues, eigenvectors = saved
         turns: Any
-        # self: as quoted above
         left = ops._inverse_or_nan(eigenvectors)
         tied, defective = ops._eigenvalue_ties(self, eigenvalues, left)
         weights = ops.masked_fill(grads.filled(0), defective & (grads.filled(0) != 0), math.nan)
@@ -555,7 +415,6 @@ class LinalgEigBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         eigenvalues, eigenvectors = outputs
         (self_t,) = tangents
@@ -576,34 +435,13 @@ class LinalgEigBackward0(rt.Node):
         values = ops.masked_fill(ops.diagonal(moved, 0, -2, -1), defective, math.nan)
         return (values, change - eigenvectors * stretches)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("eigenvalues", "eigenvectors")
     saves = {"self": ("self",), "eigenvalues": ("self",), "eigenvectors": ("self",)}
-    forward_mode = "formula"
 
 
 def linalg_eig(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgEigResult:
     """The eigenvalues and the unit eigenvectors of square matrices, as complex tensors."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.NOT_COMPLEX:
-            eigenvalues, eigenvectors = rt.fresh_each(_linalg_eig_forward(self_array), 2)
-            if eigenvalues.ndim > 1:
-                rt.lay_out("rows", eigenvalues)
-            if eigenvectors.ndim > 1:
-                rt.lay_out("columns", eigenvectors)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array, eigenvalues, eigenvectors)
-                return LINALG_EIG.packed(
-                    rt.record_several(
-                        LinalgEigBackward0, (eigenvalues, eigenvectors), (0, 1), edges, saved
-                    )
-                )
-            return LinalgEigResult(rt.wrap(eigenvalues), rt.wrap(eigenvectors))
-    except Exception as error:
-        LINALG_EIG.excuse(error, input)
-    return LINALG_EIG.dispatch(input, out=out)
+    return LINALG_EIG.run(input, out=out)
 
 
 def _linalg_eigvals_forward(self: Any) -> Any:
@@ -617,16 +455,7 @@ def _linalg_eigvals_composite(self: Any) -> Any:
 
 def linalg_eigvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The eigenvalues of square matrices, as a complex tensor."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and not (record and input._edge):
-            result = rt.fresh(_linalg_eigvals_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_EIGVALS.excuse(error, input)
-    return LINALG_EIGVALS.dispatch(input, out=out)
+    return LINALG_EIGVALS.run(input, out=out)
 
 
 def _negligible_forward(self: Any) -> Any:
@@ -634,16 +463,7 @@ def _negligible_forward(self: Any) -> Any:
 
 
 def _negligible(input: Tensor) -> Tensor:
-    """_negligible(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_negligible_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _NEGLIGIBLE.excuse(error, input)
-    return _NEGLIGIBLE.dispatch(input)
+    return _NEGLIGIBLE.run(input)
 
 
 class SvdResult(NamedTuple):
@@ -664,10 +484,7 @@ def _svd_forward_where(self: Any, full: Any) -> Any:
     return {"k": k, "p": p, "q": q}
 
 
-class SvdBackward0(rt.Node):
-    """_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)"""
-
-    @staticmethod
+class SvdBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         U, S, Vh = saved
         S_shape, U_dtype, U_shape, Vh_shape = options
@@ -771,13 +588,11 @@ class SvdBackward0(rt.Node):
             )
         return (kernels.products.matmul(inner, Vh),)
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         U, S, Vh = saved
         S_shape, U_dtype, U_shape, Vh_shape = options
         trouble: Any
         inner: Any
-        # self: as quoted above
         tied, zero, rows = (ops._tied_pairs(S), ops._negligible(S), U_shape[-2])
         if grads[0] is None and grads[2] is None:
             fragile = (
@@ -847,7 +662,6 @@ class SvdBackward0(rt.Node):
             )
         return (ops.matmul(inner, Vh),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         U, S, Vh, spare_u, spare_v = outputs
         (self_t,) = tangents
@@ -887,44 +701,13 @@ class SvdBackward0(rt.Node):
             v_t = v_t + outside / divisors
         return (u_t, ops.real(ops.diagonal(moved, 0, -2, -1)), ops.conj(ops.mT(v_t)))
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("U", "S", "Vh")
     saves = {"U": ("self",), "S": ("self",), "Vh": ("self",)}
     notes = ("S.shape", "U.dtype", "U.shape", "Vh.shape")
-    forward_mode = "formula"
 
 
 def _svd(input: Tensor, full: bool) -> SvdResult:
-    """_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(full) is bool:
-            U, S, Vh, spare_u, spare_v = rt.fresh_each(_svd_forward(self_array, full), 5)
-            if U.ndim > 1:
-                rt.lay_out("rows", U)
-            if S.ndim > 1:
-                rt.lay_out("rows", S)
-            if Vh.ndim > 1:
-                rt.lay_out("rows", Vh)
-            if spare_u.ndim > 1:
-                rt.lay_out("rows", spare_u)
-            if spare_v.ndim > 1:
-                rt.lay_out("rows", spare_v)
-            if record and input._edge:
-                edges, saved = (input._edge,), (U, S, Vh)
-                options = (S.shape, U.dtype, U.shape, Vh.shape)
-                return _SVD.packed(
-                    rt.record_several(
-                        SvdBackward0, (U, S, Vh, spare_u, spare_v), (0, 1, 2), edges, saved, options
-                    )
-                )
-            return SvdResult(
-                rt.wrap(U), rt.wrap(S), rt.wrap(Vh), rt.wrap(spare_u), rt.wrap(spare_v)
-            )
-    except Exception as error:
-        _SVD.excuse(error, input, full)
-    return _SVD.dispatch(input, full)
+    return _SVD.run(input, full)
 
 
 def _repeat_marks_forward(self: Any, dtype: Any) -> Any:
@@ -932,17 +715,7 @@ def _repeat_marks_forward(self: Any, dtype: Any) -> Any:
 
 
 def _repeat_marks(input: Tensor, dtype: rt.DType) -> Tensor:
-    """_repeat_marks(Tensor self, ScalarType dtype) -> Tensor"""
-    try:
-        self_array, _, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
-        if dtype is not None:
-            result = rt.fresh(_repeat_marks_forward(self_array, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _REPEAT_MARKS.excuse(error, input, dtype)
-    return _REPEAT_MARKS.dispatch(input, dtype)
+    return _REPEAT_MARKS.run(input, dtype)
 
 
 def _value_sums_composite(self: Any, zero: Any, phases: Any) -> Any:
@@ -957,13 +730,7 @@ def _value_sums_composite(self: Any, zero: Any, phases: Any) -> Any:
 
 
 def _value_sums(input: Tensor, zero: Tensor, phases: bool) -> Tensor:
-    """_value_sums(Tensor self, Tensor zero, bool phases) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(zero, Tensor) and type(phases) is bool:
-            return _value_sums_composite(input, zero, phases)
-    except Exception as error:
-        _VALUE_SUMS.excuse(error, input, zero, phases)
-    return _VALUE_SUMS.dispatch(input, zero, phases)
+    return _VALUE_SUMS.run(input, zero, phases)
 
 
 def _completed_forward(self: Any, spare: Any) -> Any:
@@ -975,10 +742,7 @@ def _completed_forward_where(self: Any, spare: Any) -> Any:
     return {"n": n}
 
 
-class CompletedBackward0(rt.Node):
-    """_completed(Tensor self, Tensor spare) -> Tensor"""
-
-    @staticmethod
+class CompletedBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         result_shape, spare_shape = options
@@ -1002,11 +766,9 @@ class CompletedBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         result_shape, spare_shape = options
-        # self: as quoted above
         k = result_shape[-1] - spare_shape[-1]
         rest, for_rest = (result[..., k:], grad[..., k:])
         turns = ops.matmul(ops.conj(ops.mT(rest)), for_rest)
@@ -1021,7 +783,6 @@ class CompletedBackward0(rt.Node):
             - ops.matmul(rest, ops.matmul(ops.conj(ops.mT(for_rest)), result[..., :k])),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -1039,28 +800,13 @@ class CompletedBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"result": ("self",)}
     notes = ("result.shape", "spare.shape")
-    forward_mode = "formula"
 
 
 def _completed(input: Tensor, spare: Tensor) -> Tensor:
-    """_completed(Tensor self, Tensor spare) -> Tensor"""
-    try:
-        self_array, spare_array, record = input._array, spare._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_completed_forward(self_array, spare_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (result.shape, spare_array.shape)
-                return record(CompletedBackward0, result, (input._edge,), (result,), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _COMPLETED.excuse(error, input, spare)
-    return _COMPLETED.dispatch(input, spare)
+    return _COMPLETED.run(input, spare)
 
 
 class LinalgSvdResult(NamedTuple):
@@ -1099,7 +845,7 @@ def linalg_svd(
     out: Sequence[Tensor] | None = None,
 ) -> LinalgSvdResult:
     """The singular value decomposition, with descending values."""
-    return LINALG_SVD.dispatch(input, full_matrices, driver, out=out)
+    return LINALG_SVD.run(input, full_matrices, driver, out=out)
 
 
 def _linalg_svdvals_forward(self: Any) -> Any:
@@ -1118,16 +864,7 @@ def _linalg_svdvals_forward_where(self: Any) -> Any:
 
 def linalg_svdvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The singular values, descending."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and not (record and input._edge):
-            result = rt.fresh(_linalg_svdvals_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_SVDVALS.excuse(error, input)
-    return LINALG_SVDVALS.dispatch(input, out=out)
+    return LINALG_SVDVALS.run(input, out=out)
 
 
 class SvdResult_(NamedTuple):
@@ -1156,7 +893,7 @@ def svd(
     out: Sequence[Tensor] | None = None,
 ) -> SvdResult_:
     """The older form of `linalg.svd`, which is reduced by default and gives V, not its adjoint."""
-    return SVD.dispatch(input, some, compute_uv, out=out)
+    return SVD.run(input, some, compute_uv, out=out)
 
 
 def _dependent_columns_forward(self: Any) -> Any:
@@ -1164,16 +901,7 @@ def _dependent_columns_forward(self: Any) -> Any:
 
 
 def _dependent_columns(input: Tensor) -> Tensor:
-    """_dependent_columns(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_dependent_columns_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _DEPENDENT_COLUMNS.excuse(error, input)
-    return _DEPENDENT_COLUMNS.dispatch(input)
+    return _DEPENDENT_COLUMNS.run(input)
 
 
 class QrResult(NamedTuple):
@@ -1192,10 +920,7 @@ def _qr_forward_where(self: Any, complete: Any) -> Any:
     return {"k": k, "p": p}
 
 
-class QrBackward0(rt.Node):
-    """_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)"""
-
-    @staticmethod
+class QrBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         Q, R = saved
         (R_shape,) = options
@@ -1244,13 +969,11 @@ class QrBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         Q, R = saved
         (R_shape,) = options
         square: Any
         for_q: Any
-        # self: as quoted above
         k = R_shape[-2]
         square, for_q, for_r = (R[..., :k], grads.filled(0), grads.filled(1))
         if R_shape[-1] > k:
@@ -1276,35 +999,13 @@ class QrBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("Q", "R")
     saves = {"Q": ("self",), "R": ("self",)}
     notes = ("R.shape",)
-    forward_mode = "transpose"
 
 
 def _qr(input: Tensor, complete: bool) -> QrResult:
-    """_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(complete) is bool:
-            Q, R, spare = rt.fresh_each(_qr_forward(self_array, complete), 3)
-            if Q.ndim > 1:
-                rt.lay_out("rows", Q)
-            if R.ndim > 1:
-                rt.lay_out("rows", R)
-            if spare.ndim > 1:
-                rt.lay_out("rows", spare)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (Q, R), (R.shape,)
-                return _QR.packed(
-                    rt.record_several(QrBackward0, (Q, R, spare), (0, 1), edges, saved, options)
-                )
-            return QrResult(rt.wrap(Q), rt.wrap(R), rt.wrap(spare))
-    except Exception as error:
-        _QR.excuse(error, input, complete)
-    return _QR.dispatch(input, complete)
+    return _QR.run(input, complete)
 
 
 class LinalgQrResult(NamedTuple):
@@ -1334,7 +1035,7 @@ def linalg_qr(
     input: Tensor, mode: str = "reduced", *, out: Sequence[Tensor] | None = None
 ) -> LinalgQrResult:
     """The QR decomposition. `mode` is "reduced", "complete", or "r" for an empty Q."""
-    return LINALG_QR.dispatch(input, mode, out=out)
+    return LINALG_QR.run(input, mode, out=out)
 
 
 class QrResult_(NamedTuple):
@@ -1349,7 +1050,7 @@ def _qr_composite_(self: Any, some: Any) -> Any:
 
 def qr(input: Tensor, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QrResult_:
     """The older form of `linalg.qr`."""
-    return QR.dispatch(input, some, out=out)
+    return QR.run(input, some, out=out)
 
 
 class PinvResult(NamedTuple):
@@ -1362,10 +1063,7 @@ def _pinv_forward(self: Any, atol: Any, rtol: Any) -> Any:
     return kernels.spectra.pseudoinverse(self, atol, rtol)
 
 
-class PinvBackward0(rt.Node):
-    """_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)"""
-
-    @staticmethod
+class PinvBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, inverse, dropped = saved
         atol_shape, rtol_shape = options
@@ -1413,14 +1111,12 @@ class PinvBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, inverse, dropped = saved
         atol_shape, rtol_shape = options
         turn: Any
         total: Any
         rest: Any
-        # self: as quoted above
         shared = ops.mT(inverse)
         gram, turn = (ops.matmul(inverse, ops.conj(shared)), ops.matmul(grad, ops.conj(shared)))
         outside = ops.matmul(ops.conj(ops.mT(grad)), gram)
@@ -1448,106 +1144,51 @@ class PinvBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
     inputs = ("self",)
     outputs = ("inverse",)
     saves = {"self": ("self",), "inverse": ("self",), "dropped": ("self",)}
     notes = ("atol.shape", "rtol.shape")
-    forward_mode = "transpose"
 
 
 def _pinv(input: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult:
-    """_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)"""
-    try:
-        self_array, atol_array = input._array, (None if atol is None else atol._array)
-        rtol_array, record = (None if rtol is None else rtol._array), rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            inverse, dropped, rank = rt.fresh_each(
-                _pinv_forward(self_array, atol_array, rtol_array), 3
-            )
-            if inverse.ndim > 1:
-                rt.lay_out("rows", inverse)
-            if dropped.ndim > 1:
-                rt.lay_out("rows", dropped)
-            if rank.ndim > 1:
-                rt.lay_out("rows", rank)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array, inverse, dropped)
-                options = (
-                    None if atol_array is None else atol_array.shape,
-                    None if rtol_array is None else rtol_array.shape,
-                )
-                return PinvResult(
-                    record(PinvBackward0, inverse, edges, saved, options),
-                    rt.wrap(dropped),
-                    rt.wrap(rank),
-                )
-            return PinvResult(rt.wrap(inverse), rt.wrap(dropped), rt.wrap(rank))
-    except Exception as error:
-        _PINV.excuse(error, input, atol, rtol)
-    return _PINV.dispatch(input, atol, rtol)
+    return _PINV.run(input, atol, rtol)
 
 
 def _stein_forward(self: Any, right: Any, constant: Any) -> Any:
     return kernels.spectra.stein(self, right, constant)
 
 
-class SteinBackward0(rt.Node):
-    """_stein(Tensor self, Tensor right, Tensor constant) -> Tensor"""
-
-    @staticmethod
+class SteinBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, right, result = saved
         # self, right, constant:
         #     back = _stein(self.mH, right.mH, grad)
         #     return (matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back)
         back = kernels.spectra.stein(self.mT, right.mT, grad)
-        grad_self, grad_right, grad_constant = (
+        return (
             kernels.products.matmul(back, kernels.products.matmul(result, right).mT.conj()),
             kernels.products.matmul(kernels.products.matmul(self, result).mT.conj(), back),
             back,
         )
-        return grad_self, grad_right, grad_constant
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, right, result = saved
-        # self, right, constant: as quoted above
         back = ops._stein(ops.conj(ops.mT(self)), ops.conj(ops.mT(right)), grad)
-        grad_self, grad_right, grad_constant = (
+        return (
             ops.matmul(back, ops.conj(ops.mT(ops.matmul(result, right)))),
             ops.matmul(ops.conj(ops.mT(ops.matmul(self, result))), back),
             back,
         )
-        return grad_self, grad_right, grad_constant
 
-    __slots__ = ()
-    inputs = ("self", "right", "constant")
     saves = {
         "self": ("self", "right", "constant"),
         "right": ("self", "right", "constant"),
         "result": ("self", "right", "constant"),
     }
-    forward_mode = "transpose"
 
 
 def _stein(input: Tensor, right: Tensor, constant: Tensor) -> Tensor:
-    """_stein(Tensor self, Tensor right, Tensor constant) -> Tensor"""
-    try:
-        self_array, right_array, constant_array = input._array, right._array, constant._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and right_array.dtype in rt.NOT_COMPLEX
-        if plain and constant_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_stein_forward(self_array, right_array, constant_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or right._edge or constant._edge):
-                edges = (input._edge, right._edge, constant._edge)
-                return record(SteinBackward0, result, edges, (self_array, right_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _STEIN.excuse(error, input, right, constant)
-    return _STEIN.dispatch(input, right, constant)
+    return _STEIN.run(input, right, constant)
 
 
 class PinvAndRankResult(NamedTuple):
@@ -1568,49 +1209,28 @@ def _pinv_and_rank_composite(self: Any, atol: Any, rtol: Any) -> Any:
 
 
 def _pinv_and_rank(input: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvAndRankResult:
-    """_pinv_and_rank(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor rank)"""
-    return _PINV_AND_RANK.dispatch(input, atol, rtol)
+    return _PINV_AND_RANK.run(input, atol, rtol)
 
 
 def _as_hermitian_forward(self: Any) -> Any:
     return kernels.matrices.mirrored(self)
 
 
-class AsHermitianBackward0(rt.Node):
-    """_as_hermitian(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AsHermitianBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: self_t
         return (self_t,)
 
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
-
 
 def _as_hermitian(input: Tensor) -> Tensor:
-    """_as_hermitian(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_as_hermitian_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(AsHermitianBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _AS_HERMITIAN.excuse(error, input)
-    return _AS_HERMITIAN.dispatch(input)
+    return _AS_HERMITIAN.run(input)
 
 
 def _linalg_pinv_composite(self: Any, rcond: Any, hermitian: Any, atol: Any, rtol: Any) -> Any:
@@ -1635,15 +1255,7 @@ def linalg_pinv(
     out: Tensor | None = None,
 ) -> Tensor:
     """The pseudoinverse, without the singular values up to `max(atol, rtol * largest)`."""
-    try:
-        plain = out is None and isinstance(input, Tensor)
-        plain = plain and (rcond is None or isinstance(rcond, Tensor))
-        plain = plain and (atol is None or isinstance(atol, Tensor))
-        if plain and (rtol is None or isinstance(rtol, Tensor)) and type(hermitian) is bool:
-            return _linalg_pinv_composite(input, rcond, hermitian, atol, rtol)
-    except Exception as error:
-        LINALG_PINV.excuse(error, input, rcond, hermitian, atol, rtol)
-    return LINALG_PINV.dispatch(input, rcond, hermitian, atol, rtol, out=out)
+    return LINALG_PINV.run(input, rcond, hermitian, atol, rtol, out=out)
 
 
 def _pinverse_composite(self: Any, rcond: Any) -> Any:
@@ -1653,12 +1265,7 @@ def _pinverse_composite(self: Any, rcond: Any) -> Any:
 
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """The older form of `linalg.pinv`."""
-    try:
-        if isinstance(input, Tensor) and type(rcond) is float:
-            return _pinverse_composite(input, rcond)
-    except Exception as error:
-        PINVERSE.excuse(error, input, rcond)
-    return PINVERSE.dispatch(input, rcond)
+    return PINVERSE.run(input, rcond)
 
 
 def _linalg_matrix_rank_forward(self: Any, tol: Any, hermitian: Any, atol: Any, rtol: Any) -> Any:
@@ -1678,22 +1285,7 @@ def linalg_matrix_rank(
     out: Tensor | None = None,
 ) -> Tensor:
     """The number of singular values above `max(atol, rtol * largest)`."""
-    try:
-        self_array, tol_array = input._array, (None if tol is None else tol._array)
-        atol_array = None if atol is None else atol._array
-        rtol_array, _ = (None if rtol is None else rtol._array), rt.mode.record
-        if out is None and type(hermitian) is bool:
-            result = rt.fresh(
-                _linalg_matrix_rank_forward(
-                    self_array, tol_array, hermitian, atol_array, rtol_array
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_MATRIX_RANK.excuse(error, input, tol, hermitian, atol, rtol)
-    return LINALG_MATRIX_RANK.dispatch(input, tol, hermitian, atol, rtol, out=out)
+    return LINALG_MATRIX_RANK.run(input, tol, hermitian, atol, rtol, out=out)
 
 
 class LinalgLstsqResult(NamedTuple):
@@ -1753,7 +1345,7 @@ def linalg_lstsq(
     out: Sequence[Tensor] | None = None,
 ) -> LinalgLstsqResult:
     """The least-squares solution of least norm. `driver` only chooses which other results are filled."""
-    return LINALG_LSTSQ.dispatch(A, b, rcond, driver, out=out)
+    return LINALG_LSTSQ.run(A, b, rcond, driver, out=out)
 
 
 def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -1901,20 +1493,6 @@ LINALG_MATRIX_RANK = rt.Operator("linalg_matrix_rank(Tensor self, Tensor? tol=No
     dtype=("int64",))
 LINALG_LSTSQ = rt.Operator("linalg_lstsq(Tensor A, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
     linalg_lstsq, outputs=("solution", "residuals", "rank", "singular_values"),
-    returns=LinalgLstsqResult, composite=_linalg_lstsq_composite, promote=("same", ("A", "b")),
+    returns=LinalgLstsqResult, composite=_linalg_lstsq_composite, promote="same",
     layout=("columns", "rows", "rows", "rows"), complex=True)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_tied_pairs": [_TIED_PAIRS], "_gap_marks": [_GAP_MARKS], "_gaps": [_GAPS],
-    "_used_vectors": [_USED_VECTORS], "_repeats_checked": [_REPEATS_CHECKED],
-    "_refuse_repeats": [_REFUSE_REPEATS], "_frozen": [_FROZEN], "_indifferent": [_INDIFFERENT],
-    "_phase_checked": [_PHASE_CHECKED], "linalg_eigh": [LINALG_EIGH],
-    "linalg_eigvalsh": [LINALG_EIGVALSH], "_eigenvalue_ties": [_EIGENVALUE_TIES],
-    "linalg_eig": [LINALG_EIG], "linalg_eigvals": [LINALG_EIGVALS], "_negligible": [_NEGLIGIBLE],
-    "_svd": [_SVD], "_repeat_marks": [_REPEAT_MARKS], "_value_sums": [_VALUE_SUMS],
-    "_completed": [_COMPLETED], "linalg_svd": [LINALG_SVD], "linalg_svdvals": [LINALG_SVDVALS],
-    "svd": [SVD], "_dependent_columns": [_DEPENDENT_COLUMNS], "_qr": [_QR],
-    "linalg_qr": [LINALG_QR], "qr": [QR], "_pinv": [_PINV], "_stein": [_STEIN],
-    "_pinv_and_rank": [_PINV_AND_RANK], "_as_hermitian": [_AS_HERMITIAN],
-    "linalg_pinv": [LINALG_PINV], "pinverse": [PINVERSE],
-    "linalg_matrix_rank": [LINALG_MATRIX_RANK], "linalg_lstsq": [LINALG_LSTSQ],
-}
+OPERATORS = rt.by_name(globals())

@@ -18,25 +18,17 @@ from . import __pack__
 ops = __pack__.ops
 
 
-class ExpBackward0(rt.Node):
-    """exp(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ExpBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * result.conj()
         return (grad * result,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad * result.conj()
         return (grad * ops.conj(result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -60,25 +52,17 @@ def exp_(input: Tensor) -> Tensor:
     return rt.in_place(EXP.function, input)
 
 
-class Exp2Backward0(rt.Node):
-    """exp2(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Exp2Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * result.conj() * math.log(2)
         return (grad * result * math.log(2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad * result.conj() * math.log(2)
         return (grad * ops.conj(result) * math.log(2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -102,26 +86,18 @@ def exp2_(input: Tensor) -> Tensor:
     return rt.in_place(EXP2.function, input)
 
 
-class Expm1Backward0(rt.Node):
-    """expm1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Expm1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * exp(self.conj())
         return (grad * np.exp(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(self.conj())
         return (grad * ops.exp(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     copies = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -145,25 +121,17 @@ def expm1_(input: Tensor) -> Tensor:
     return rt.in_place(EXPM1.function, input)
 
 
-class LogBackward0(rt.Node):
-    """log(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LogBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / self.conj()
         return (grad / self,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / self.conj()
         return (grad / ops.conj(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -187,25 +155,17 @@ def log_(input: Tensor) -> Tensor:
     return rt.in_place(LOG.function, input)
 
 
-class Log2Backward0(rt.Node):
-    """log2(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Log2Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / self.conj() / math.log(2)
         return (grad / self / math.log(2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / self.conj() / math.log(2)
         return (grad / ops.conj(self) / math.log(2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -229,25 +189,17 @@ def log2_(input: Tensor) -> Tensor:
     return rt.in_place(LOG2.function, input)
 
 
-class Log10Backward0(rt.Node):
-    """log10(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Log10Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / math.log(10) / self.conj()
         return (grad / math.log(10) / self,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / math.log(10) / self.conj()
         return (grad / math.log(10) / ops.conj(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -271,25 +223,17 @@ def log10_(input: Tensor) -> Tensor:
     return rt.in_place(LOG10.function, input)
 
 
-class Log1pBackward0(rt.Node):
-    """log1p(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Log1pBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / (1 + self.conj())
         return (grad / (1 + self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / (1 + self.conj())
         return (grad / (1 + ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -313,25 +257,17 @@ def log1p_(input: Tensor) -> Tensor:
     return rt.in_place(LOG1P.function, input)
 
 
-class SqrtBackward0(rt.Node):
-    """sqrt(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SqrtBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad / (2 * result.conj())
         return (grad / (2 * result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad / (2 * result.conj())
         return (grad / (2 * ops.conj(result)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -360,25 +296,17 @@ def _rsqrt_forward(self: Any) -> Any:
     return 1 / np.sqrt(self)
 
 
-class RsqrtBackward0(rt.Node):
-    """rsqrt(Tensor self) -> Tensor"""
-
-    @staticmethod
+class RsqrtBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: -0.5 * grad * result.conj() * result.conj() * result.conj()
         return (-0.5 * grad * result * result * result,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: -0.5 * grad * result.conj() * result.conj() * result.conj()
         return (-0.5 * grad * ops.conj(result) * ops.conj(result) * ops.conj(result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -402,25 +330,17 @@ def rsqrt_(input: Tensor) -> Tensor:
     return rt.in_place(RSQRT.function, input)
 
 
-class SinBackward0(rt.Node):
-    """sin(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SinBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * cos(self.conj())
         return (grad * np.cos(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * cos(self.conj())
         return (grad * ops.cos(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -444,25 +364,17 @@ def sin_(input: Tensor) -> Tensor:
     return rt.in_place(SIN.function, input)
 
 
-class CosBackward0(rt.Node):
-    """cos(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CosBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * sin(self.conj())
         return (-grad * np.sin(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * sin(self.conj())
         return (-grad * ops.sin(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -486,10 +398,7 @@ def cos_(input: Tensor) -> Tensor:
     return rt.in_place(COS.function, input)
 
 
-class TanBackward0(rt.Node):
-    """tan(Tensor self) -> Tensor"""
-
-    @staticmethod
+class TanBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
@@ -505,21 +414,16 @@ class TanBackward0(rt.Node):
             )
         return (grad * (1 + result * result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self: as quoted above
         if self_dtype.kind == "c":
             return (ops._tanh_backward(grad, ops.complex(ops.imag(self), ops.real(self))),)
         return (grad * (1 + result * result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     copies = ("self",)
     notes = ("self.dtype",)
-    forward_mode = "pointwise"
 
 
 def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -544,25 +448,17 @@ def tan_(input: Tensor) -> Tensor:
     return rt.in_place(TAN.function, input)
 
 
-class AsinBackward0(rt.Node):
-    """asin(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AsinBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / _root(self, -1).conj()
         return (grad / kernels.elementary.root(self, -1).conj(),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / _root(self, -1).conj()
         return (grad / ops.conj(ops._root(self, -1)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -586,25 +482,17 @@ def asin_(input: Tensor) -> Tensor:
     return rt.in_place(ASIN.function, input)
 
 
-class AcosBackward0(rt.Node):
-    """acos(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AcosBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad / _root(self, -1).conj()
         return (-grad / kernels.elementary.root(self, -1).conj(),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad / _root(self, -1).conj()
         return (-grad / ops.conj(ops._root(self, -1)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -628,25 +516,17 @@ def acos_(input: Tensor) -> Tensor:
     return rt.in_place(ACOS.function, input)
 
 
-class AtanBackward0(rt.Node):
-    """atan(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AtanBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _atan_slope(self.conj())
         return (grad * (1 / (1 + self * self)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _atan_slope(self.conj())
         return (grad * ops._atan_slope(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -670,25 +550,17 @@ def atan_(input: Tensor) -> Tensor:
     return rt.in_place(ATAN.function, input)
 
 
-class SinhBackward0(rt.Node):
-    """sinh(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SinhBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * cosh(self.conj())
         return (grad * np.cosh(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * cosh(self.conj())
         return (grad * ops.cosh(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -712,25 +584,17 @@ def sinh_(input: Tensor) -> Tensor:
     return rt.in_place(SINH.function, input)
 
 
-class CoshBackward0(rt.Node):
-    """cosh(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CoshBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * sinh(self.conj())
         return (grad * np.sinh(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * sinh(self.conj())
         return (grad * ops.sinh(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -754,26 +618,18 @@ def cosh_(input: Tensor) -> Tensor:
     return rt.in_place(COSH.function, input)
 
 
-class TanhBackward0(rt.Node):
-    """tanh(Tensor self) -> Tensor"""
-
-    @staticmethod
+class TanhBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _tanh_backward(grad, self.conj())
         return (kernels.elementary.tanh_backward(grad, self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: _tanh_backward(grad, self.conj())
         return (ops._tanh_backward(grad, ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     copies = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -797,10 +653,7 @@ def tanh_(input: Tensor) -> Tensor:
     return rt.in_place(TANH.function, input)
 
 
-class AsinhBackward0(rt.Node):
-    """asinh(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AsinhBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
@@ -814,20 +667,15 @@ class AsinhBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
-        # self: grad / (_root(self, 1).conj() if self.is_complex() else hypot(self, 1))
         return (
             grad / (ops.conj(ops._root(self, 1)) if self_dtype.kind == "c" else ops.hypot(self, 1)),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("self.dtype",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -852,10 +700,7 @@ def asinh_(input: Tensor) -> Tensor:
     return rt.in_place(ASINH.function, input)
 
 
-class AcoshBackward0(rt.Node):
-    """acosh(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AcoshBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
@@ -865,19 +710,14 @@ class AcoshBackward0(rt.Node):
         x = self if self_dtype.kind == "c" else np.absolute(self)
         return (grad / (np.sqrt(x - 1) * np.sqrt(x + 1)).conj(),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
-        # self: as quoted above
         x = self if self_dtype.kind == "c" else ops.abs(self)
         return (grad / ops.conj(ops.sqrt(x - 1) * ops.sqrt(x + 1)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("self.dtype",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -902,25 +742,17 @@ def acosh_(input: Tensor) -> Tensor:
     return rt.in_place(ACOSH.function, input)
 
 
-class AtanhBackward0(rt.Node):
-    """atanh(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AtanhBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / _one_minus_square(self.conj())
         return (grad / ((1 - self) * (1 + self)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / _one_minus_square(self.conj())
         return (grad / ops._one_minus_square(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -954,26 +786,18 @@ def _sigmoid_composite(self: Any) -> Any:
     return 1 / (1 + ops.exp(-self))
 
 
-class SigmoidBackward0(rt.Node):
-    """sigmoid(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SigmoidBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _sigmoid_backward(grad, self.conj())
         return (kernels.elementary.sigmoid_backward(grad, self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: _sigmoid_backward(grad, self.conj())
         return (ops._sigmoid_backward(grad, ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     copies = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1002,25 +826,17 @@ def _sinc_forward(self: Any) -> Any:
     return kernels.elementary.sinc(self)
 
 
-class SincBackward0(rt.Node):
-    """sinc(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SincBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _sinc_derivative(self.conj(), 1)
         return (grad * kernels.elementary.sinc_derivative(self, 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _sinc_derivative(self.conj(), 1)
         return (grad * ops._sinc_derivative(ops.conj(self), 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1044,22 +860,13 @@ def sinc_(input: Tensor) -> Tensor:
     return rt.in_place(SINC.function, input)
 
 
-class Deg2radBackward0(rt.Node):
-    """deg2rad(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Deg2radBackward0(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: deg2rad(grad)
         return (np.deg2rad(grad),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: deg2rad(grad)
         return (ops.deg2rad(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "linear", True
 
 
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1083,22 +890,13 @@ def deg2rad_(input: Tensor) -> Tensor:
     return rt.in_place(DEG2RAD.function, input)
 
 
-class Rad2degBackward0(rt.Node):
-    """rad2deg(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Rad2degBackward0(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: rad2deg(grad)
         return (np.rad2deg(grad),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: rad2deg(grad)
         return (ops.rad2deg(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "linear", True
 
 
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1122,22 +920,13 @@ def rad2deg_(input: Tensor) -> Tensor:
     return rt.in_place(RAD2DEG.function, input)
 
 
-class FloorBackward0(rt.Node):
-    """floor(Tensor self) -> Tensor"""
-
-    @staticmethod
+class FloorBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1161,22 +950,13 @@ def floor_(input: Tensor) -> Tensor:
     return rt.in_place(FLOOR.function, input)
 
 
-class CeilBackward0(rt.Node):
-    """ceil(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CeilBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1200,22 +980,13 @@ def ceil_(input: Tensor) -> Tensor:
     return rt.in_place(CEIL.function, input)
 
 
-class TruncBackward0(rt.Node):
-    """trunc(Tensor self) -> Tensor"""
-
-    @staticmethod
+class TruncBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1244,22 +1015,13 @@ def _round_forward(self: Any) -> Any:
     return np.rint(self) if self.dtype.kind in "fc" else self
 
 
-class RoundBackward0(rt.Node):
-    """round(Tensor self) -> Tensor"""
-
-    @staticmethod
+class RoundBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def round_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1283,22 +1045,13 @@ def _round_decimals_forward(self: Any, decimals: Any) -> Any:
     return np.round(self, decimals)
 
 
-class RoundBackward1(rt.Node):
-    """round.decimals(Tensor self, *, int decimals) -> Tensor"""
-
-    @staticmethod
+class RoundBackward1(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def round_decimals(input: Tensor, *, decimals: int, out: Tensor | None = None) -> Tensor:
@@ -1347,18 +1100,12 @@ def _frac_forward(self: Any) -> Any:
     return self - np.trunc(self)
 
 
-class FracBackward0(rt.Node):
-    """frac(Tensor self) -> Tensor"""
-
-    @staticmethod
+class FracBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1392,10 +1139,7 @@ def _tanh_backward_composite(incoming: Any, self: Any) -> Any:
     return incoming / ops.cosh(self) / ops.cosh(self)
 
 
-class TanhBackwardBackward0(rt.Node):
-    """_tanh_backward(Tensor incoming, Tensor self) -> Tensor"""
-
-    @staticmethod
+class TanhBackwardBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         grad_incoming = grad_self = None
@@ -1407,40 +1151,20 @@ class TanhBackwardBackward0(rt.Node):
             grad_self = -2 * grad * result * np.tanh(self)
         return grad_incoming, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         grad_incoming = grad_self = None
         if wanted[0]:
-            # incoming: _tanh_backward(grad, self.conj())
             grad_incoming = ops._tanh_backward(grad, ops.conj(self))
         if wanted[1]:
-            # self: -2 * grad * result.conj() * tanh(self.conj())
             grad_self = -2 * grad * ops.conj(result) * ops.tanh(ops.conj(self))
         return grad_incoming, grad_self
 
-    __slots__ = ()
-    inputs = ("incoming", "self")
     saves = {"self": ("incoming", "self"), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _tanh_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
-    """_tanh_backward(Tensor incoming, Tensor self) -> Tensor"""
-    try:
-        incoming_array, self_array, record = incoming._array, input._array, rt.mode.record
-        plain = incoming_array.dtype in rt.NOT_COMPLEX and self_array.dtype == incoming_array.dtype
-        if plain and incoming_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(_tanh_backward_forward(incoming_array, self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, incoming_array, self_array)
-            if record and (incoming._edge or input._edge):
-                saved = (self_array, result if input._edge else None)
-                return record(TanhBackwardBackward0, result, (incoming._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _TANH_BACKWARD.excuse(error, incoming, input)
-    return _TANH_BACKWARD.dispatch(incoming, input)
+    return _TANH_BACKWARD.run(incoming, input)
 
 
 @rt.blockwise
@@ -1453,10 +1177,7 @@ def _sigmoid_backward_composite(incoming: Any, self: Any) -> Any:
     return incoming / (2 + ops.exp(self) + 1 / ops.exp(self))
 
 
-class SigmoidBackwardBackward0(rt.Node):
-    """_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor"""
-
-    @staticmethod
+class SigmoidBackwardBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         grad_incoming = grad_self = None
@@ -1468,41 +1189,20 @@ class SigmoidBackwardBackward0(rt.Node):
             grad_self = -grad * result * np.tanh(self / 2)
         return grad_incoming, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         grad_incoming = grad_self = None
         if wanted[0]:
-            # incoming: _sigmoid_backward(grad, self.conj())
             grad_incoming = ops._sigmoid_backward(grad, ops.conj(self))
         if wanted[1]:
-            # self: -grad * result.conj() * tanh(self.conj() / 2)
             grad_self = -grad * ops.conj(result) * ops.tanh(ops.conj(self) / 2)
         return grad_incoming, grad_self
 
-    __slots__ = ()
-    inputs = ("incoming", "self")
     saves = {"self": ("incoming", "self"), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _sigmoid_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
-    """_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor"""
-    try:
-        incoming_array, self_array, record = incoming._array, input._array, rt.mode.record
-        plain = incoming_array.dtype in rt.NOT_COMPLEX and self_array.dtype == incoming_array.dtype
-        if plain and incoming_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(_sigmoid_backward_forward(incoming_array, self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, incoming_array, self_array)
-            if record and (incoming._edge or input._edge):
-                edges = (incoming._edge, input._edge)
-                saved = (self_array, result if input._edge else None)
-                return record(SigmoidBackwardBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _SIGMOID_BACKWARD.excuse(error, incoming, input)
-    return _SIGMOID_BACKWARD.dispatch(incoming, input)
+    return _SIGMOID_BACKWARD.run(incoming, input)
 
 
 @rt.blockwise
@@ -1510,41 +1210,21 @@ def _one_minus_square_forward(self: Any) -> Any:
     return (1 - self) * (1 + self)
 
 
-class OneMinusSquareBackward0(rt.Node):
-    """_one_minus_square(Tensor self) -> Tensor"""
-
-    @staticmethod
+class OneMinusSquareBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -2 * grad * self.conj()
         return (-2 * grad * self,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -2 * grad * self.conj()
         return (-2 * grad * ops.conj(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _one_minus_square(input: Tensor) -> Tensor:
-    """_one_minus_square(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
-            result = (1 - self_array) * (1 + self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(OneMinusSquareBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ONE_MINUS_SQUARE.excuse(error, input)
-    return _ONE_MINUS_SQUARE.dispatch(input)
+    return _ONE_MINUS_SQUARE.run(input)
 
 
 @rt.blockwise
@@ -1552,44 +1232,24 @@ def _root_forward(self: Any, sign: Any) -> Any:
     return kernels.elementary.root(self, sign)
 
 
-class RootBackward0(rt.Node):
-    """_root(Tensor self, int sign) -> Tensor"""
-
-    @staticmethod
+class RootBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (sign,) = options
         # self: grad * sign * (self.conj() / result.conj())
         return (grad * sign * (self / result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (sign,) = options
-        # self: grad * sign * (self.conj() / result.conj())
         return (grad * sign * (ops.conj(self) / ops.conj(result)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("sign",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _root(input: Tensor, sign: int) -> Tensor:
-    """_root(Tensor self, int sign) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(sign) is int and self_array.size < rt.LARGE:
-            result = rt.fresh(_root_forward(self_array, sign))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(RootBackward0, result, (input._edge,), (self_array, result), (sign,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ROOT.excuse(error, input, sign)
-    return _ROOT.dispatch(input, sign)
+    return _ROOT.run(input, sign)
 
 
 @rt.blockwise
@@ -1597,41 +1257,21 @@ def _atan_slope_forward(self: Any) -> Any:
     return 1 / (1 + self * self)
 
 
-class AtanSlopeBackward0(rt.Node):
-    """_atan_slope(Tensor self) -> Tensor"""
-
-    @staticmethod
+class AtanSlopeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: -2 * grad * result.conj() * (self.conj() * result.conj())
         return (-2 * grad * result * (self * result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: -2 * grad * result.conj() * (self.conj() * result.conj())
         return (-2 * grad * ops.conj(result) * (ops.conj(self) * ops.conj(result)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _atan_slope(input: Tensor) -> Tensor:
-    """_atan_slope(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
-            result = 1 / (1 + self_array * self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(AtanSlopeBackward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _ATAN_SLOPE.excuse(error, input)
-    return _ATAN_SLOPE.dispatch(input)
+    return _ATAN_SLOPE.run(input)
 
 
 @rt.blockwise
@@ -1639,45 +1279,24 @@ def _sinc_derivative_forward(self: Any, order: Any) -> Any:
     return kernels.elementary.sinc_derivative(self, order)
 
 
-class SincDerivativeBackward0(rt.Node):
-    """_sinc_derivative(Tensor self, int order) -> Tensor"""
-
-    @staticmethod
+class SincDerivativeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (order,) = options
         # self: grad * _sinc_derivative(self.conj(), order + 1)
         return (grad * kernels.elementary.sinc_derivative(self, order + 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (order,) = options
-        # self: grad * _sinc_derivative(self.conj(), order + 1)
         return (grad * ops._sinc_derivative(ops.conj(self), order + 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("order",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _sinc_derivative(input: Tensor, order: int) -> Tensor:
-    """_sinc_derivative(Tensor self, int order) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
-            result = rt.fresh(_sinc_derivative_forward(self_array, order))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                edges = (input._edge,)
-                return record(SincDerivativeBackward0, result, edges, (self_array,), (order,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SINC_DERIVATIVE.excuse(error, input, order)
-    return _SINC_DERIVATIVE.dispatch(input, order)
+    return _SINC_DERIVATIVE.run(input, order)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -1689,100 +1308,89 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 EXP = rt.Operator("exp(Tensor self) -> Tensor", exp, forward=np.exp, backward=ExpBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 EXP2 = rt.Operator("exp2(Tensor self) -> Tensor", exp2, forward=np.exp2, backward=Exp2Backward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 EXPM1 = rt.Operator("expm1(Tensor self) -> Tensor", expm1, forward=np.expm1,
-    backward=Expm1Backward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=Expm1Backward0, kind=("pointwise",), promote="float", complex=True)
 LOG = rt.Operator("log(Tensor self) -> Tensor", log, forward=np.log, backward=LogBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 LOG2 = rt.Operator("log2(Tensor self) -> Tensor", log2, forward=np.log2, backward=Log2Backward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 LOG10 = rt.Operator("log10(Tensor self) -> Tensor", log10, forward=np.log10,
-    backward=Log10Backward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=Log10Backward0, kind=("pointwise",), promote="float", complex=True)
 LOG1P = rt.Operator("log1p(Tensor self) -> Tensor", log1p, forward=np.log1p,
-    backward=Log1pBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=Log1pBackward0, kind=("pointwise",), promote="float", complex=True)
 SQRT = rt.Operator("sqrt(Tensor self) -> Tensor", sqrt, forward=np.sqrt, backward=SqrtBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 RSQRT = rt.Operator("rsqrt(Tensor self) -> Tensor", rsqrt, forward=_rsqrt_forward,
-    backward=RsqrtBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True,
-    fresh=True)
+    backward=RsqrtBackward0, kind=("pointwise",), promote="float", complex=True, fresh=True)
 SIN = rt.Operator("sin(Tensor self) -> Tensor", sin, forward=np.sin, backward=SinBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 COS = rt.Operator("cos(Tensor self) -> Tensor", cos, forward=np.cos, backward=CosBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 TAN = rt.Operator("tan(Tensor self) -> Tensor", tan, forward=np.tan, backward=TanBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 ASIN = rt.Operator("asin(Tensor self) -> Tensor", asin, forward=np.arcsin,
-    backward=AsinBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=AsinBackward0, kind=("pointwise",), promote="float", complex=True)
 ACOS = rt.Operator("acos(Tensor self) -> Tensor", acos, forward=np.arccos,
-    backward=AcosBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=AcosBackward0, kind=("pointwise",), promote="float", complex=True)
 ATAN = rt.Operator("atan(Tensor self) -> Tensor", atan, forward=np.arctan,
-    backward=AtanBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=AtanBackward0, kind=("pointwise",), promote="float", complex=True)
 SINH = rt.Operator("sinh(Tensor self) -> Tensor", sinh, forward=np.sinh, backward=SinhBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 COSH = rt.Operator("cosh(Tensor self) -> Tensor", cosh, forward=np.cosh, backward=CoshBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 TANH = rt.Operator("tanh(Tensor self) -> Tensor", tanh, forward=np.tanh, backward=TanhBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 ASINH = rt.Operator("asinh(Tensor self) -> Tensor", asinh, forward=np.arcsinh,
-    backward=AsinhBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=AsinhBackward0, kind=("pointwise",), promote="float", complex=True)
 ACOSH = rt.Operator("acosh(Tensor self) -> Tensor", acosh, forward=np.arccosh,
-    backward=AcoshBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=AcoshBackward0, kind=("pointwise",), promote="float", complex=True)
 ATANH = rt.Operator("atanh(Tensor self) -> Tensor", atanh, forward=np.arctanh,
-    backward=AtanhBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=AtanhBackward0, kind=("pointwise",), promote="float", complex=True)
 SIGMOID = rt.Operator("sigmoid(Tensor self) -> Tensor", sigmoid, forward=_sigmoid_forward,
-    composite=_sigmoid_composite, backward=SigmoidBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), complex=True)
+    composite=_sigmoid_composite, backward=SigmoidBackward0, kind=("pointwise",), promote="float",
+    complex=True)
 SINC = rt.Operator("sinc(Tensor self) -> Tensor", sinc, forward=_sinc_forward,
-    backward=SincBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=SincBackward0, kind=("pointwise",), promote="float", complex=True)
 DEG2RAD = rt.Operator("deg2rad(Tensor self) -> Tensor", deg2rad, forward=np.deg2rad,
-    backward=Deg2radBackward0, kind=("pointwise", "linear"), promote=("float", ("self",)))
+    backward=Deg2radBackward0, kind=("pointwise", "linear"), promote="float")
 RAD2DEG = rt.Operator("rad2deg(Tensor self) -> Tensor", rad2deg, forward=np.rad2deg,
-    backward=Rad2degBackward0, kind=("pointwise", "linear"), promote=("float", ("self",)))
+    backward=Rad2degBackward0, kind=("pointwise", "linear"), promote="float")
 FLOOR = rt.Operator("floor(Tensor self) -> Tensor", floor, forward=np.floor,
-    backward=FloorBackward0, kind=("pointwise",), promote=("common", ("self",)))
+    backward=FloorBackward0, kind=("pointwise",), promote="common", switch="step")
 CEIL = rt.Operator("ceil(Tensor self) -> Tensor", ceil, forward=np.ceil, backward=CeilBackward0,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common", switch="step")
 TRUNC = rt.Operator("trunc(Tensor self) -> Tensor", trunc, forward=np.trunc,
-    backward=TruncBackward0, kind=("pointwise",), promote=("common", ("self",)))
+    backward=TruncBackward0, kind=("pointwise",), promote="common", switch="step")
 ROUND = rt.Operator("round(Tensor self) -> Tensor", round_default, forward=_round_forward,
-    backward=RoundBackward0, kind=("pointwise",), promote=("common", ("self",)))
+    backward=RoundBackward0, kind=("pointwise",), promote="common", switch="step")
 ROUND_DECIMALS = rt.Operator("round.decimals(Tensor self, *, int decimals) -> Tensor",
     round_decimals, forward=_round_decimals_forward, backward=RoundBackward1, kind=("pointwise",),
-    promote=("common", ("self",)))
+    promote="common", switch="step")
 FRAC = rt.Operator("frac(Tensor self) -> Tensor", frac, forward=_frac_forward,
-    backward=FracBackward0, kind=("pointwise",), promote=("common", ("self",)), fresh=True)
+    backward=FracBackward0, kind=("pointwise",), promote="common", switch="wrap", fresh=True)
 _TANH_BACKWARD = rt.Operator("_tanh_backward(Tensor incoming, Tensor self) -> Tensor",
     _tanh_backward, forward=_tanh_backward_forward, composite=_tanh_backward_composite,
-    backward=TanhBackwardBackward0, kind=("pointwise",), promote=("common", ("incoming", "self")),
-    factors=("incoming",), complex=True, fresh=True)
+    backward=TanhBackwardBackward0, kind=("pointwise",), promote="common", factors=("incoming",),
+    complex=True, fresh=True)
 _SIGMOID_BACKWARD = rt.Operator("_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor",
     _sigmoid_backward, forward=_sigmoid_backward_forward, composite=_sigmoid_backward_composite,
-    backward=SigmoidBackwardBackward0, kind=("pointwise",),
-    promote=("common", ("incoming", "self")), factors=("incoming",), complex=True, fresh=True)
+    backward=SigmoidBackwardBackward0, kind=("pointwise",), promote="common", factors=("incoming",),
+    complex=True, fresh=True)
 _ONE_MINUS_SQUARE = rt.Operator("_one_minus_square(Tensor self) -> Tensor", _one_minus_square,
     forward=_one_minus_square_forward, backward=OneMinusSquareBackward0, kind=("pointwise",),
-    promote=("common", ("self",)), complex=True, fresh=True)
+    promote="common", complex=True, fresh=True)
 _ROOT = rt.Operator("_root(Tensor self, int sign) -> Tensor", _root, forward=_root_forward,
-    backward=RootBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
+    backward=RootBackward0, kind=("pointwise",), promote="common", complex=True)
 _ATAN_SLOPE = rt.Operator("_atan_slope(Tensor self) -> Tensor", _atan_slope,
-    forward=_atan_slope_forward, backward=AtanSlopeBackward0, kind=("pointwise",),
-    promote=("common", ("self",)), complex=True, fresh=True)
+    forward=_atan_slope_forward, backward=AtanSlopeBackward0, kind=("pointwise",), promote="common",
+    complex=True, fresh=True)
 _SINC_DERIVATIVE = rt.Operator("_sinc_derivative(Tensor self, int order) -> Tensor",
     _sinc_derivative, forward=_sinc_derivative_forward, backward=SincDerivativeBackward0,
-    kind=("pointwise",), promote=("common", ("self",)), complex=True)
+    kind=("pointwise",), promote="common", complex=True)
 _ROUND_OP_OVERLOADS = rt.Overloads(ROUND, ROUND_DECIMALS)
 _ROUND_IN_PLACE = rt.Overloads(ROUND, ROUND_DECIMALS)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "exp": [EXP], "exp2": [EXP2], "expm1": [EXPM1], "log": [LOG], "log2": [LOG2], "log10": [LOG10],
-    "log1p": [LOG1P], "sqrt": [SQRT], "rsqrt": [RSQRT], "sin": [SIN], "cos": [COS], "tan": [TAN],
-    "asin": [ASIN], "arcsin": [ASIN], "acos": [ACOS], "arccos": [ACOS], "atan": [ATAN],
-    "arctan": [ATAN], "sinh": [SINH], "cosh": [COSH], "tanh": [TANH], "asinh": [ASINH],
-    "arcsinh": [ASINH], "acosh": [ACOSH], "arccosh": [ACOSH], "atanh": [ATANH], "arctanh": [ATANH],
-    "sigmoid": [SIGMOID], "sinc": [SINC], "deg2rad": [DEG2RAD], "rad2deg": [RAD2DEG],
-    "floor": [FLOOR], "ceil": [CEIL], "trunc": [TRUNC], "fix": [TRUNC],
-    "round": [ROUND, ROUND_DECIMALS], "frac": [FRAC], "_tanh_backward": [_TANH_BACKWARD],
-    "_sigmoid_backward": [_SIGMOID_BACKWARD], "_one_minus_square": [_ONE_MINUS_SQUARE],
-    "_root": [_ROOT], "_atan_slope": [_ATAN_SLOPE], "_sinc_derivative": [_SINC_DERIVATIVE],
-}
+OPERATORS = rt.by_name(globals(), arcsin="asin", arccos="acos", arctan="atan", arcsinh="asinh",
+    arccosh="acosh", arctanh="atanh", fix="trunc")

@@ -23,10 +23,7 @@ def _logaddexp_forward(self: Any, other: Any) -> Any:
     return kernels.exponential.logaddexp(self, other)
 
 
-class LogaddexpBackward0(rt.Node):
-    """logaddexp(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class LogaddexpBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -39,23 +36,17 @@ class LogaddexpBackward0(rt.Node):
             grad_other = grad * kernels.elementary.sigmoid(-shared).conj()
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = ops._gap(self, other)
         if wanted[0]:
-            # self: grad * sigmoid(_gap(self, other)).conj()
             grad_self = grad * ops.conj(ops.sigmoid(shared))
         if wanted[1]:
-            # other: grad * sigmoid(-_gap(self, other)).conj()
             grad_other = grad * ops.conj(ops.sigmoid(-shared))
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def logaddexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -77,10 +68,7 @@ def logaddexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
     return LOGADDEXP.dispatch(input, other, out=out)
 
 
-class Logaddexp2Backward0(rt.Node):
-    """logaddexp2(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class Logaddexp2Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -93,23 +81,17 @@ class Logaddexp2Backward0(rt.Node):
             grad_other = grad * kernels.elementary.sigmoid(shared * -math.log(2))
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = ops._gap(self, other)
         if wanted[0]:
-            # self: grad * sigmoid(_gap(self, other) * math.log(2))
             grad_self = grad * ops.sigmoid(shared * math.log(2))
         if wanted[1]:
-            # other: grad * sigmoid(_gap(self, other) * -math.log(2))
             grad_other = grad * ops.sigmoid(shared * -math.log(2))
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def logaddexp2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -136,10 +118,7 @@ def _gap_forward(self: Any, other: Any) -> Any:
     return kernels.exponential.gap(self, other)
 
 
-class GapBackward0(rt.Node):
-    """_gap(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class GapBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_self = grad_other = None
         if wanted[0]:
@@ -151,26 +130,10 @@ class GapBackward0(rt.Node):
         return grad_self, grad_other
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self", "other")
-    forward_mode, blockwise = "pointwise", True
 
 
 def _gap(input: Tensor, other: rt.Operand) -> Tensor:
-    """_gap(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = rt.fresh(_gap_forward(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                return record(GapBackward0, result, (input._edge, other._edge))
-            return rt.wrap(result)
-    except Exception as error:
-        _GAP.excuse(error, input, other)
-    return _GAP.dispatch(input, other)
+    return _GAP.run(input, other)
 
 
 def _logsumexp_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -187,10 +150,7 @@ def _logsumexp_composite(self: Any, dim: Any, keepdim: Any) -> Any:
     )
 
 
-class LogsumexpBackward0(rt.Node):
-    """logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
-
-    @staticmethod
+class LogsumexpBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         dim, self_shape = options
@@ -200,25 +160,19 @@ class LogsumexpBackward0(rt.Node):
             * kernels.exponential.shares(self, dim).conj(),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         dim, self_shape = options
-        # self: _kept(grad, self.shape, dim) * _shares(self, dim).conj()
         return (ops._kept(grad, self_shape, dim) * ops.conj(ops._shares(self, dim)),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, dim, keepdim = arguments
         # result: sum(self_t * _shares(self, dim), dim, keepdim)
         return (ops.sum(self_t * ops._shares(self, dim), dim, keepdim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def logsumexp(
@@ -257,10 +211,7 @@ def _shares_composite(self: Any, dim: Any) -> Any:
     return terms / ops.sum(terms, dim, True)
 
 
-class SharesBackward0(rt.Node):
-    """_shares(Tensor self, int[]? dim) -> Tensor"""
-
-    @staticmethod
+class SharesBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options
@@ -272,37 +223,20 @@ class SharesBackward0(rt.Node):
         )
         return (result * (rest - kernels.reduction.total(rest * result, dim, True, None)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options
-        # self: as quoted above
         rest = grad - ops.sum(ops.where(ops.real(result) > 0.5, grad, 0), dim, True)
         return (ops.conj(result) * (rest - ops.sum(rest * ops.conj(result), dim, True)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
     notes = ("dim",)
-    forward_mode = "transpose"
 
 
 def _shares(input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any) -> Tensor:
-    """_shares(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        if not spelling and self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_shares_forward(self_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(SharesBackward0, result, (input._edge,), (result,), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SHARES.excuse(error, input, dim)
-    return _SHARES.dispatch(input, dim, spelling=spelling)
+    return _SHARES.run(input, dim, spelling=spelling)
 
 
 @rt.blockwise
@@ -310,10 +244,7 @@ def _logit_forward(self: Any, eps: Any) -> Any:
     return kernels.exponential.logit(self, eps)
 
 
-class LogitBackward0(rt.Node):
-    """logit(Tensor self, float? eps=None) -> Tensor"""
-
-    @staticmethod
+class LogitBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (eps,) = options
@@ -327,21 +258,16 @@ class LogitBackward0(rt.Node):
         outside = (self < eps) | (self > 1 - eps)
         return (arrays.where(outside, 0, grad / arrays.where(outside, 1, self * (1 - self))),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (eps,) = options
-        # self: as quoted above
         if eps is None or eps < 0:
             return (grad / ops.where((self < 0) | (self > 1), math.nan, self * (1 - self)),)
         outside = (self < eps) | (self > 1 - eps)
         return (ops.where(outside, 0, grad / ops.where(outside, 1, self * (1 - self))),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("eps",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -371,10 +297,7 @@ def _xlogy_forward(self: Any, other: Any) -> Any:
     return kernels.exponential.times_log(self, other, np.log)
 
 
-class XlogyBackward0(rt.Node):
-    """xlogy(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class XlogyBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -387,23 +310,17 @@ class XlogyBackward0(rt.Node):
             grad_other = grad * (self / arrays.where(shared & (other == 0), 1, other))
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = self == 0
         if wanted[0]:
-            # self: grad * log(where((self == 0) & (other <= 0), 1, other))
             grad_self = grad * ops.log(ops.where(shared & (other <= 0), 1, other))
         if wanted[1]:
-            # other: grad * (self / where((self == 0) & (other == 0), 1, other))
             grad_other = grad * (self / ops.where(shared & (other == 0), 1, other))
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def xlogy(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -435,10 +352,7 @@ def _special_xlog1py_forward(self: Any, other: Any) -> Any:
     return kernels.exponential.times_log(self, other, np.log1p)
 
 
-class SpecialXlog1pyBackward0(rt.Node):
-    """special_xlog1py(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class SpecialXlog1pyBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -451,23 +365,17 @@ class SpecialXlog1pyBackward0(rt.Node):
             grad_other = grad * (self / arrays.where(shared & (other == -1), 1, 1 + other))
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = self == 0
         if wanted[0]:
-            # self: grad * log1p(where((self == 0) & (other <= -1), 0, other))
             grad_self = grad * ops.log1p(ops.where(shared & (other <= -1), 0, other))
         if wanted[1]:
-            # other: grad * (self / where((self == 0) & (other == -1), 1, 1 + other))
             grad_other = grad * (self / ops.where(shared & (other == -1), 1, 1 + other))
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def special_xlog1py(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -496,7 +404,7 @@ def _ldexp_composite(self: Any, other: Any) -> Any:
 
 def ldexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * 2 ** other`."""
-    return LDEXP.dispatch(input, other, out=out)
+    return LDEXP.run(input, other, out=out)
 
 
 def ldexp_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -507,32 +415,25 @@ def ldexp_(input: Tensor, other: rt.Operand) -> Tensor:
 # What the runtime knows of each entry.
 # fmt: off
 LOGADDEXP = rt.Operator("logaddexp(Tensor self, Tensor other) -> Tensor", logaddexp,
-    forward=_logaddexp_forward, backward=LogaddexpBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")), complex=True)
+    forward=_logaddexp_forward, backward=LogaddexpBackward0, kind=("pointwise",), promote="float",
+    complex=True)
 LOGADDEXP2 = rt.Operator("logaddexp2(Tensor self, Tensor other) -> Tensor", logaddexp2,
-    forward=np.logaddexp2, backward=Logaddexp2Backward0, kind=("pointwise",),
-    promote=("float", ("self", "other")))
+    forward=np.logaddexp2, backward=Logaddexp2Backward0, kind=("pointwise",), promote="float")
 _GAP = rt.Operator("_gap(Tensor self, Tensor other) -> Tensor", _gap, forward=_gap_forward,
-    backward=GapBackward0, kind=("pointwise",), promote=("common", ("self", "other")), complex=True)
+    backward=GapBackward0, kind=("pointwise",), promote="common", complex=True)
 LOGSUMEXP = rt.Operator("logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
     logsumexp, forward=_logsumexp_forward, composite=_logsumexp_composite,
-    backward=LogsumexpBackward0, kind=("reduction",), promote=("float", ("self",)), complex=True)
+    backward=LogsumexpBackward0, kind=("reduction",), promote="float", complex=True)
 _SHARES = rt.Operator("_shares(Tensor self, int[]? dim) -> Tensor", _shares,
     forward=_shares_forward, composite=_shares_composite, backward=SharesBackward0, complex=True,
     axes="... (*r@dim)")
 LOGIT = rt.Operator("logit(Tensor self, float? eps=None) -> Tensor", logit,
-    forward=_logit_forward, backward=LogitBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    forward=_logit_forward, backward=LogitBackward0, kind=("pointwise",), promote="float")
 XLOGY = rt.Operator("xlogy(Tensor self, Tensor other) -> Tensor", xlogy, forward=_xlogy_forward,
-    backward=XlogyBackward0, kind=("pointwise",), promote=("float", ("self", "other")),
-    factors=("self",))
+    backward=XlogyBackward0, kind=("pointwise",), promote="float", factors=("self",))
 SPECIAL_XLOG1PY = rt.Operator("special_xlog1py(Tensor self, Tensor other) -> Tensor",
     special_xlog1py, forward=_special_xlog1py_forward, backward=SpecialXlog1pyBackward0,
-    kind=("pointwise",), promote=("float", ("self", "other")), factors=("self",))
+    kind=("pointwise",), promote="float", factors=("self",))
 LDEXP = rt.Operator("ldexp(Tensor self, Tensor other) -> Tensor", ldexp,
-    composite=_ldexp_composite, kind=("pointwise",), promote=("float", ("self", "other")))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "logaddexp": [LOGADDEXP], "logaddexp2": [LOGADDEXP2], "_gap": [_GAP], "logsumexp": [LOGSUMEXP],
-    "_shares": [_SHARES], "logit": [LOGIT], "xlogy": [XLOGY], "special_xlog1py": [SPECIAL_XLOG1PY],
-    "ldexp": [LDEXP],
-}
+    composite=_ldexp_composite, kind=("pointwise",), promote="float")
+OPERATORS = rt.by_name(globals())

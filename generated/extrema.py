@@ -27,24 +27,18 @@ def _amax_forward_term(self: Any, dim: Any, keepdim: Any) -> Any:
     return self
 
 
-class AmaxBackward0(rt.Node):
-    """amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
-
-    @staticmethod
+class AmaxBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (dim,) = options
         # self: _among_ties(grad, self, result, dim)
         return (_among_ties_on_arrays(grad, self, result, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (dim,) = options
-        # self: _among_ties(grad, self, result, dim)
         return (ops._among_ties(grad, self, result, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -52,11 +46,8 @@ class AmaxBackward0(rt.Node):
         # result: _mean_of_ties(self_t, self, result, dim, keepdim)
         return (ops._mean_of_ties(self_t, self, result, dim, keepdim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("dim",)
-    forward_mode = "formula"
 
 
 def amax(
@@ -91,24 +82,18 @@ def _amin_forward_term(self: Any, dim: Any, keepdim: Any) -> Any:
     return self
 
 
-class AminBackward0(rt.Node):
-    """amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
-
-    @staticmethod
+class AminBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (dim,) = options
         # self: _among_ties(grad, self, result, dim)
         return (_among_ties_on_arrays(grad, self, result, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (dim,) = options
-        # self: _among_ties(grad, self, result, dim)
         return (ops._among_ties(grad, self, result, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -116,11 +101,8 @@ class AminBackward0(rt.Node):
         # result: _mean_of_ties(self_t, self, result, dim, keepdim)
         return (ops._mean_of_ties(self_t, self, result, dim, keepdim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("dim",)
-    forward_mode = "formula"
 
 
 def amin(
@@ -160,18 +142,7 @@ def _ties_forward_where(self: Any, extreme: Any, dim: Any) -> Any:
 def _ties(
     input: Tensor, extreme: Tensor, dim: rt.Ints | None = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
-    try:
-        self_array, extreme_array, _ = input._array, extreme._array, rt.mode.record
-        dim = rt.ints(dim)
-        if not spelling:
-            result = rt.fresh(_ties_forward(self_array, extreme_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _TIES.excuse(error, input, extreme, dim)
-    return _TIES.dispatch(input, extreme, dim, spelling=spelling)
+    return _TIES.run(input, extreme, dim, spelling=spelling)
 
 
 def _among_ties_composite(amount: Any, self: Any, extreme: Any, dim: Any) -> Any:
@@ -193,15 +164,7 @@ def _among_ties(
     dim: rt.Ints | None = rt.MISSING,
     **spelling: Any,
 ) -> Tensor:
-    """_among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
-    try:
-        dim = rt.ints(dim)
-        plain = not spelling and isinstance(amount, Tensor) and isinstance(input, Tensor)
-        if plain and isinstance(extreme, Tensor):
-            return _among_ties_composite(amount, input, extreme, dim)
-    except Exception as error:
-        _AMONG_TIES.excuse(error, amount, input, extreme, dim)
-    return _AMONG_TIES.dispatch(amount, input, extreme, dim, spelling=spelling)
+    return _AMONG_TIES.run(amount, input, extreme, dim, spelling=spelling)
 
 
 def _mean_of_ties_composite(values: Any, self: Any, extreme: Any, dim: Any, keepdim: Any) -> Any:
@@ -222,15 +185,7 @@ def _mean_of_ties(
     keepdim: bool,
     **spelling: Any,
 ) -> Tensor:
-    """_mean_of_ties(Tensor values, Tensor self, Tensor extreme, int[]? dim, bool keepdim) -> Tensor"""
-    try:
-        dim = rt.ints(dim)
-        plain = not spelling and isinstance(values, Tensor) and isinstance(input, Tensor)
-        if plain and isinstance(extreme, Tensor) and type(keepdim) is bool:
-            return _mean_of_ties_composite(values, input, extreme, dim, keepdim)
-    except Exception as error:
-        _MEAN_OF_TIES.excuse(error, values, input, extreme, dim, keepdim)
-    return _MEAN_OF_TIES.dispatch(values, input, extreme, dim, keepdim, spelling=spelling)
+    return _MEAN_OF_TIES.run(values, input, extreme, dim, keepdim, spelling=spelling)
 
 
 class AminmaxResult(NamedTuple):
@@ -252,7 +207,7 @@ def aminmax(
     **spelling: Any,
 ) -> AminmaxResult:
     """`amin` and `amax`."""
-    return AMINMAX.dispatch(input, dim, keepdim, out=out, spelling=spelling)
+    return AMINMAX.run(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _max_composite(self: Any) -> Any:
@@ -262,12 +217,7 @@ def _max_composite(self: Any) -> Any:
 
 def max_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The largest element. Ties share the gradient."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _max_composite(input)
-    except Exception as error:
-        MAX.excuse(error, input)
-    return MAX.dispatch(input, out=out)
+    return MAX.run(input, out=out)
 
 
 class MaxDimResult(NamedTuple):
@@ -289,10 +239,7 @@ def _max_dim_composite(self: Any, dim: Any, keepdim: Any) -> Any:
     return (found, ops.reshape(places, found.shape))
 
 
-class MaxBackward0(rt.Node):
-    """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class MaxBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
@@ -310,11 +257,9 @@ class MaxBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
         return (
             ops._gather_backward(
                 ops._kept(grad, self_shape, dim),
@@ -324,7 +269,6 @@ class MaxBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -336,12 +280,9 @@ class MaxBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def max_dim(
@@ -353,24 +294,7 @@ def max_dim(
     **spelling: Any,
 ) -> MaxDimResult:
     """The largest value along `dim` and its first position, which takes the whole gradient."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and type(dim) is int and type(keepdim) is bool:
-            values, indices = rt.fresh_each(_max_dim_forward(self_array, dim, keepdim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return MaxDimResult(
-                    record(MaxBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return MaxDimResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        MAX_DIM.excuse(error, input, dim, keepdim)
-    return MAX_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
+    return MAX_DIM.run(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _max_other_composite(self: Any, other: Any) -> Any:
@@ -380,12 +304,7 @@ def _max_other_composite(self: Any, other: Any) -> Any:
 
 def max_other(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`maximum(self, other)`."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _max_other_composite(input, other)
-    except Exception as error:
-        MAX_OTHER.excuse(error, input, other)
-    return MAX_OTHER.dispatch(input, other, out=out)
+    return MAX_OTHER.run(input, other, out=out)
 
 
 @overload
@@ -450,10 +369,7 @@ def _cummax_forward(self: Any, dim: Any) -> Any:
     return kernels.extrema.running(np.maximum, self, dim)
 
 
-class CummaxBackward0(rt.Node):
-    """cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class CummaxBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_dtype, self_shape = options
@@ -467,18 +383,15 @@ class CummaxBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_dtype, self_shape = options
-        # self: scatter_add(zeros_like(self), dim, indices, grad)
         return (
             ops.scatter_add(
                 ops.zeros_like(rt.stand_in_tensor(self_shape, self_dtype)), dim, indices, grad
             ),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -486,36 +399,16 @@ class CummaxBackward0(rt.Node):
         # result: gather(self_t, dim, indices)
         return (ops.gather(self_t, dim, indices),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.dtype", "self.shape")
-    forward_mode = "formula"
 
 
 def cummax(
     input: Tensor, dim: int = rt.MISSING, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CummaxResult:
     """The largest value so far along `dim`, and its latest position."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
-            values, indices = rt.fresh_each(_cummax_forward(self_array, dim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved = (input._edge,), (indices,)
-                options = (dim, self_array.dtype, self_array.shape)
-                return CummaxResult(
-                    record(CummaxBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return CummaxResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        CUMMAX.excuse(error, input, dim)
-    return CUMMAX.dispatch(input, dim, out=out, spelling=spelling)
+    return CUMMAX.run(input, dim, out=out, spelling=spelling)
 
 
 def _min_composite(self: Any) -> Any:
@@ -525,12 +418,7 @@ def _min_composite(self: Any) -> Any:
 
 def min_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The smallest element. Ties share the gradient."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _min_composite(input)
-    except Exception as error:
-        MIN.excuse(error, input)
-    return MIN.dispatch(input, out=out)
+    return MIN.run(input, out=out)
 
 
 class MinDimResult(NamedTuple):
@@ -552,10 +440,7 @@ def _min_dim_composite(self: Any, dim: Any, keepdim: Any) -> Any:
     return (found, ops.reshape(places, found.shape))
 
 
-class MinBackward0(rt.Node):
-    """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class MinBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
@@ -573,11 +458,9 @@ class MinBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
         return (
             ops._gather_backward(
                 ops._kept(grad, self_shape, dim),
@@ -587,7 +470,6 @@ class MinBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -599,12 +481,9 @@ class MinBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def min_dim(
@@ -616,24 +495,7 @@ def min_dim(
     **spelling: Any,
 ) -> MinDimResult:
     """The smallest value along `dim` and its first position, which takes the whole gradient."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and type(dim) is int and type(keepdim) is bool:
-            values, indices = rt.fresh_each(_min_dim_forward(self_array, dim, keepdim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return MinDimResult(
-                    record(MinBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return MinDimResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        MIN_DIM.excuse(error, input, dim, keepdim)
-    return MIN_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
+    return MIN_DIM.run(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _min_other_composite(self: Any, other: Any) -> Any:
@@ -643,12 +505,7 @@ def _min_other_composite(self: Any, other: Any) -> Any:
 
 def min_other(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`minimum(self, other)`."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _min_other_composite(input, other)
-    except Exception as error:
-        MIN_OTHER.excuse(error, input, other)
-    return MIN_OTHER.dispatch(input, other, out=out)
+    return MIN_OTHER.run(input, other, out=out)
 
 
 @overload
@@ -713,10 +570,7 @@ def _cummin_forward(self: Any, dim: Any) -> Any:
     return kernels.extrema.running(np.minimum, self, dim)
 
 
-class CumminBackward0(rt.Node):
-    """cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class CumminBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_dtype, self_shape = options
@@ -730,18 +584,15 @@ class CumminBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_dtype, self_shape = options
-        # self: scatter_add(zeros_like(self), dim, indices, grad)
         return (
             ops.scatter_add(
                 ops.zeros_like(rt.stand_in_tensor(self_shape, self_dtype)), dim, indices, grad
             ),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -749,36 +600,16 @@ class CumminBackward0(rt.Node):
         # result: gather(self_t, dim, indices)
         return (ops.gather(self_t, dim, indices),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.dtype", "self.shape")
-    forward_mode = "formula"
 
 
 def cummin(
     input: Tensor, dim: int = rt.MISSING, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CumminResult:
     """The smallest value so far along `dim`, and its latest position."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
-            values, indices = rt.fresh_each(_cummin_forward(self_array, dim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved = (input._edge,), (indices,)
-                options = (dim, self_array.dtype, self_array.shape)
-                return CumminResult(
-                    record(CumminBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return CumminResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        CUMMIN.excuse(error, input, dim)
-    return CUMMIN.dispatch(input, dim, out=out, spelling=spelling)
+    return CUMMIN.run(input, dim, out=out, spelling=spelling)
 
 
 def _among_ties_on_arrays(amount: Any, self: Any, extreme: Any, dim: Any) -> Any:
@@ -816,11 +647,11 @@ def _zeros_like_on_arrays(self: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 AMAX = rt.Operator("amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", amax,
-    forward=_amax_forward, backward=AmaxBackward0, kind=("reduction",), combine="max",
-    term=_amax_forward_term)
+    forward=_amax_forward, backward=AmaxBackward0, kind=("reduction",), switch="kink",
+    combine="max", term=_amax_forward_term)
 AMIN = rt.Operator("amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", amin,
-    forward=_amin_forward, backward=AminBackward0, kind=("reduction",), combine="min",
-    term=_amin_forward_term)
+    forward=_amin_forward, backward=AminBackward0, kind=("reduction",), switch="kink",
+    combine="min", term=_amin_forward_term)
 _TIES = rt.Operator("_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor", _ties,
     forward=_ties_forward,
     axes="... (*r@dim), ... (*r@dim) -> ... (*r@dim) if kept; ... (*r@dim), ... -> ... (*r@dim) if dropped; (*s), (*_) -> (*s)",
@@ -858,9 +689,4 @@ CUMMIN = rt.Operator("cummin(Tensor self, int dim) -> (Tensor values, Tensor ind
     backward=CumminBackward0, axes="... (n@dim)", dtype=("same", "int64"))
 _MAX_OP_OVERLOADS = rt.Overloads(MAX, MAX_DIM, MAX_OTHER)
 _MIN_OP_OVERLOADS = rt.Overloads(MIN, MIN_DIM, MIN_OTHER)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "amax": [AMAX], "amin": [AMIN], "_ties": [_TIES], "_among_ties": [_AMONG_TIES],
-    "_mean_of_ties": [_MEAN_OF_TIES], "aminmax": [AMINMAX], "max": [MAX, MAX_DIM, MAX_OTHER],
-    "argmax": [ARGMAX], "cummax": [CUMMAX], "min": [MIN, MIN_DIM, MIN_OTHER], "argmin": [ARGMIN],
-    "cummin": [CUMMIN],
-}
+OPERATORS = rt.by_name(globals())

@@ -30,16 +30,7 @@ def _full_forward_where(size: Any, fill_value: Any, dtype: Any) -> Any:
 
 def full(size: rt.Ints, fill_value: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of one value."""
-    try:
-        _, size, dtype = rt.mode.record, rt.ints(size), rt.scalar_type(dtype)
-        if size is not None and type(fill_value) in rt.REAL_NUMBERS:
-            result = rt.fresh(_full_forward(size, fill_value, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        FULL.excuse(error, size, fill_value, dtype)
-    return FULL.dispatch(size, fill_value, dtype)
+    return FULL.run(size, fill_value, dtype)
 
 
 def _zeros_composite(size: Any, dtype: Any) -> Any:
@@ -51,13 +42,7 @@ def zeros(size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of zeros."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, dtype = rt.ints(size), rt.scalar_type(dtype)
-        if size is not None:
-            return _zeros_composite(size, dtype)
-    except Exception as error:
-        ZEROS.excuse(error, size, dtype)
-    return ZEROS.dispatch(size, dtype)
+    return ZEROS.run(size, dtype)
 
 
 def _ones_composite(size: Any, dtype: Any) -> Any:
@@ -69,13 +54,7 @@ def ones(size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of ones."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, dtype = rt.ints(size), rt.scalar_type(dtype)
-        if size is not None:
-            return _ones_composite(size, dtype)
-    except Exception as error:
-        ONES.excuse(error, size, dtype)
-    return ONES.dispatch(size, dtype)
+    return ONES.run(size, dtype)
 
 
 def _empty_composite(size: Any, dtype: Any) -> Any:
@@ -87,13 +66,7 @@ def empty(size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     """A tensor to be filled in."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, dtype = rt.ints(size), rt.scalar_type(dtype)
-        if size is not None:
-            return _empty_composite(size, dtype)
-    except Exception as error:
-        EMPTY.excuse(error, size, dtype)
-    return EMPTY.dispatch(size, dtype)
+    return EMPTY.run(size, dtype)
 
 
 def _scalar_tensor_composite(s: Any, dtype: Any) -> Any:
@@ -103,13 +76,7 @@ def _scalar_tensor_composite(s: Any, dtype: Any) -> Any:
 
 def scalar_tensor(s: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """A 0-d tensor, by default of the default dtype."""
-    try:
-        dtype = rt.scalar_type(dtype)
-        if type(s) in rt.REAL_NUMBERS:
-            return _scalar_tensor_composite(s, dtype)
-    except Exception as error:
-        SCALAR_TENSOR.excuse(error, s, dtype)
-    return SCALAR_TENSOR.dispatch(s, dtype)
+    return SCALAR_TENSOR.run(s, dtype)
 
 
 def _full_like_composite(self: Any, fill_value: Any, dtype: Any) -> Any:
@@ -119,7 +86,7 @@ def _full_like_composite(self: Any, fill_value: Any, dtype: Any) -> Any:
 
 def full_like(input: Tensor, fill_value: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of one value, with the shape and dtype of `self`."""
-    return FULL_LIKE.dispatch(input, fill_value, dtype)
+    return FULL_LIKE.run(input, fill_value, dtype)
 
 
 def _new_full_composite(self: Any, size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -131,13 +98,7 @@ def new_full(
     input: Tensor, size: rt.Ints, fill_value: rt.Scalar, *, dtype: rt.DType | None = None
 ) -> Tensor:
     """A tensor of one value, with the dtype of `self`."""
-    try:
-        size, dtype = rt.ints(size), rt.scalar_type(dtype)
-        if isinstance(input, Tensor) and size is not None and type(fill_value) in rt.REAL_NUMBERS:
-            return _new_full_composite(input, size, fill_value, dtype)
-    except Exception as error:
-        NEW_FULL.excuse(error, input, size, fill_value, dtype)
-    return NEW_FULL.dispatch(input, size, fill_value, dtype)
+    return NEW_FULL.run(input, size, fill_value, dtype)
 
 
 def _zeros_like_composite(self: Any, dtype: Any) -> Any:
@@ -147,7 +108,7 @@ def _zeros_like_composite(self: Any, dtype: Any) -> Any:
 
 def zeros_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of zeros, with the shape and dtype of `self`."""
-    return ZEROS_LIKE.dispatch(input, dtype)
+    return ZEROS_LIKE.run(input, dtype)
 
 
 def _new_zeros_composite(self: Any, size: Any, dtype: Any) -> Any:
@@ -159,13 +120,7 @@ def new_zeros(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None =
     """A tensor of zeros, with the dtype of `self`."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, dtype = rt.ints(size), rt.scalar_type(dtype)
-        if isinstance(input, Tensor) and size is not None:
-            return _new_zeros_composite(input, size, dtype)
-    except Exception as error:
-        NEW_ZEROS.excuse(error, input, size, dtype)
-    return NEW_ZEROS.dispatch(input, size, dtype)
+    return NEW_ZEROS.run(input, size, dtype)
 
 
 def _ones_like_composite(self: Any, dtype: Any) -> Any:
@@ -175,7 +130,7 @@ def _ones_like_composite(self: Any, dtype: Any) -> Any:
 
 def ones_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of ones, with the shape and dtype of `self`."""
-    return ONES_LIKE.dispatch(input, dtype)
+    return ONES_LIKE.run(input, dtype)
 
 
 def _new_ones_composite(self: Any, size: Any, dtype: Any) -> Any:
@@ -187,13 +142,7 @@ def new_ones(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = 
     """A tensor of ones, with the dtype of `self`."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, dtype = rt.ints(size), rt.scalar_type(dtype)
-        if isinstance(input, Tensor) and size is not None:
-            return _new_ones_composite(input, size, dtype)
-    except Exception as error:
-        NEW_ONES.excuse(error, input, size, dtype)
-    return NEW_ONES.dispatch(input, size, dtype)
+    return NEW_ONES.run(input, size, dtype)
 
 
 def _empty_like_composite(self: Any, dtype: Any) -> Any:
@@ -203,7 +152,7 @@ def _empty_like_composite(self: Any, dtype: Any) -> Any:
 
 def empty_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor to be filled in, with the shape and dtype of `self`."""
-    return EMPTY_LIKE.dispatch(input, dtype)
+    return EMPTY_LIKE.run(input, dtype)
 
 
 def _new_empty_composite(self: Any, size: Any, dtype: Any) -> Any:
@@ -215,13 +164,7 @@ def new_empty(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None =
     """A tensor to be filled in, with the dtype of `self`."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, dtype = rt.ints(size), rt.scalar_type(dtype)
-        if isinstance(input, Tensor) and size is not None:
-            return _new_empty_composite(input, size, dtype)
-    except Exception as error:
-        NEW_EMPTY.excuse(error, input, size, dtype)
-    return NEW_EMPTY.dispatch(input, size, dtype)
+    return NEW_EMPTY.run(input, size, dtype)
 
 
 def _arange_end_composite(end: Any, dtype: Any) -> Any:
@@ -231,13 +174,7 @@ def _arange_end_composite(end: Any, dtype: Any) -> Any:
 
 def arange_end(end: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """The numbers from `start`, or 0, up to but not including `end`."""
-    try:
-        dtype = rt.scalar_type(dtype)
-        if type(end) in rt.REAL_NUMBERS:
-            return _arange_end_composite(end, dtype)
-    except Exception as error:
-        ARANGE_END.excuse(error, end, dtype)
-    return ARANGE_END.dispatch(end, dtype)
+    return ARANGE_END.run(end, dtype)
 
 
 def _arange_start_forward(start: Any, end: Any, step: Any, dtype: Any) -> Any:
@@ -256,17 +193,7 @@ def arange_start(
     start: rt.Scalar, end: rt.Scalar, step: rt.Scalar = 1, *, dtype: rt.DType | None = None
 ) -> Tensor:
     """The numbers from `start` up to but not including `end`."""
-    try:
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        plain = type(start) in rt.REAL_NUMBERS and type(end) in rt.REAL_NUMBERS
-        if plain and type(step) in rt.REAL_NUMBERS:
-            result = rt.fresh(_arange_start_forward(start, end, step, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        ARANGE_START.excuse(error, start, end, step, dtype)
-    return ARANGE_START.dispatch(start, end, step, dtype)
+    return ARANGE_START.run(start, end, step, dtype)
 
 
 @overload
@@ -301,16 +228,7 @@ def linspace(
     start: rt.Scalar, end: rt.Scalar, steps: int, *, dtype: rt.DType | None = None
 ) -> Tensor:
     """Evenly spaced numbers from `start` to `end`, both included."""
-    try:
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        if type(start) in rt.REAL_NUMBERS and type(end) in rt.REAL_NUMBERS and type(steps) is int:
-            result = rt.fresh(_linspace_forward(start, end, steps, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        LINSPACE.excuse(error, start, end, steps, dtype)
-    return LINSPACE.dispatch(start, end, steps, dtype)
+    return LINSPACE.run(start, end, steps, dtype)
 
 
 def _logspace_forward(start: Any, end: Any, steps: Any, base: Any, dtype: Any) -> Any:
@@ -333,17 +251,7 @@ def logspace(
     dtype: rt.DType | None = None,
 ) -> Tensor:
     """Powers of `base`, with evenly spaced exponents from `start` to `end`."""
-    try:
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        plain = type(start) in rt.REAL_NUMBERS and type(end) in rt.REAL_NUMBERS
-        if plain and type(steps) is int and type(base) is float:
-            result = rt.fresh(_logspace_forward(start, end, steps, base, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        LOGSPACE.excuse(error, start, end, steps, base, dtype)
-    return LOGSPACE.dispatch(start, end, steps, base, dtype)
+    return LOGSPACE.run(start, end, steps, base, dtype)
 
 
 def _eye_forward(n: Any, m: Any, dtype: Any) -> Any:
@@ -358,16 +266,7 @@ def _eye_forward_where(n: Any, m: Any, dtype: Any) -> Any:
 
 def eye(n: int, m: int | None = None, *, dtype: rt.DType | None = None) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
-    try:
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        if type(n) is int and (m is None or type(m) is int):
-            result = rt.fresh(_eye_forward(n, m, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        EYE.excuse(error, n, m, dtype)
-    return EYE.dispatch(n, m, dtype)
+    return EYE.run(n, m, dtype)
 
 
 def _tril_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
@@ -378,16 +277,7 @@ def _tril_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
 
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None = None) -> Tensor:
     """The row and column of each element of a matrix's lower triangle, as two rows."""
-    try:
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        if type(row) is int and type(col) is int and type(offset) is int:
-            result = rt.fresh(_tril_indices_forward(row, col, offset, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        TRIL_INDICES.excuse(error, row, col, offset, dtype)
-    return TRIL_INDICES.dispatch(row, col, offset, dtype)
+    return TRIL_INDICES.run(row, col, offset, dtype)
 
 
 def _triu_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
@@ -398,16 +288,7 @@ def _triu_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
 
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None = None) -> Tensor:
     """The row and column of each element of a matrix's upper triangle, as two rows."""
-    try:
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        if type(row) is int and type(col) is int and type(offset) is int:
-            result = rt.fresh(_triu_indices_forward(row, col, offset, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        TRIU_INDICES.excuse(error, row, col, offset, dtype)
-    return TRIU_INDICES.dispatch(row, col, offset, dtype)
+    return TRIU_INDICES.run(row, col, offset, dtype)
 
 
 # What the runtime knows of each entry.
@@ -457,11 +338,4 @@ TRIL_INDICES = rt.Operator("tril_indices(int row, int col, int offset=0, *, Scal
 TRIU_INDICES = rt.Operator("triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
     triu_indices, forward=_triu_indices_forward, axes="-> (2 ?)", dtype=("int64",))
 _ARANGE_OVERLOADS = rt.Overloads(ARANGE_END, ARANGE_START)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "full": [FULL], "zeros": [ZEROS], "ones": [ONES], "empty": [EMPTY],
-    "scalar_tensor": [SCALAR_TENSOR], "full_like": [FULL_LIKE], "new_full": [NEW_FULL],
-    "zeros_like": [ZEROS_LIKE], "new_zeros": [NEW_ZEROS], "ones_like": [ONES_LIKE],
-    "new_ones": [NEW_ONES], "empty_like": [EMPTY_LIKE], "new_empty": [NEW_EMPTY],
-    "arange": [ARANGE_END, ARANGE_START], "linspace": [LINSPACE], "logspace": [LOGSPACE],
-    "eye": [EYE], "tril_indices": [TRIL_INDICES], "triu_indices": [TRIU_INDICES],
-}
+OPERATORS = rt.by_name(globals())

@@ -18,10 +18,7 @@ def _fft_forward(self: Any, dim: Any, norm: Any, backwards: Any) -> Any:
     return kernels.fourier.transform(self, dim, norm, backwards)
 
 
-class FftBackward0(rt.Node):
-    """_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor"""
-
-    @staticmethod
+class FftBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         backwards, dim, norm = options
         # self: _fft(grad, dim, kernels.fourier.opposite(norm), not backwards)
@@ -29,33 +26,15 @@ class FftBackward0(rt.Node):
             kernels.fourier.transform(grad, dim, kernels.fourier.opposite(norm), not backwards),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         backwards, dim, norm = options
-        # self: _fft(grad, dim, kernels.fourier.opposite(norm), not backwards)
         return (ops._fft(grad, dim, kernels.fourier.opposite(norm), not backwards),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("backwards", "dim", "norm")
-    forward_mode = "linear"
 
 
 def _fft(input: Tensor, dim: rt.Ints, norm: str | None, backwards: bool, **spelling: Any) -> Tensor:
-    """_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor"""
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and dim is not None
-        if plain and (norm is None or type(norm) is str) and type(backwards) is bool:
-            result = rt.fresh(_fft_forward(self_array, dim, norm, backwards))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(FftBackward0, result, (input._edge,), (), (backwards, dim, norm))
-            return rt.wrap(result)
-    except Exception as error:
-        _FFT.excuse(error, input, dim, norm, backwards)
-    return _FFT.dispatch(input, dim, norm, backwards, spelling=spelling)
+    return _FFT.run(input, dim, norm, backwards, spelling=spelling)
 
 
 def _rfft_forward(self: Any, dim: Any, norm: Any) -> Any:
@@ -67,10 +46,7 @@ def _rfft_forward_where(self: Any, dim: Any, norm: Any) -> Any:
     return {"half": half}
 
 
-class RfftBackward0(rt.Node):
-    """_rfft(Tensor self, int[] dim, str? norm) -> Tensor"""
-
-    @staticmethod
+class RfftBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, norm, self_shape = options
         # self:
@@ -86,10 +62,8 @@ class RfftBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, norm, self_shape = options
-        # self: as quoted above
         n = self_shape[dim[-1]]
         return (
             ops._irfft(
@@ -97,28 +71,11 @@ class RfftBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim", "norm", "self.shape")
-    forward_mode = "linear"
 
 
 def _rfft(input: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Tensor:
-    """_rfft(Tensor self, int[] dim, str? norm) -> Tensor"""
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and dim is not None
-        if plain and (norm is None or type(norm) is str):
-            result = rt.fresh(_rfft_forward(self_array, dim, norm))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (dim, norm, self_array.shape)
-                return record(RfftBackward0, result, (input._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _RFFT.excuse(error, input, dim, norm)
-    return _RFFT.dispatch(input, dim, norm, spelling=spelling)
+    return _RFFT.run(input, dim, norm, spelling=spelling)
 
 
 def _irfft_forward(self: Any, dim: Any, norm: Any, n: Any) -> Any:
@@ -130,10 +87,7 @@ def _irfft_forward_where(self: Any, dim: Any, norm: Any, n: Any) -> Any:
     return {"whole": whole}
 
 
-class IrfftBackward0(rt.Node):
-    """_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor"""
-
-    @staticmethod
+class IrfftBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, n, norm = options
         # self: _scale_paired(_rfft(grad, dim, kernels.fourier.opposite(norm)), dim[-1], n, 2.0)
@@ -143,79 +97,40 @@ class IrfftBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, n, norm = options
-        # self: _scale_paired(_rfft(grad, dim, kernels.fourier.opposite(norm)), dim[-1], n, 2.0)
         return (
             ops._scale_paired(
                 ops._rfft(grad, dim, kernels.fourier.opposite(norm)), dim[-1], n, 2.0
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim", "n", "norm")
-    forward_mode = "linear"
 
 
 def _irfft(input: Tensor, dim: rt.Ints, norm: str | None, n: int, **spelling: Any) -> Tensor:
-    """_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor"""
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and dim is not None
-        if plain and (norm is None or type(norm) is str) and type(n) is int:
-            result = rt.fresh(_irfft_forward(self_array, dim, norm, n))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(IrfftBackward0, result, (input._edge,), (), (dim, n, norm))
-            return rt.wrap(result)
-    except Exception as error:
-        _IRFFT.excuse(error, input, dim, norm, n)
-    return _IRFFT.dispatch(input, dim, norm, n, spelling=spelling)
+    return _IRFFT.run(input, dim, norm, n, spelling=spelling)
 
 
 def _scale_paired_forward(self: Any, dim: Any, n: Any, factor: Any) -> Any:
     return kernels.fourier.scale_paired(self, dim, n, factor)
 
 
-class ScalePairedBackward0(rt.Node):
-    """_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor"""
-
-    @staticmethod
+class ScalePairedBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, factor, n = options
         # self: _scale_paired(grad, dim, n, factor)
         return (kernels.fourier.scale_paired(grad, dim, n, factor),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, factor, n = options
-        # self: _scale_paired(grad, dim, n, factor)
         return (ops._scale_paired(grad, dim, n, factor),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim", "factor", "n")
-    forward_mode = "linear"
 
 
 def _scale_paired(input: Tensor, dim: int, n: int, factor: float, **spelling: Any) -> Tensor:
-    """_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-        if plain and type(n) is int and type(factor) is float:
-            result = rt.fresh(_scale_paired_forward(self_array, dim, n, factor))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(ScalePairedBackward0, result, (input._edge,), (), (dim, factor, n))
-            return rt.wrap(result)
-    except Exception as error:
-        _SCALE_PAIRED.excuse(error, input, dim, n, factor)
-    return _SCALE_PAIRED.dispatch(input, dim, n, factor, spelling=spelling)
+    return _SCALE_PAIRED.run(input, dim, n, factor, spelling=spelling)
 
 
 def _resized_composite(self: Any, dim: Any, lengths: Any) -> Any:
@@ -243,14 +158,7 @@ def _resized_composite(self: Any, dim: Any, lengths: Any) -> Any:
 
 
 def _resized(input: Tensor, dim: rt.Ints, lengths: rt.Ints, **spelling: Any) -> Tensor:
-    """_resized(Tensor self, int[] dim, int[] lengths) -> Tensor"""
-    try:
-        dim, lengths = rt.ints(dim), rt.ints(lengths)
-        if not spelling and isinstance(input, Tensor) and dim is not None and lengths is not None:
-            return _resized_composite(input, dim, lengths)
-    except Exception as error:
-        _RESIZED.excuse(error, input, dim, lengths)
-    return _RESIZED.dispatch(input, dim, lengths, spelling=spelling)
+    return _RESIZED.run(input, dim, lengths, spelling=spelling)
 
 
 def _fft_fftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -271,7 +179,7 @@ def fft_fftn(
     **spelling: Any,
 ) -> Tensor:
     """The discrete Fourier transform, over several dimensions."""
-    return FFT_FFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_FFTN.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_fft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -289,14 +197,7 @@ def fft_fft2(
     **spelling: Any,
 ) -> Tensor:
     """The discrete Fourier transform, over two dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_fft2_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_FFT2.excuse(error, input, s, dim, norm)
-    return FFT_FFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_FFT2.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_fft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -314,14 +215,7 @@ def fft_fft(
     **spelling: Any,
 ) -> Tensor:
     """The discrete Fourier transform, along one dimension."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (n is None or type(n) is int) and type(dim) is int
-        if plain and (norm is None or type(norm) is str):
-            return _fft_fft_composite(input, n, dim, norm)
-    except Exception as error:
-        FFT_FFT.excuse(error, input, n, dim, norm)
-    return FFT_FFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
+    return FFT_FFT.run(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ifftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -342,7 +236,7 @@ def fft_ifftn(
     **spelling: Any,
 ) -> Tensor:
     """The inverse discrete Fourier transform, over several dimensions."""
-    return FFT_IFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_IFFTN.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ifft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -360,14 +254,7 @@ def fft_ifft2(
     **spelling: Any,
 ) -> Tensor:
     """The inverse discrete Fourier transform, over two dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_ifft2_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_IFFT2.excuse(error, input, s, dim, norm)
-    return FFT_IFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_IFFT2.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ifft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -385,14 +272,7 @@ def fft_ifft(
     **spelling: Any,
 ) -> Tensor:
     """The inverse discrete Fourier transform, along one dimension."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (n is None or type(n) is int) and type(dim) is int
-        if plain and (norm is None or type(norm) is str):
-            return _fft_ifft_composite(input, n, dim, norm)
-    except Exception as error:
-        FFT_IFFT.excuse(error, input, n, dim, norm)
-    return FFT_IFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
+    return FFT_IFFT.run(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_rfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -417,7 +297,7 @@ def fft_rfftn(
     **spelling: Any,
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, over several dimensions."""
-    return FFT_RFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_RFFTN.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_rfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -435,14 +315,7 @@ def fft_rfft2(
     **spelling: Any,
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, over two dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_rfft2_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_RFFT2.excuse(error, input, s, dim, norm)
-    return FFT_RFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_RFFT2.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_rfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -460,14 +333,7 @@ def fft_rfft(
     **spelling: Any,
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, along one dimension."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (n is None or type(n) is int) and type(dim) is int
-        if plain and (norm is None or type(norm) is str):
-            return _fft_rfft_composite(input, n, dim, norm)
-    except Exception as error:
-        FFT_RFFT.excuse(error, input, n, dim, norm)
-    return FFT_RFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
+    return FFT_RFFT.run(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_irfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -494,7 +360,7 @@ def fft_irfftn(
     **spelling: Any,
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, over several dimensions."""
-    return FFT_IRFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_IRFFTN.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_irfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -512,14 +378,7 @@ def fft_irfft2(
     **spelling: Any,
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, over two dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_irfft2_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_IRFFT2.excuse(error, input, s, dim, norm)
-    return FFT_IRFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_IRFFT2.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_irfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -537,14 +396,7 @@ def fft_irfft(
     **spelling: Any,
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, along one dimension."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (n is None or type(n) is int) and type(dim) is int
-        if plain and (norm is None or type(norm) is str):
-            return _fft_irfft_composite(input, n, dim, norm)
-    except Exception as error:
-        FFT_IRFFT.excuse(error, input, n, dim, norm)
-    return FFT_IRFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
+    return FFT_IRFFT.run(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_hfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -562,14 +414,7 @@ def fft_hfftn(
     **spelling: Any,
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, over several dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_hfftn_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_HFFTN.excuse(error, input, s, dim, norm)
-    return FFT_HFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_HFFTN.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_hfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -587,14 +432,7 @@ def fft_hfft2(
     **spelling: Any,
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, over two dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_hfft2_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_HFFT2.excuse(error, input, s, dim, norm)
-    return FFT_HFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_HFFT2.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_hfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -612,14 +450,7 @@ def fft_hfft(
     **spelling: Any,
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, along one dimension."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (n is None or type(n) is int) and type(dim) is int
-        if plain and (norm is None or type(norm) is str):
-            return _fft_hfft_composite(input, n, dim, norm)
-    except Exception as error:
-        FFT_HFFT.excuse(error, input, n, dim, norm)
-    return FFT_HFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
+    return FFT_HFFT.run(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ihfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -637,14 +468,7 @@ def fft_ihfftn(
     **spelling: Any,
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, over several dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_ihfftn_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_IHFFTN.excuse(error, input, s, dim, norm)
-    return FFT_IHFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_IHFFTN.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ihfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -662,14 +486,7 @@ def fft_ihfft2(
     **spelling: Any,
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, over two dimensions."""
-    try:
-        s, dim = rt.ints(s), rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (norm is None or type(norm) is str):
-            return _fft_ihfft2_composite(input, s, dim, norm)
-    except Exception as error:
-        FFT_IHFFT2.excuse(error, input, s, dim, norm)
-    return FFT_IHFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
+    return FFT_IHFFT2.run(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ihfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -687,14 +504,7 @@ def fft_ihfft(
     **spelling: Any,
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, along one dimension."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (n is None or type(n) is int) and type(dim) is int
-        if plain and (norm is None or type(norm) is str):
-            return _fft_ihfft_composite(input, n, dim, norm)
-    except Exception as error:
-        FFT_IHFFT.excuse(error, input, n, dim, norm)
-    return FFT_IHFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
+    return FFT_IHFFT.run(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_fftshift_composite(self: Any, dim: Any) -> Any:
@@ -711,13 +521,7 @@ def fft_fftshift(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelli
     """Moves the zero frequency to the centre."""
     if more:
         dim = rt.ints((dim, *more))
-    try:
-        dim = rt.ints(dim)
-        if not spelling and isinstance(input, Tensor):
-            return _fft_fftshift_composite(input, dim)
-    except Exception as error:
-        FFT_FFTSHIFT.excuse(error, input, dim)
-    return FFT_FFTSHIFT.dispatch(input, dim, spelling=spelling)
+    return FFT_FFTSHIFT.run(input, dim, spelling=spelling)
 
 
 def _fft_ifftshift_composite(self: Any, dim: Any) -> Any:
@@ -736,13 +540,7 @@ def fft_ifftshift(input: Tensor, dim: rt.Ints | None = None, *more: int, **spell
     """Undoes `fftshift`."""
     if more:
         dim = rt.ints((dim, *more))
-    try:
-        dim = rt.ints(dim)
-        if not spelling and isinstance(input, Tensor):
-            return _fft_ifftshift_composite(input, dim)
-    except Exception as error:
-        FFT_IFFTSHIFT.excuse(error, input, dim)
-    return FFT_IFFTSHIFT.dispatch(input, dim, spelling=spelling)
+    return FFT_IFFTSHIFT.run(input, dim, spelling=spelling)
 
 
 def _frequencies_forward(n: Any, d: Any, dtype: Any, half: Any) -> Any:
@@ -755,17 +553,7 @@ def _frequencies_forward_where(n: Any, d: Any, dtype: Any, half: Any) -> Any:
 
 
 def _frequencies(n: int, d: float, dtype: rt.DType, half: bool) -> Tensor:
-    """_frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor"""
-    try:
-        _, dtype = rt.mode.record, rt.scalar_type(dtype)
-        if type(n) is int and type(d) is float and dtype is not None and type(half) is bool:
-            result = rt.fresh(_frequencies_forward(n, d, dtype, half))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _FREQUENCIES.excuse(error, n, d, dtype, half)
-    return _FREQUENCIES.dispatch(n, d, dtype, half)
+    return _FREQUENCIES.run(n, d, dtype, half)
 
 
 # What the runtime knows of each entry.
@@ -785,25 +573,25 @@ _SCALE_PAIRED = rt.Operator("_scale_paired(Tensor self, int dim, int n, float fa
 _RESIZED = rt.Operator("_resized(Tensor self, int[] dim, int[] lengths) -> Tensor", _resized,
     composite=_resized_composite, complex=True)
 FFT_FFTN = rt.Operator("fft_fftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_fftn, composite=_fft_fftn_composite, promote=("float", ("self",)), complex=True)
+    fft_fftn, composite=_fft_fftn_composite, promote="float", complex=True)
 FFT_FFT2 = rt.Operator("fft_fft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
     fft_fft2, composite=_fft_fft2_composite, complex=True)
 FFT_FFT = rt.Operator("fft_fft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
     fft_fft, composite=_fft_fft_composite, complex=True)
 FFT_IFFTN = rt.Operator("fft_ifftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_ifftn, composite=_fft_ifftn_composite, promote=("float", ("self",)), complex=True)
+    fft_ifftn, composite=_fft_ifftn_composite, promote="float", complex=True)
 FFT_IFFT2 = rt.Operator("fft_ifft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
     fft_ifft2, composite=_fft_ifft2_composite, complex=True)
 FFT_IFFT = rt.Operator("fft_ifft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
     fft_ifft, composite=_fft_ifft_composite, complex=True)
 FFT_RFFTN = rt.Operator("fft_rfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_rfftn, composite=_fft_rfftn_composite, promote=("float", ("self",)), complex=True)
+    fft_rfftn, composite=_fft_rfftn_composite, promote="float", complex=True)
 FFT_RFFT2 = rt.Operator("fft_rfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
     fft_rfft2, composite=_fft_rfft2_composite, complex=True)
 FFT_RFFT = rt.Operator("fft_rfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
     fft_rfft, composite=_fft_rfft_composite, complex=True)
 FFT_IRFFTN = rt.Operator("fft_irfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_irfftn, composite=_fft_irfftn_composite, promote=("float", ("self",)), complex=True)
+    fft_irfftn, composite=_fft_irfftn_composite, promote="float", complex=True)
 FFT_IRFFT2 = rt.Operator("fft_irfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
     fft_irfft2, composite=_fft_irfft2_composite, complex=True)
 FFT_IRFFT = rt.Operator("fft_irfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
@@ -826,14 +614,4 @@ FFT_IFFTSHIFT = rt.Operator("fft_ifftshift(Tensor self, int[]? dim=None) -> Tens
     fft_ifftshift, composite=_fft_ifftshift_composite, complex=True)
 _FREQUENCIES = rt.Operator("_frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor",
     _frequencies, forward=_frequencies_forward, axes="-> (count)", where=_frequencies_forward_where)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_fft": [_FFT], "_rfft": [_RFFT], "_irfft": [_IRFFT], "_scale_paired": [_SCALE_PAIRED],
-    "_resized": [_RESIZED], "fft_fftn": [FFT_FFTN], "fft_fft2": [FFT_FFT2], "fft_fft": [FFT_FFT],
-    "fft_ifftn": [FFT_IFFTN], "fft_ifft2": [FFT_IFFT2], "fft_ifft": [FFT_IFFT],
-    "fft_rfftn": [FFT_RFFTN], "fft_rfft2": [FFT_RFFT2], "fft_rfft": [FFT_RFFT],
-    "fft_irfftn": [FFT_IRFFTN], "fft_irfft2": [FFT_IRFFT2], "fft_irfft": [FFT_IRFFT],
-    "fft_hfftn": [FFT_HFFTN], "fft_hfft2": [FFT_HFFT2], "fft_hfft": [FFT_HFFT],
-    "fft_ihfftn": [FFT_IHFFTN], "fft_ihfft2": [FFT_IHFFT2], "fft_ihfft": [FFT_IHFFT],
-    "fft_fftshift": [FFT_FFTSHIFT], "fft_ifftshift": [FFT_IFFTSHIFT],
-    "_frequencies": [_FREQUENCIES],
-}
+OPERATORS = rt.by_name(globals())

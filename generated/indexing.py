@@ -20,28 +20,21 @@ def _index_forward(self: Any, indices: Any) -> Any:
     return kernels.indexing.index(self, indices)
 
 
-class IndexBackward0(rt.Node):
-    """index(Tensor self, Tensor?[] indices) -> Tensor"""
-
-    @staticmethod
+class IndexBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         (self_shape,) = options
         # self: _index_backward(grad, self.shape, indices)
         return (kernels.patches.Patch(kernels.indexing.add_indexed, grad, indices),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         (self_shape,) = options
-        # self: _index_backward(grad, self.shape, indices)
         return (ops._index_backward(grad, self_shape, indices),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"indices": ("self",)}
     notes = ("self.shape",)
-    forward_mode, assumes_real = "linear", False
 
 
 def index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
@@ -66,29 +59,21 @@ def _index_backward_forward(self: Any, shape: Any, indices: Any) -> Any:
     return kernels.indexing.index_backward(self, shape, indices)
 
 
-class IndexBackwardBackward0(rt.Node):
-    """_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor"""
-
-    @staticmethod
+class IndexBackwardBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         # self: index(grad, indices)
         return (kernels.indexing.index(grad, indices),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
-        # self: index(grad, indices)
         return (ops.index(grad, indices),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"indices": ("self",)}
-    forward_mode = "linear"
 
 
 def _index_backward(input: Tensor, shape: rt.Ints, indices: Sequence[Tensor | None]) -> Tensor:
-    """_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor"""
     try:
         self_array, indices_array = input._array, rt.arrays_of(indices, gaps=True)
         record, shape = rt.mode.record, rt.ints(shape)
@@ -108,10 +93,7 @@ def _index_put_forward(self: Any, indices: Any, values: Any, accumulate: Any) ->
     return kernels.indexing.index_put(self, indices, values, accumulate)
 
 
-class IndexPutBackward0(rt.Node):
-    """index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor"""
-
-    @staticmethod
+class IndexPutBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         (accumulate,) = options
@@ -130,28 +112,23 @@ class IndexPutBackward0(rt.Node):
             grad_values = kernels.indexing.written(grad, indices, accumulate)
         return grad_self, grad_values
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         (accumulate,) = options
         grad_self = grad_values = None
         if wanted[0]:
-            # self: grad if accumulate else index_put(grad, indices, zeros((), dtype=grad.dtype), False)
             grad_self = (
                 grad
                 if accumulate
                 else ops.index_put(grad, indices, ops.zeros((), dtype=grad.dtype), False)
             )
         if wanted[1]:
-            # values: _written(grad, indices, accumulate)
             grad_values = ops._written(grad, indices, accumulate)
         return grad_self, grad_values
 
-    __slots__ = ()
     inputs = ("self", "values")
     saves = {"indices": ("self", "values")}
     notes = ("accumulate",)
-    forward_mode = "linear"
 
 
 def index_put(
@@ -181,10 +158,7 @@ def _written_forward(self: Any, indices: Any, accumulate: Any) -> Any:
     return kernels.indexing.written(self, indices, accumulate)
 
 
-class WrittenBackward0(rt.Node):
-    """_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor"""
-
-    @staticmethod
+class WrittenBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         accumulate, self_shape = options
@@ -195,22 +169,17 @@ class WrittenBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         accumulate, self_shape = options
-        # self: index_put(zeros(self.shape, dtype=grad.dtype), indices, grad, accumulate)
         return (ops.index_put(ops.zeros(self_shape, dtype=grad.dtype), indices, grad, accumulate),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"indices": ("self",)}
     notes = ("accumulate", "self.shape")
-    forward_mode = "linear"
 
 
 def _written(input: Tensor, indices: Sequence[Tensor | None], accumulate: bool) -> Tensor:
-    """_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor"""
     try:
         self_array, indices_array = input._array, rt.arrays_of(indices, gaps=True)
         record = rt.mode.record
@@ -232,17 +201,7 @@ def _positions_forward(self: Any, size: Any, wrap: Any) -> Any:
 
 
 def _positions(input: Tensor, size: int, wrap: bool) -> Tensor:
-    """_positions(Tensor self, int size, bool wrap) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(size) is int and type(wrap) is bool:
-            result = rt.fresh(_positions_forward(self_array, size, wrap))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _POSITIONS.excuse(error, input, size, wrap)
-    return _POSITIONS.dispatch(input, size, wrap)
+    return _POSITIONS.run(input, size, wrap)
 
 
 def _offsets_along_forward(self: Any, shape: Any, dim: Any) -> Any:
@@ -250,17 +209,7 @@ def _offsets_along_forward(self: Any, shape: Any, dim: Any) -> Any:
 
 
 def _offsets_along(input: Tensor, shape: rt.Ints, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
-    """_offsets_along(Tensor self, int[] shape, int dim) -> Tensor"""
-    try:
-        self_array, _, shape = input._array, rt.mode.record, rt.ints(shape)
-        if not spelling and shape is not None and type(dim) is int:
-            result = rt.fresh(_offsets_along_forward(self_array, shape, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _OFFSETS_ALONG.excuse(error, input, shape, dim)
-    return _OFFSETS_ALONG.dispatch(input, shape, dim, spelling=spelling)
+    return _OFFSETS_ALONG.run(input, shape, dim, spelling=spelling)
 
 
 def _mask_positions_forward(self: Any, available: Any) -> Any:
@@ -268,17 +217,7 @@ def _mask_positions_forward(self: Any, available: Any) -> Any:
 
 
 def _mask_positions(input: Tensor, available: int) -> Tensor:
-    """_mask_positions(Tensor self, int available) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(available) is int:
-            result = rt.fresh(_mask_positions_forward(self_array, available))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _MASK_POSITIONS.excuse(error, input, available)
-    return _MASK_POSITIONS.dispatch(input, available)
+    return _MASK_POSITIONS.run(input, available)
 
 
 def _pick_composite(self: Any, axis: Any, positions: Any) -> Any:
@@ -287,13 +226,7 @@ def _pick_composite(self: Any, axis: Any, positions: Any) -> Any:
 
 
 def _pick(input: Tensor, axis: int, positions: Tensor) -> Tensor:
-    """_pick(Tensor self, int axis, Tensor positions) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(positions, Tensor) and type(axis) is int:
-            return _pick_composite(input, axis, positions)
-    except Exception as error:
-        _PICK.excuse(error, input, axis, positions)
-    return _PICK.dispatch(input, axis, positions)
+    return _PICK.run(input, axis, positions)
 
 
 def _index_select_forward(self: Any, dim: Any, index: Any) -> Any:
@@ -305,28 +238,21 @@ def _index_select_forward_where(self: Any, dim: Any, index: Any) -> Any:
     return {"n": n}
 
 
-class IndexSelectBackward0(rt.Node):
-    """index_select(Tensor self, int dim, Tensor index) -> Tensor"""
-
-    @staticmethod
+class IndexSelectBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         dim, self_shape = options
         # self: _index_select_backward(grad, self.shape, dim, index)
         return (kernels.patches.Patch(kernels.gathering.add_selected, grad, dim, index),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         dim, self_shape = options
-        # self: _index_select_backward(grad, self.shape, dim, index)
         return (ops._index_select_backward(grad, self_shape, dim, index),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"index": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode, assumes_real = "linear", False
 
 
 def index_select(
@@ -352,49 +278,27 @@ def _index_select_backward_forward(self: Any, shape: Any, dim: Any, index: Any) 
     return kernels.gathering.summed(kernels.gathering.add_selected, self, shape, dim, index)
 
 
-class IndexSelectBackwardBackward0(rt.Node):
-    """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
-
-    @staticmethod
+class IndexSelectBackwardBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
         # self: index_select(grad, dim, index)
         return (kernels.gathering.index_select(grad, dim, index),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
-        # self: index_select(grad, dim, index)
         return (ops.index_select(grad, dim, index),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"index": ("self",)}
     notes = ("dim",)
-    forward_mode = "linear"
 
 
 def _index_select_backward(
     input: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
 ) -> Tensor:
-    """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
-    try:
-        self_array, index_array, record = input._array, index._array, rt.mode.record
-        shape = rt.ints(shape)
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and shape is not None
-        if plain and type(dim) is int:
-            result = rt.fresh(_index_select_backward_forward(self_array, shape, dim, index_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                edges = (input._edge,)
-                return record(IndexSelectBackwardBackward0, result, edges, (index_array,), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        _INDEX_SELECT_BACKWARD.excuse(error, input, shape, dim, index)
-    return _INDEX_SELECT_BACKWARD.dispatch(input, shape, dim, index, spelling=spelling)
+    return _INDEX_SELECT_BACKWARD.run(input, shape, dim, index, spelling=spelling)
 
 
 def _take_composite(self: Any, index: Any) -> Any:
@@ -406,40 +310,28 @@ def _take_composite(self: Any, index: Any) -> Any:
 
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at these positions of the flattened tensor."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(index, Tensor):
-            return _take_composite(input, index)
-    except Exception as error:
-        TAKE.excuse(error, input, index)
-    return TAKE.dispatch(input, index, out=out)
+    return TAKE.run(input, index, out=out)
 
 
 def _gather_forward(self: Any, dim: Any, index: Any) -> Any:
     return kernels.gathering.gather(self, dim, index)
 
 
-class GatherBackward0(rt.Node):
-    """gather(Tensor self, int dim, Tensor index) -> Tensor"""
-
-    @staticmethod
+class GatherBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         dim, self_shape = options
         # self: _gather_backward(grad, self.shape, dim, index)
         return (kernels.patches.Patch(kernels.gathering.add_gathered, grad, dim, index),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         dim, self_shape = options
-        # self: _gather_backward(grad, self.shape, dim, index)
         return (ops._gather_backward(grad, self_shape, dim, index),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"index": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode, assumes_real = "linear", False
 
 
 def gather(
@@ -465,49 +357,27 @@ def _gather_backward_forward(self: Any, shape: Any, dim: Any, index: Any) -> Any
     return kernels.gathering.summed(kernels.gathering.add_gathered, self, shape, dim, index)
 
 
-class GatherBackwardBackward0(rt.Node):
-    """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
-
-    @staticmethod
+class GatherBackwardBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
         # self: gather(grad, dim, index)
         return (kernels.gathering.gather(grad, dim, index),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
-        # self: gather(grad, dim, index)
         return (ops.gather(grad, dim, index),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"index": ("self",)}
     notes = ("dim",)
-    forward_mode = "linear"
 
 
 def _gather_backward(
     input: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
 ) -> Tensor:
-    """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
-    try:
-        self_array, index_array, record = input._array, index._array, rt.mode.record
-        shape = rt.ints(shape)
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and shape is not None
-        if plain and type(dim) is int:
-            result = rt.fresh(_gather_backward_forward(self_array, shape, dim, index_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                edges = (input._edge,)
-                return record(GatherBackwardBackward0, result, edges, (index_array,), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        _GATHER_BACKWARD.excuse(error, input, shape, dim, index)
-    return _GATHER_BACKWARD.dispatch(input, shape, dim, index, spelling=spelling)
+    return _GATHER_BACKWARD.run(input, shape, dim, index, spelling=spelling)
 
 
 def _take_along_dim_composite(self: Any, indices: Any, dim: Any) -> Any:
@@ -533,13 +403,7 @@ def take_along_dim(
     **spelling: Any,
 ) -> Tensor:
     """As `gather`, with the other axes broadcast. Without `dim`, from the flattened tensor."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and isinstance(indices, Tensor) and (dim is None or type(dim) is int):
-            return _take_along_dim_composite(input, indices, dim)
-    except Exception as error:
-        TAKE_ALONG_DIM.excuse(error, input, indices, dim)
-    return TAKE_ALONG_DIM.dispatch(input, indices, dim, out=out, spelling=spelling)
+    return TAKE_ALONG_DIM.run(input, indices, dim, out=out, spelling=spelling)
 
 
 def _masked_select_composite(self: Any, mask: Any) -> Any:
@@ -554,12 +418,7 @@ def _masked_select_composite(self: Any, mask: Any) -> Any:
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements where `mask` is true, as a vector. The two broadcast."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(mask, Tensor):
-            return _masked_select_composite(input, mask)
-    except Exception as error:
-        MASKED_SELECT.excuse(error, input, mask)
-    return MASKED_SELECT.dispatch(input, mask, out=out)
+    return MASKED_SELECT.run(input, mask, out=out)
 
 
 def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
@@ -569,7 +428,7 @@ def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 INDEX = rt.Operator("index(Tensor self, Tensor?[] indices) -> Tensor", index,
-    forward=_index_forward, backward=IndexBackward0, kind=("linear",), complex=True,
+    forward=_index_forward, backward=IndexBackward0, kind=("linear", "copy"), complex=True,
     axes="..., (*_) -> ...[indices]", fresh=True)
 _INDEX_BACKWARD = rt.Operator("_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor",
     _index_backward, forward=_index_backward_forward, backward=IndexBackwardBackward0,
@@ -607,11 +466,4 @@ TAKE_ALONG_DIM = rt.Operator("take_along_dim(Tensor self, Tensor indices, int? d
     take_along_dim, composite=_take_along_dim_composite)
 MASKED_SELECT = rt.Operator("masked_select(Tensor self, Tensor mask) -> Tensor", masked_select,
     composite=_masked_select_composite)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "index": [INDEX], "_index_backward": [_INDEX_BACKWARD], "index_put": [INDEX_PUT],
-    "_written": [_WRITTEN], "_positions": [_POSITIONS], "_offsets_along": [_OFFSETS_ALONG],
-    "_mask_positions": [_MASK_POSITIONS], "_pick": [_PICK], "index_select": [INDEX_SELECT],
-    "_index_select_backward": [_INDEX_SELECT_BACKWARD], "take": [TAKE], "gather": [GATHER],
-    "_gather_backward": [_GATHER_BACKWARD], "take_along_dim": [TAKE_ALONG_DIM],
-    "masked_select": [MASKED_SELECT],
-}
+OPERATORS = rt.by_name(globals())

@@ -11,16 +11,7 @@ from runtime.pack import Tensor
 
 def logical_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether both elements are nonzero."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        if out is None and self_array.size + other_array.size < rt.LARGE:
-            result = np.logical_and(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        LOGICAL_AND.excuse(error, input, other)
-    return LOGICAL_AND.dispatch(input, other, out=out)
+    return LOGICAL_AND.run(input, other, out=out)
 
 
 def logical_and_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -30,16 +21,7 @@ def logical_and_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def logical_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether either element is nonzero."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        if out is None and self_array.size + other_array.size < rt.LARGE:
-            result = np.logical_or(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        LOGICAL_OR.excuse(error, input, other)
-    return LOGICAL_OR.dispatch(input, other, out=out)
+    return LOGICAL_OR.run(input, other, out=out)
 
 
 def logical_or_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -49,16 +31,7 @@ def logical_or_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def logical_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether exactly one element is nonzero."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        if out is None and self_array.size + other_array.size < rt.LARGE:
-            result = np.logical_xor(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        LOGICAL_XOR.excuse(error, input, other)
-    return LOGICAL_XOR.dispatch(input, other, out=out)
+    return LOGICAL_XOR.run(input, other, out=out)
 
 
 def logical_xor_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -68,16 +41,7 @@ def logical_xor_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is zero."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if out is None and self_array.size < rt.LARGE:
-            result = np.logical_not(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        LOGICAL_NOT.excuse(error, input)
-    return LOGICAL_NOT.dispatch(input, out=out)
+    return LOGICAL_NOT.run(input, out=out)
 
 
 def logical_not_(input: Tensor) -> Tensor:
@@ -87,17 +51,7 @@ def logical_not_(input: Tensor) -> Tensor:
 
 def bitwise_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self & other`, for integers and bools."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.bitwise_and(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        BITWISE_AND.excuse(error, input, other)
-    return BITWISE_AND.dispatch(input, other, out=out)
+    return BITWISE_AND.run(input, other, out=out)
 
 
 def bitwise_and_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -107,17 +61,7 @@ def bitwise_and_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self | other`, for integers and bools."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.bitwise_or(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        BITWISE_OR.excuse(error, input, other)
-    return BITWISE_OR.dispatch(input, other, out=out)
+    return BITWISE_OR.run(input, other, out=out)
 
 
 def bitwise_or_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -127,17 +71,7 @@ def bitwise_or_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ^ other`, for integers and bools."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.bitwise_xor(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        BITWISE_XOR.excuse(error, input, other)
-    return BITWISE_XOR.dispatch(input, other, out=out)
+    return BITWISE_XOR.run(input, other, out=out)
 
 
 def bitwise_xor_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -147,16 +81,7 @@ def bitwise_xor_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`~self`, for integers and bools."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if out is None and self_array.size < rt.LARGE:
-            result = np.invert(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        BITWISE_NOT.excuse(error, input)
-    return BITWISE_NOT.dispatch(input, out=out)
+    return BITWISE_NOT.run(input, out=out)
 
 
 def bitwise_not_(input: Tensor) -> Tensor:
@@ -166,17 +91,7 @@ def bitwise_not_(input: Tensor) -> Tensor:
 
 def bitwise_left_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self << other`, for integers."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.left_shift(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        BITWISE_LEFT_SHIFT.excuse(error, input, other)
-    return BITWISE_LEFT_SHIFT.dispatch(input, other, out=out)
+    return BITWISE_LEFT_SHIFT.run(input, other, out=out)
 
 
 def bitwise_left_shift_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -186,17 +101,7 @@ def bitwise_left_shift_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_right_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >> other`, for integers. The sign is kept."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.right_shift(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        BITWISE_RIGHT_SHIFT.excuse(error, input, other)
-    return BITWISE_RIGHT_SHIFT.dispatch(input, other, out=out)
+    return BITWISE_RIGHT_SHIFT.run(input, other, out=out)
 
 
 def bitwise_right_shift_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -206,17 +111,7 @@ def bitwise_right_shift_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def gcd(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of integers."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.gcd(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        GCD.excuse(error, input, other)
-    return GCD.dispatch(input, other, out=out)
+    return GCD.run(input, other, out=out)
 
 
 def gcd_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -226,17 +121,7 @@ def gcd_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def lcm(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers."""
-    try:
-        self_array, other_array, _ = input._array, other._array, rt.mode.record
-        plain = out is None and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.lcm(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        LCM.excuse(error, input, other)
-    return LCM.dispatch(input, other, out=out)
+    return LCM.run(input, other, out=out)
 
 
 def lcm_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -253,29 +138,21 @@ LOGICAL_OR = rt.Operator("logical_or(Tensor self, Tensor other) -> Tensor", logi
 LOGICAL_XOR = rt.Operator("logical_xor(Tensor self, Tensor other) -> Tensor", logical_xor,
     forward=np.logical_xor, kind=("pointwise",))
 LOGICAL_NOT = rt.Operator("logical_not(Tensor self) -> Tensor", logical_not,
-    forward=np.logical_not, kind=("pointwise",), promote=("common", ("self",)))
+    forward=np.logical_not, kind=("pointwise",), promote="common")
 BITWISE_AND = rt.Operator("bitwise_and(Tensor self, Tensor other) -> Tensor", bitwise_and,
-    forward=np.bitwise_and, kind=("pointwise",), promote=("common", ("self", "other")))
+    forward=np.bitwise_and, kind=("pointwise",), promote="common")
 BITWISE_OR = rt.Operator("bitwise_or(Tensor self, Tensor other) -> Tensor", bitwise_or,
-    forward=np.bitwise_or, kind=("pointwise",), promote=("common", ("self", "other")))
+    forward=np.bitwise_or, kind=("pointwise",), promote="common")
 BITWISE_XOR = rt.Operator("bitwise_xor(Tensor self, Tensor other) -> Tensor", bitwise_xor,
-    forward=np.bitwise_xor, kind=("pointwise",), promote=("common", ("self", "other")))
+    forward=np.bitwise_xor, kind=("pointwise",), promote="common")
 BITWISE_NOT = rt.Operator("bitwise_not(Tensor self) -> Tensor", bitwise_not, forward=np.invert,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common")
 BITWISE_LEFT_SHIFT = rt.Operator("bitwise_left_shift(Tensor self, Tensor other) -> Tensor",
-    bitwise_left_shift, forward=np.left_shift, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    bitwise_left_shift, forward=np.left_shift, kind=("pointwise",), promote="common")
 BITWISE_RIGHT_SHIFT = rt.Operator("bitwise_right_shift(Tensor self, Tensor other) -> Tensor",
-    bitwise_right_shift, forward=np.right_shift, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    bitwise_right_shift, forward=np.right_shift, kind=("pointwise",), promote="common")
 GCD = rt.Operator("gcd(Tensor self, Tensor other) -> Tensor", gcd, forward=np.gcd,
-    kind=("pointwise",), promote=("common", ("self", "other")))
+    kind=("pointwise",), promote="common")
 LCM = rt.Operator("lcm(Tensor self, Tensor other) -> Tensor", lcm, forward=np.lcm,
-    kind=("pointwise",), promote=("common", ("self", "other")))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "logical_and": [LOGICAL_AND], "logical_or": [LOGICAL_OR], "logical_xor": [LOGICAL_XOR],
-    "logical_not": [LOGICAL_NOT], "bitwise_and": [BITWISE_AND], "bitwise_or": [BITWISE_OR],
-    "bitwise_xor": [BITWISE_XOR], "bitwise_not": [BITWISE_NOT],
-    "bitwise_left_shift": [BITWISE_LEFT_SHIFT], "bitwise_right_shift": [BITWISE_RIGHT_SHIFT],
-    "gcd": [GCD], "lcm": [LCM],
-}
+    kind=("pointwise",), promote="common")
+OPERATORS = rt.by_name(globals())

@@ -23,106 +23,62 @@ def _linalg_det_forward(self: Any) -> Any:
     return kernels.determinants.determinant(self)
 
 
-class LinalgDetBackward0(rt.Node):
-    """linalg_det(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LinalgDetBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad[..., None, None] * _cofactor_matrix(self.conj())
         return (grad[..., None, None] * kernels.determinants.cofactors(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad[..., None, None] * _cofactor_matrix(self.conj())
         return (grad[..., None, None] * ops._cofactor_matrix(ops.conj(self)),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         (self,) = arguments
         # result: (_cofactor_matrix(self) * self_t).sum((-2, -1))
         return (ops.sum(ops._cofactor_matrix(self) * self_t, (-2, -1)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "formula"
 
 
 def linalg_det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant. Its derivatives of every order are right for singular matrices too."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_linalg_det_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(LinalgDetBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_DET.excuse(error, input)
-    return LINALG_DET.dispatch(input, out=out)
+    return LINALG_DET.run(input, out=out)
 
 
 def _cofactor_matrix_forward(self: Any) -> Any:
     return kernels.determinants.cofactors(self)
 
 
-class CofactorMatrixBackward0(rt.Node):
-    """_cofactor_matrix(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CofactorMatrixBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _cofactors_along(self.conj(), [grad])
         return (kernels.determinants.cofactors(self, [grad]),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: _cofactors_along(self.conj(), [grad])
         return (ops._cofactors_along(ops.conj(self), [grad]),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         (self,) = arguments
         # result: _cofactors_along(self, [self_t])
         return (ops._cofactors_along(self, [self_t]),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "formula"
 
 
 def _cofactor_matrix(input: Tensor) -> Tensor:
-    """_cofactor_matrix(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_cofactor_matrix_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(CofactorMatrixBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _COFACTOR_MATRIX.excuse(error, input)
-    return _COFACTOR_MATRIX.dispatch(input)
+    return _COFACTOR_MATRIX.run(input)
 
 
 def _cofactors_along_forward(self: Any, directions: Any) -> Any:
     return kernels.determinants.cofactors(self, directions)
 
 
-class CofactorsAlongBackward0(rt.Node):
-    """_cofactors_along(Tensor self, Tensor[] directions) -> Tensor"""
-
-    @staticmethod
+class CofactorsAlongBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
@@ -146,19 +102,16 @@ class CofactorsAlongBackward0(rt.Node):
             ]
         return grad_self, *rt.each(grad_directions, directions_count, "directions")
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
         grad_self = None
         grad_directions: Any = [None] * directions_count
         if wanted[0]:
-            # self: _cofactors_along(self.conj(), [x.conj() for x in directions] + [grad])
             grad_self = ops._cofactors_along(
                 ops.conj(self), [ops.conj(x) for x in directions] + [grad]
             )
         if any(wanted[1 : 1 + directions_count]):
-            # directions: as quoted above
             count = directions_count
             grad_directions = [
                 ops._cofactors_along(
@@ -169,15 +122,11 @@ class CofactorsAlongBackward0(rt.Node):
             ]
         return grad_self, *rt.each(grad_directions, directions_count, "directions")
 
-    __slots__ = ()
-    inputs = ("self", "directions")
     saves = {"self": ("self", "directions"), "directions": ("self", "directions")}
     notes = ("len(directions)",)
-    forward_mode = "transpose"
 
 
 def _cofactors_along(input: Tensor, directions: Sequence[Tensor]) -> Tensor:
-    """_cofactors_along(Tensor self, Tensor[] directions) -> Tensor"""
     try:
         self_array, directions_array = input._array, rt.arrays_of(directions)
         record = rt.mode.record
@@ -204,10 +153,7 @@ def _linalg_slogdet_forward(self: Any) -> Any:
     return kernels.determinants.signed_logarithm(self)
 
 
-class LinalgSlogdetBackward0(rt.Node):
-    """linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)"""
-
-    @staticmethod
+class LinalgSlogdetBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, sign = saved
         (self_dtype,) = options
@@ -224,12 +170,10 @@ class LinalgSlogdetBackward0(rt.Node):
             )
         return (weight[..., None, None] * kernels.matrices.inverse_or_nan(self).mT.conj(),)
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, sign = saved
         (self_dtype,) = options
         weight: Any
-        # self: as quoted above
         weight = grads.filled(1)
         if self_dtype.kind == "c":
             weight = weight + 1j * ops.imag(
@@ -237,7 +181,6 @@ class LinalgSlogdetBackward0(rt.Node):
             )
         return (weight[..., None, None] * ops.conj(ops.mT(ops._inverse_or_nan(self))),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         sign, logabsdet = outputs
         (self_t,) = tangents
@@ -251,35 +194,14 @@ class LinalgSlogdetBackward0(rt.Node):
             ops.real(change),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("sign", "logabsdet")
     saves = {"self": ("self",), "sign": ("self",)}
     notes = ("self.dtype",)
-    forward_mode = "formula"
 
 
 def linalg_slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgSlogdetResult:
     """The sign or phase of the determinant, and the logarithm of its magnitude."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.NOT_COMPLEX:
-            sign, logabsdet = rt.fresh_each(_linalg_slogdet_forward(self_array), 2)
-            if sign.ndim > 1:
-                rt.lay_out("rows", sign)
-            if logabsdet.ndim > 1:
-                rt.lay_out("rows", logabsdet)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (self_array, sign), (self_array.dtype,)
-                return LINALG_SLOGDET.packed(
-                    rt.record_several(
-                        LinalgSlogdetBackward0, (sign, logabsdet), (0, 1), edges, saved, options
-                    )
-                )
-            return LinalgSlogdetResult(rt.wrap(sign), rt.wrap(logabsdet))
-    except Exception as error:
-        LINALG_SLOGDET.excuse(error, input)
-    return LINALG_SLOGDET.dispatch(input, out=out)
+    return LINALG_SLOGDET.run(input, out=out)
 
 
 def _logdet_composite(self: Any) -> Any:
@@ -296,60 +218,35 @@ def _logdet_composite(self: Any) -> Any:
 
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant, which is NaN where a real one is negative."""
-    try:
-        if isinstance(input, Tensor):
-            return _logdet_composite(input)
-    except Exception as error:
-        LOGDET.excuse(error, input)
-    return LOGDET.dispatch(input)
+    return LOGDET.run(input)
 
 
 def _linalg_matrix_exp_forward(self: Any) -> Any:
     return kernels.matrices.exponential(self)
 
 
-class LinalgMatrixExpBackward0(rt.Node):
-    """linalg_matrix_exp(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LinalgMatrixExpBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _exponential_along(self.mH, grad)
         return (_exponential_along_on_arrays(self.mT, grad),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: _exponential_along(self.mH, grad)
         return (ops._exponential_along(ops.conj(ops.mT(self)), grad),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         (self,) = arguments
         # result: _exponential_along(self, self_t)
         return (ops._exponential_along(self, self_t),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "formula"
 
 
 def linalg_matrix_exp(input: Tensor) -> Tensor:
     """The matrix exponential."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_linalg_matrix_exp_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(LinalgMatrixExpBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_MATRIX_EXP.excuse(error, input)
-    return LINALG_MATRIX_EXP.dispatch(input)
+    return LINALG_MATRIX_EXP.run(input)
 
 
 def _exponential_along_composite(self: Any, direction: Any) -> Any:
@@ -361,13 +258,7 @@ def _exponential_along_composite(self: Any, direction: Any) -> Any:
 
 
 def _exponential_along(input: Tensor, direction: Tensor) -> Tensor:
-    """_exponential_along(Tensor self, Tensor direction) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(direction, Tensor):
-            return _exponential_along_composite(input, direction)
-    except Exception as error:
-        _EXPONENTIAL_ALONG.excuse(error, input, direction)
-    return _EXPONENTIAL_ALONG.dispatch(input, direction)
+    return _EXPONENTIAL_ALONG.run(input, direction)
 
 
 def _doubled_composite(self: Any, corner: Any) -> Any:
@@ -376,13 +267,7 @@ def _doubled_composite(self: Any, corner: Any) -> Any:
 
 
 def _doubled(input: Tensor, corner: Tensor) -> Tensor:
-    """_doubled(Tensor self, Tensor corner) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(corner, Tensor):
-            return _doubled_composite(input, corner)
-    except Exception as error:
-        _DOUBLED.excuse(error, input, corner)
-    return _DOUBLED.dispatch(input, corner)
+    return _DOUBLED.run(input, corner)
 
 
 def _linalg_matrix_log_composite(self: Any) -> Any:
@@ -392,12 +277,7 @@ def _linalg_matrix_log_composite(self: Any) -> Any:
 
 def linalg_matrix_log(input: Tensor) -> Tensor:
     """The principal logarithm of each matrix. Its derivatives hold at repeated eigenvalues."""
-    try:
-        if isinstance(input, Tensor):
-            return _linalg_matrix_log_composite(input)
-    except Exception as error:
-        LINALG_MATRIX_LOG.excuse(error, input)
-    return LINALG_MATRIX_LOG.dispatch(input)
+    return LINALG_MATRIX_LOG.run(input)
 
 
 def _linalg_matrix_sqrt_composite(self: Any) -> Any:
@@ -407,64 +287,37 @@ def _linalg_matrix_sqrt_composite(self: Any) -> Any:
 
 def linalg_matrix_sqrt(input: Tensor) -> Tensor:
     """The principal square root of each matrix. Its derivatives hold at repeated eigenvalues."""
-    try:
-        if isinstance(input, Tensor):
-            return _linalg_matrix_sqrt_composite(input)
-    except Exception as error:
-        LINALG_MATRIX_SQRT.excuse(error, input)
-    return LINALG_MATRIX_SQRT.dispatch(input)
+    return LINALG_MATRIX_SQRT.run(input)
 
 
 def _matrix_function_forward(self: Any, power: Any) -> Any:
     return kernels.matrices.principal(self, power)
 
 
-class MatrixFunctionBackward0(rt.Node):
-    """_matrix_function(Tensor self, float? power) -> Tensor"""
-
-    @staticmethod
+class MatrixFunctionBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (power,) = options
         # self: _function_along(self, grad.mH, power).mH
         return (_function_along_on_arrays(self, grad.mT, power).mT.conj(),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (power,) = options
-        # self: _function_along(self, grad.mH, power).mH
         return (ops.conj(ops.mT(ops._function_along(self, ops.conj(ops.mT(grad)), power))),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, power = arguments
         # result: _function_along(self, self_t, power)
         return (ops._function_along(self, self_t, power),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("power",)
-    forward_mode = "formula"
 
 
 def _matrix_function(input: Tensor, power: float | None) -> Tensor:
-    """_matrix_function(Tensor self, float? power) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and (power is None or type(power) is float):
-            result = rt.fresh(_matrix_function_forward(self_array, power))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                edges = (input._edge,)
-                return record(MatrixFunctionBackward0, result, edges, (self_array,), (power,))
-            return rt.wrap(result)
-    except Exception as error:
-        _MATRIX_FUNCTION.excuse(error, input, power)
-    return _MATRIX_FUNCTION.dispatch(input, power)
+    return _MATRIX_FUNCTION.run(input, power)
 
 
 def _function_along_composite(self: Any, direction: Any, power: Any) -> Any:
@@ -476,14 +329,7 @@ def _function_along_composite(self: Any, direction: Any, power: Any) -> Any:
 
 
 def _function_along(input: Tensor, direction: Tensor, power: float | None) -> Tensor:
-    """_function_along(Tensor self, Tensor direction, float? power) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(direction, Tensor)
-        if plain and (power is None or type(power) is float):
-            return _function_along_composite(input, direction, power)
-    except Exception as error:
-        _FUNCTION_ALONG.excuse(error, input, direction, power)
-    return _FUNCTION_ALONG.dispatch(input, direction, power)
+    return _FUNCTION_ALONG.run(input, direction, power)
 
 
 def _magnitude_forward(self: Any) -> Any:
@@ -492,16 +338,7 @@ def _magnitude_forward(self: Any) -> Any:
 
 
 def _magnitude(input: Tensor) -> Tensor:
-    """_magnitude(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_magnitude_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _MAGNITUDE.excuse(error, input)
-    return _MAGNITUDE.dispatch(input)
+    return _MAGNITUDE.run(input)
 
 
 def _linalg_matrix_power_composite(self: Any, n: Any) -> Any:
@@ -539,12 +376,7 @@ def _linalg_matrix_power_composite(self: Any, n: Any) -> Any:
 
 def linalg_matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """The `n`-th power of each matrix, by repeated squaring. A negative one inverts it first."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(n) is int:
-            return _linalg_matrix_power_composite(input, n)
-    except Exception as error:
-        LINALG_MATRIX_POWER.excuse(error, input, n)
-    return LINALG_MATRIX_POWER.dispatch(input, n, out=out)
+    return LINALG_MATRIX_POWER.run(input, n, out=out)
 
 
 def _linalg_matrix_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -588,14 +420,7 @@ def linalg_matrix_norm_default(
     **spelling: Any,
 ) -> Tensor:
     """The greatest, or for a negative `ord` the least, column sum (1), singular value (2) or row sum (inf)."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and type(ord) in rt.REAL_NUMBERS and dim is not None and type(keepdim) is bool:
-            return _linalg_matrix_norm_composite(input, ord, dim, keepdim, dtype)
-    except Exception as error:
-        LINALG_MATRIX_NORM.excuse(error, input, ord, dim, keepdim, dtype)
-    return LINALG_MATRIX_NORM.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
+    return LINALG_MATRIX_NORM.run(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _linalg_matrix_norm_named_composite(
@@ -632,16 +457,7 @@ def linalg_matrix_norm_named(
     **spelling: Any,
 ) -> Tensor:
     """The Frobenius norm ("fro"), or the sum of the singular values ("nuc")."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        plain = out is None and not spelling and isinstance(input, Tensor) and type(ord) is str
-        if plain and dim is not None and type(keepdim) is bool:
-            return _linalg_matrix_norm_named_composite(input, ord, dim, keepdim, dtype)
-    except Exception as error:
-        LINALG_MATRIX_NORM_NAMED.excuse(error, input, ord, dim, keepdim, dtype)
-    return LINALG_MATRIX_NORM_NAMED.dispatch(
-        input, ord, dim, keepdim, dtype, out=out, spelling=spelling
-    )
+    return LINALG_MATRIX_NORM_NAMED.run(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 @overload
@@ -700,14 +516,7 @@ def _as_matrices_composite(self: Any, dim: Any, dtype: Any) -> Any:
 
 
 def _as_matrices(input: Tensor, dim: rt.Ints, dtype: rt.DType | None, **spelling: Any) -> Tensor:
-    """_as_matrices(Tensor self, int[] dim, ScalarType? dtype) -> Tensor"""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        if not spelling and isinstance(input, Tensor) and dim is not None:
-            return _as_matrices_composite(input, dim, dtype)
-    except Exception as error:
-        _AS_MATRICES.excuse(error, input, dim, dtype)
-    return _AS_MATRICES.dispatch(input, dim, dtype, spelling=spelling)
+    return _AS_MATRICES.run(input, dim, dtype, spelling=spelling)
 
 
 def _linalg_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -737,14 +546,7 @@ def linalg_norm_default(
     **spelling: Any,
 ) -> Tensor:
     """A vector norm over one dimension, or a matrix norm over two. By default, the 2-norm of all."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (ord is None or type(ord) in rt.REAL_NUMBERS) and type(keepdim) is bool:
-            return _linalg_norm_composite(input, ord, dim, keepdim, dtype)
-    except Exception as error:
-        LINALG_NORM.excuse(error, input, ord, dim, keepdim, dtype)
-    return LINALG_NORM.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
+    return LINALG_NORM.run(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _linalg_norm_named_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -766,14 +568,7 @@ def linalg_norm_named(
     **spelling: Any,
 ) -> Tensor:
     """The matrix norm "fro" or "nuc"."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        plain = out is None and not spelling and isinstance(input, Tensor) and type(ord) is str
-        if plain and type(keepdim) is bool:
-            return _linalg_norm_named_composite(input, ord, dim, keepdim, dtype)
-    except Exception as error:
-        LINALG_NORM_NAMED.excuse(error, input, ord, dim, keepdim, dtype)
-    return LINALG_NORM_NAMED.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
+    return LINALG_NORM_NAMED.run(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 @overload
@@ -835,12 +630,7 @@ def linalg_cond_default(
     input: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The condition number in the matrix norm `p`, by default 2. It is inf for a singular matrix."""
-    try:
-        if out is None and isinstance(input, Tensor) and (p is None or type(p) in rt.REAL_NUMBERS):
-            return _linalg_cond_composite(input, p)
-    except Exception as error:
-        LINALG_COND.excuse(error, input, p)
-    return LINALG_COND.dispatch(input, p, out=out)
+    return LINALG_COND.run(input, p, out=out)
 
 
 def _linalg_cond_named_composite(self: Any, p: Any) -> Any:
@@ -861,12 +651,7 @@ def _linalg_cond_named_composite(self: Any, p: Any) -> Any:
 
 def linalg_cond_named(input: Tensor, p: str, *, out: Tensor | None = None) -> Tensor:
     """The condition number in the matrix norm "fro" or "nuc"."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(p) is str:
-            return _linalg_cond_named_composite(input, p)
-    except Exception as error:
-        LINALG_COND_NAMED.excuse(error, input, p)
-    return LINALG_COND_NAMED.dispatch(input, p, out=out)
+    return LINALG_COND_NAMED.run(input, p, out=out)
 
 
 @overload
@@ -895,13 +680,7 @@ def _condition_composite(self: Any, other: Any) -> Any:
 
 
 def _condition(input: Tensor, other: Tensor) -> Tensor:
-    """_condition(Tensor self, Tensor other) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _condition_composite(input, other)
-    except Exception as error:
-        _CONDITION.excuse(error, input, other)
-    return _CONDITION.dispatch(input, other)
+    return _CONDITION.run(input, other)
 
 
 def _linalg_diagonal_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -911,13 +690,7 @@ def _linalg_diagonal_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> 
 
 def linalg_diagonal(input: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """A view of the diagonal of each matrix."""
-    try:
-        plain = isinstance(input, Tensor) and type(offset) is int and type(dim1) is int
-        if plain and type(dim2) is int:
-            return _linalg_diagonal_composite(input, offset, dim1, dim2)
-    except Exception as error:
-        LINALG_DIAGONAL.excuse(error, input, offset, dim1, dim2)
-    return LINALG_DIAGONAL.dispatch(input, offset, dim1, dim2)
+    return LINALG_DIAGONAL.run(input, offset, dim1, dim2)
 
 
 def _linalg_vander_composite(self: Any, N: Any) -> Any:
@@ -938,12 +711,7 @@ def _linalg_vander_composite(self: Any, N: Any) -> Any:
 
 def linalg_vander(input: Tensor, *, N: int | None = None) -> Tensor:
     """The Vandermonde matrix of each vector, with `N` columns of increasing powers."""
-    try:
-        if isinstance(input, Tensor) and (N is None or type(N) is int):
-            return _linalg_vander_composite(input, N)
-    except Exception as error:
-        LINALG_VANDER.excuse(error, input, N)
-    return LINALG_VANDER.dispatch(input, N)
+    return LINALG_VANDER.run(input, N)
 
 
 def _det_composite(self: Any) -> Any:
@@ -953,12 +721,7 @@ def _det_composite(self: Any) -> Any:
 
 def det(input: Tensor) -> Tensor:
     """Another name for `linalg.det`."""
-    try:
-        if isinstance(input, Tensor):
-            return _det_composite(input)
-    except Exception as error:
-        DET.excuse(error, input)
-    return DET.dispatch(input)
+    return DET.run(input)
 
 
 class SlogdetResult(NamedTuple):
@@ -973,7 +736,7 @@ def _slogdet_composite(self: Any) -> Any:
 
 def slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> SlogdetResult:
     """Another name for `linalg.slogdet`."""
-    return SLOGDET.dispatch(input, out=out)
+    return SLOGDET.run(input, out=out)
 
 
 def _matrix_exp_composite(self: Any) -> Any:
@@ -983,12 +746,7 @@ def _matrix_exp_composite(self: Any) -> Any:
 
 def matrix_exp(input: Tensor) -> Tensor:
     """Another name for `linalg.matrix_exp`."""
-    try:
-        if isinstance(input, Tensor):
-            return _matrix_exp_composite(input)
-    except Exception as error:
-        MATRIX_EXP.excuse(error, input)
-    return MATRIX_EXP.dispatch(input)
+    return MATRIX_EXP.run(input)
 
 
 def _matrix_power_composite(self: Any, n: Any) -> Any:
@@ -998,12 +756,7 @@ def _matrix_power_composite(self: Any, n: Any) -> Any:
 
 def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.matrix_power`."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(n) is int:
-            return _matrix_power_composite(input, n)
-    except Exception as error:
-        MATRIX_POWER.excuse(error, input, n)
-    return MATRIX_POWER.dispatch(input, n, out=out)
+    return MATRIX_POWER.run(input, n, out=out)
 
 
 def _exponential_along_on_arrays(self: Any, direction: Any) -> Any:
@@ -1112,17 +865,4 @@ MATRIX_POWER = rt.Operator("matrix_power(Tensor self, int n) -> Tensor", matrix_
 _LINALG_MATRIX_NORM_OVERLOADS = rt.Overloads(LINALG_MATRIX_NORM, LINALG_MATRIX_NORM_NAMED)
 _LINALG_NORM_OVERLOADS = rt.Overloads(LINALG_NORM, LINALG_NORM_NAMED)
 _LINALG_COND_OVERLOADS = rt.Overloads(LINALG_COND, LINALG_COND_NAMED)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "linalg_det": [LINALG_DET], "_cofactor_matrix": [_COFACTOR_MATRIX],
-    "_cofactors_along": [_COFACTORS_ALONG], "linalg_slogdet": [LINALG_SLOGDET], "logdet": [LOGDET],
-    "linalg_matrix_exp": [LINALG_MATRIX_EXP], "_exponential_along": [_EXPONENTIAL_ALONG],
-    "_doubled": [_DOUBLED], "linalg_matrix_log": [LINALG_MATRIX_LOG],
-    "linalg_matrix_sqrt": [LINALG_MATRIX_SQRT], "_matrix_function": [_MATRIX_FUNCTION],
-    "_function_along": [_FUNCTION_ALONG], "_magnitude": [_MAGNITUDE],
-    "linalg_matrix_power": [LINALG_MATRIX_POWER],
-    "linalg_matrix_norm": [LINALG_MATRIX_NORM, LINALG_MATRIX_NORM_NAMED],
-    "_as_matrices": [_AS_MATRICES], "linalg_norm": [LINALG_NORM, LINALG_NORM_NAMED],
-    "linalg_cond": [LINALG_COND, LINALG_COND_NAMED], "_condition": [_CONDITION],
-    "linalg_diagonal": [LINALG_DIAGONAL], "linalg_vander": [LINALG_VANDER], "det": [DET],
-    "slogdet": [SLOGDET], "matrix_exp": [MATRIX_EXP], "matrix_power": [MATRIX_POWER],
-}
+OPERATORS = rt.by_name(globals())

@@ -34,15 +34,7 @@ def var_default(
     **spelling: Any,
 ) -> Tensor:
     """The variance over `dim`. It divides by the count less `correction`, which is 1 by default."""
-    try:
-        dim = rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (unbiased is None or type(unbiased) is bool) and type(keepdim) is bool
-        if plain and (correction is None or type(correction) in rt.REAL_NUMBERS):
-            return _var_composite(input, dim, unbiased, keepdim, correction)
-    except Exception as error:
-        VAR.excuse(error, input, dim, unbiased, keepdim, correction)
-    return VAR.dispatch(input, dim, unbiased, keepdim, correction, out=out, spelling=spelling)
+    return VAR.run(input, dim, unbiased, keepdim, correction, out=out, spelling=spelling)
 
 
 def _var_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -52,12 +44,7 @@ def _var_unbiased_composite(self: Any, unbiased: Any) -> Any:
 
 def var_unbiased(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(unbiased) is bool:
-            return _var_unbiased_composite(input, unbiased)
-    except Exception as error:
-        VAR_UNBIASED.excuse(error, input, unbiased)
-    return VAR_UNBIASED.dispatch(input, unbiased, out=out)
+    return VAR_UNBIASED.run(input, unbiased, out=out)
 
 
 @overload
@@ -103,15 +90,7 @@ def std_default(
     **spelling: Any,
 ) -> Tensor:
     """The square root of `var`, with no needless overflow. Its slope is 0 where all values agree."""
-    try:
-        dim = rt.ints(dim)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (unbiased is None or type(unbiased) is bool) and type(keepdim) is bool
-        if plain and (correction is None or type(correction) in rt.REAL_NUMBERS):
-            return _std_composite(input, dim, unbiased, keepdim, correction)
-    except Exception as error:
-        STD.excuse(error, input, dim, unbiased, keepdim, correction)
-    return STD.dispatch(input, dim, unbiased, keepdim, correction, out=out, spelling=spelling)
+    return STD.run(input, dim, unbiased, keepdim, correction, out=out, spelling=spelling)
 
 
 def _std_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -121,12 +100,7 @@ def _std_unbiased_composite(self: Any, unbiased: Any) -> Any:
 
 def std_unbiased(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(unbiased) is bool:
-            return _std_unbiased_composite(input, unbiased)
-    except Exception as error:
-        STD_UNBIASED.excuse(error, input, unbiased)
-    return STD_UNBIASED.dispatch(input, unbiased, out=out)
+    return STD_UNBIASED.run(input, unbiased, out=out)
 
 
 @overload
@@ -171,7 +145,7 @@ def var_mean_default(
     **spelling: Any,
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
-    return VAR_MEAN.dispatch(input, dim, unbiased, keepdim, correction, spelling=spelling)
+    return VAR_MEAN.run(input, dim, unbiased, keepdim, correction, spelling=spelling)
 
 
 def _var_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -181,7 +155,7 @@ def _var_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
 
 def var_mean_unbiased(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    return VAR_MEAN_UNBIASED.dispatch(input, unbiased)
+    return VAR_MEAN_UNBIASED.run(input, unbiased)
 
 
 @overload
@@ -225,7 +199,7 @@ def std_mean_default(
     **spelling: Any,
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
-    return STD_MEAN.dispatch(input, dim, unbiased, keepdim, correction, spelling=spelling)
+    return STD_MEAN.run(input, dim, unbiased, keepdim, correction, spelling=spelling)
 
 
 def _std_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -235,7 +209,7 @@ def _std_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
 
 def std_mean_unbiased(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    return STD_MEAN_UNBIASED.dispatch(input, unbiased)
+    return STD_MEAN_UNBIASED.run(input, unbiased)
 
 
 @overload
@@ -277,10 +251,7 @@ def _variance_composite(self: Any, dim: Any, keepdim: Any, weight: Any) -> Any:
     return ops.sum(ops.real(deviations * weight * ops.conj(deviations)), dim, keepdim)
 
 
-class VarianceBackward0(rt.Node):
-    """_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor"""
-
-    @staticmethod
+class VarianceBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         dim, self_shape, weight = options
@@ -292,14 +263,11 @@ class VarianceBackward0(rt.Node):
             * kernels.norms.centered(self, dim),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         dim, self_shape, weight = options
-        # self: _kept(grad * (2 * weight), self.shape, dim) * _centered(self, dim)
         return (ops._kept(grad * (2 * weight), self_shape, dim) * ops._centered(self, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, dim, keepdim, weight = arguments
@@ -309,31 +277,14 @@ class VarianceBackward0(rt.Node):
             * (2 * weight),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("dim", "self.shape", "weight")
-    forward_mode = "formula"
 
 
 def _variance(
     input: Tensor, dim: rt.Ints | None, keepdim: bool, weight: float, **spelling: Any
 ) -> Tensor:
-    """_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor"""
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
-        if plain and type(weight) is float:
-            result = rt.fresh(_variance_forward(self_array, dim, keepdim, weight))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (dim, self_array.shape, weight)
-                return record(VarianceBackward0, result, (input._edge,), (self_array,), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _VARIANCE.excuse(error, input, dim, keepdim, weight)
-    return _VARIANCE.dispatch(input, dim, keepdim, weight, spelling=spelling)
+    return _VARIANCE.run(input, dim, keepdim, weight, spelling=spelling)
 
 
 def _centered_forward(self: Any, dim: Any) -> Any:
@@ -348,45 +299,25 @@ def _centered_composite(self: Any, dim: Any) -> Any:
     return deviations - ops.mean(deviations, dim, True)
 
 
-class CenteredBackward0(rt.Node):
-    """_centered(Tensor self, int[]? dim) -> Tensor"""
-
-    @staticmethod
+class CenteredBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
         # self: grad - mean(grad, dim, True)
         return (grad - kernels.reduction.mean(grad, dim, True, None),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
-        # self: grad - mean(grad, dim, True)
         return (grad - ops.mean(grad, dim, True),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim",)
-    forward_mode = "linear"
 
 
 def _centered(
     input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any
 ) -> Tensor:
-    """_centered(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        if not spelling and self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_centered_forward(self_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(CenteredBackward0, result, (input._edge,), (), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        _CENTERED.excuse(error, input, dim)
-    return _CENTERED.dispatch(input, dim, spelling=spelling)
+    return _CENTERED.run(input, dim, spelling=spelling)
 
 
 # What the runtime knows of each entry.
@@ -421,8 +352,4 @@ _VAR_OVERLOADS = rt.Overloads(VAR, VAR_UNBIASED)
 _STD_OVERLOADS = rt.Overloads(STD, STD_UNBIASED)
 _VAR_MEAN_OVERLOADS = rt.Overloads(VAR_MEAN, VAR_MEAN_UNBIASED)
 _STD_MEAN_OVERLOADS = rt.Overloads(STD_MEAN, STD_MEAN_UNBIASED)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "var": [VAR, VAR_UNBIASED], "std": [STD, STD_UNBIASED],
-    "var_mean": [VAR_MEAN, VAR_MEAN_UNBIASED], "std_mean": [STD_MEAN, STD_MEAN_UNBIASED],
-    "_variance": [_VARIANCE], "_centered": [_CENTERED],
-}
+OPERATORS = rt.by_name(globals())

@@ -27,28 +27,20 @@ def _leaky_relu_composite(self: Any, negative_slope: Any) -> Any:
     return ops.where(self > 0, self, self * negative_slope)
 
 
-class LeakyReluBackward0(rt.Node):
-    """leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor"""
-
-    @staticmethod
+class LeakyReluBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (negative_slope,) = options
         # self: _leaky_relu_backward(grad, self, negative_slope)
         return (kernels.activations.leaky_scale(grad, self, negative_slope),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (negative_slope,) = options
-        # self: _leaky_relu_backward(grad, self, negative_slope)
         return (ops._leaky_relu_backward(grad, self, negative_slope),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("negative_slope",)
-    forward_mode = "pointwise"
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
@@ -83,10 +75,7 @@ def _leaky_relu_backward_composite(grad_output: Any, self: Any, negative_slope: 
     return ops.where(self > 0, grad_output, grad_output * negative_slope)
 
 
-class LeakyReluBackwardBackward0(rt.Node):
-    """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor"""
-
-    @staticmethod
+class LeakyReluBackwardBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (negative_slope,) = options
@@ -99,47 +88,22 @@ class LeakyReluBackwardBackward0(rt.Node):
             grad_self = _full_forward(grad.shape, 0, grad.dtype)
         return grad_grad_output, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (negative_slope,) = options
         grad_grad_output = grad_self = None
         if wanted[0]:
-            # grad_output: _leaky_relu_backward(grad, self, negative_slope)
             grad_grad_output = ops._leaky_relu_backward(grad, self, negative_slope)
         if wanted[1]:
-            # self: zeros_like(grad)
             grad_self = ops.zeros_like(grad)
         return grad_grad_output, grad_self
 
-    __slots__ = ()
-    inputs = ("grad_output", "self")
     saves = {"self": ("grad_output",)}
     notes = ("negative_slope",)
-    forward_mode = "pointwise"
 
 
 def _leaky_relu_backward(grad_output: Tensor, input: rt.Operand, negative_slope: float) -> Tensor:
-    """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor"""
-    try:
-        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
-        plain = grad_output_array.dtype in rt.NOT_COMPLEX
-        plain = plain and self_array.dtype == grad_output_array.dtype
-        plain = plain and type(negative_slope) is float
-        if plain and grad_output_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(
-                _leaky_relu_backward_forward(grad_output_array, self_array, negative_slope)
-            )
-            if result.ndim > 1:
-                rt.lay_out("operands", result, grad_output_array, self_array)
-            if record and (grad_output._edge or input._edge):
-                edges = (grad_output._edge, input._edge)
-                saved = (self_array if grad_output._edge else None,)
-                return record(LeakyReluBackwardBackward0, result, edges, saved, (negative_slope,))
-            return rt.wrap(result)
-    except Exception as error:
-        _LEAKY_RELU_BACKWARD.excuse(error, grad_output, input, negative_slope)
-    return _LEAKY_RELU_BACKWARD.dispatch(grad_output, input, negative_slope)
+    return _LEAKY_RELU_BACKWARD.run(grad_output, input, negative_slope)
 
 
 @rt.blockwise
@@ -147,10 +111,7 @@ def _hardtanh_backward_forward(grad_output: Any, self: Any, min_val: Any, max_va
     return kernels.selection.where((self <= min_val) | (self >= max_val), 0, grad_output)
 
 
-class HardtanhBackwardBackward0(rt.Node):
-    """_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"""
-
-    @staticmethod
+class HardtanhBackwardBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
         grad_grad_output = grad_self = None
@@ -164,50 +125,22 @@ class HardtanhBackwardBackward0(rt.Node):
             grad_self = _full_forward(grad.shape, 0, grad.dtype)
         return grad_grad_output, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
         grad_grad_output = grad_self = None
         if wanted[0]:
-            # grad_output: _hardtanh_backward(grad, self, min_val, max_val)
             grad_grad_output = ops._hardtanh_backward(grad, self, min_val, max_val)
         if wanted[1]:
-            # self: zeros_like(grad)
             grad_self = ops.zeros_like(grad)
         return grad_grad_output, grad_self
 
-    __slots__ = ()
-    inputs = ("grad_output", "self")
     saves = {"self": ("grad_output",), "min_val": ("grad_output",), "max_val": ("grad_output",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _hardtanh_backward(
     grad_output: Tensor, input: rt.Operand, min_val: rt.Scalar, max_val: rt.Scalar
 ) -> Tensor:
-    """_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"""
-    try:
-        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
-        plain = grad_output_array.dtype in rt.REAL and self_array.dtype == grad_output_array.dtype
-        plain = plain and type(min_val) in rt.REAL_NUMBERS and type(max_val) in rt.REAL_NUMBERS
-        if plain and grad_output_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(
-                _hardtanh_backward_forward(grad_output_array, self_array, min_val, max_val)
-            )
-            if result.ndim > 1:
-                rt.lay_out("operands", result, grad_output_array, self_array)
-            if record and (grad_output._edge or input._edge):
-                edges = (grad_output._edge, input._edge)
-                saved = (
-                    self_array if grad_output._edge else None,
-                    min_val if grad_output._edge else None,
-                    max_val if grad_output._edge else None,
-                )
-                return record(HardtanhBackwardBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _HARDTANH_BACKWARD.excuse(error, grad_output, input, min_val, max_val)
-    return _HARDTANH_BACKWARD.dispatch(grad_output, input, min_val, max_val)
+    return _HARDTANH_BACKWARD.run(grad_output, input, min_val, max_val)
 
 
 @rt.blockwise
@@ -215,10 +148,7 @@ def _prelu_forward(self: Any, weight: Any) -> Any:
     return np.where(self > 0, self, self * weight)
 
 
-class PreluBackward0(rt.Node):
-    """_prelu(Tensor self, Tensor weight) -> Tensor"""
-
-    @staticmethod
+class PreluBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight = saved
         grad_self = grad_weight = None
@@ -231,41 +161,21 @@ class PreluBackward0(rt.Node):
             grad_weight = arrays.where(shared, 0, grad * self)
         return grad_self, grad_weight
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight = saved
         grad_self = grad_weight = None
         shared = self > 0
         if wanted[0]:
-            # self: where(self > 0, grad, grad * weight)
             grad_self = ops.where(shared, grad, grad * weight)
         if wanted[1]:
-            # weight: where(self > 0, 0, grad * self)
             grad_weight = ops.where(shared, 0, grad * self)
         return grad_self, grad_weight
 
-    __slots__ = ()
-    inputs = ("self", "weight")
     saves = {"self": ("self", "weight"), "weight": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _prelu(input: Tensor, weight: rt.Operand) -> Tensor:
-    """_prelu(Tensor self, Tensor weight) -> Tensor"""
-    try:
-        self_array, weight_array, record = input._array, weight._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and weight_array.dtype == self_array.dtype
-        if plain and self_array.size + weight_array.size < rt.LARGE:
-            result = rt.fresh(_prelu_forward(self_array, weight_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, weight_array)
-            if record and (input._edge or weight._edge):
-                saved = (self_array, weight_array if input._edge else None)
-                return record(PreluBackward0, result, (input._edge, weight._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _PRELU.excuse(error, input, weight)
-    return _PRELU.dispatch(input, weight)
+    return _PRELU.run(input, weight)
 
 
 @rt.blockwise
@@ -273,25 +183,17 @@ def _hardtanh_forward(self: Any, min_val: Any, max_val: Any) -> Any:
     return np.clip(self, min_val, max_val)
 
 
-class HardtanhBackward0(rt.Node):
-    """hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor"""
-
-    @staticmethod
+class HardtanhBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
         # self: _hardtanh_backward(grad, self, min_val, max_val)
         return (kernels.selection.where((self <= min_val) | (self >= max_val), 0, grad),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
-        # self: _hardtanh_backward(grad, self, min_val, max_val)
         return (ops._hardtanh_backward(grad, self, min_val, max_val),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "min_val": ("self",), "max_val": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def hardtanh(input: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
@@ -322,25 +224,17 @@ def _hardsigmoid_forward(self: Any) -> Any:
     return np.clip(self + 3, 0, 6) / 6
 
 
-class HardsigmoidBackward0(rt.Node):
-    """hardsigmoid(Tensor self) -> Tensor"""
-
-    @staticmethod
+class HardsigmoidBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _let_through(grad / 6, abs(self) < 3, self)
         return (kernels.selection.where(np.absolute(self) < 3, grad / 6, 0),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: _let_through(grad / 6, abs(self) < 3, self)
         return (ops._let_through(grad / 6, ops.abs(self) < 3, self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def hardsigmoid(input: Tensor) -> Tensor:
@@ -369,10 +263,7 @@ def _hardswish_forward(self: Any) -> Any:
     return self * (np.clip(self + 3, 0, 6) / 6)
 
 
-class HardswishBackward0(rt.Node):
-    """hardswish(Tensor self) -> Tensor"""
-
-    @staticmethod
+class HardswishBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
@@ -382,16 +273,11 @@ class HardswishBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
         return (ops.where(self <= -3, 0, ops.where(self < 3, grad * (self / 3 + 0.5), grad)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def hardswish(input: Tensor) -> Tensor:
@@ -420,10 +306,7 @@ def _elu_forward(self: Any, alpha: Any, scale: Any, input_scale: Any) -> Any:
     return scale * (np.maximum(self, 0) + alpha * np.expm1(input_scale * np.minimum(self, 0)))
 
 
-class EluBackward0(rt.Node):
-    """elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor"""
-
-    @staticmethod
+class EluBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         alpha, input_scale, scale = options
@@ -437,11 +320,9 @@ class EluBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         alpha, input_scale, scale = options
-        # self: grad * where(self > 0, scale, scale * alpha * input_scale * exp(input_scale * clamp_max(self, 0)))
         return (
             grad
             * ops.where(
@@ -451,11 +332,8 @@ class EluBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("alpha", "input_scale", "scale")
-    forward_mode, blockwise = "pointwise", True
 
 
 def elu(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
@@ -493,22 +371,16 @@ def _gelu_forward(self: Any) -> Any:
     return kernels.activations.gelu(self)
 
 
-class GeluBackward0(rt.Node):
-    """_gelu(Tensor self) -> (Tensor output, Tensor slope)"""
-
-    @staticmethod
+class GeluBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, slope = saved
         # self: _gelu_backward(grad, self, slope)
         return (kernels.activations.scale(grad, slope),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, slope = saved
-        # self: _gelu_backward(grad, self, slope)
         return (ops._gelu_backward(grad, self, slope),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         output, slope = outputs
         (self_t,) = tangents
@@ -516,30 +388,12 @@ class GeluBackward0(rt.Node):
         # result: _gelu_backward(self_t, self, slope)
         return (ops._gelu_backward(self_t, self, slope),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("output",)
     saves = {"self": ("self",), "slope": ("self",)}
-    forward_mode = "formula"
 
 
 def _gelu(input: Tensor) -> GeluResult:
-    """_gelu(Tensor self) -> (Tensor output, Tensor slope)"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            output, slope = rt.fresh_each(_gelu_forward(self_array), 2)
-            if output.ndim > 1:
-                rt.lay_out("operands", output, self_array)
-            if slope.ndim > 1:
-                rt.lay_out("operands", slope, self_array)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array, slope)
-                return GeluResult(record(GeluBackward0, output, edges, saved), rt.wrap(slope))
-            return GeluResult(rt.wrap(output), rt.wrap(slope))
-    except Exception as error:
-        _GELU.excuse(error, input)
-    return _GELU.dispatch(input)
+    return _GELU.run(input)
 
 
 def _gelu_backward_forward(grad_output: Any, self: Any, slope: Any) -> Any:
@@ -555,21 +409,7 @@ def _gelu_backward_composite(grad_output: Any, self: Any, slope: Any) -> Any:
 
 
 def _gelu_backward(grad_output: Tensor, input: rt.Operand, slope: rt.Operand) -> Tensor:
-    """_gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor"""
-    try:
-        grad_output_array, self_array, slope_array = grad_output._array, input._array, slope._array
-        record = rt.mode.record
-        plain = self_array.dtype == grad_output_array.dtype
-        plain = plain and slope_array.dtype == grad_output_array.dtype
-        plain = plain and grad_output_array.size + self_array.size + slope_array.size < rt.LARGE
-        if plain and not (record and (grad_output._edge or input._edge or slope._edge)):
-            result = rt.fresh(_gelu_backward_forward(grad_output_array, self_array, slope_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, grad_output_array, self_array, slope_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _GELU_BACKWARD.excuse(error, grad_output, input, slope)
-    return _GELU_BACKWARD.dispatch(grad_output, input, slope)
+    return _GELU_BACKWARD.run(grad_output, input, slope)
 
 
 def _gelu_tanh_forward(self: Any) -> Any:
@@ -581,41 +421,21 @@ def _gelu_tanh_composite(self: Any) -> Any:
     return self * ops.sigmoid(math.sqrt(8 / math.pi) * self * (1 + 0.044715 * self * self))
 
 
-class GeluTanhBackward0(rt.Node):
-    """_gelu_tanh(Tensor self) -> Tensor"""
-
-    @staticmethod
+class GeluTanhBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _gelu_tanh_backward(grad, self)
         return (kernels.activations.gelu_tanh_backward(grad, self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: _gelu_tanh_backward(grad, self)
         return (ops._gelu_tanh_backward(grad, self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "pointwise"
 
 
 def _gelu_tanh(input: Tensor) -> Tensor:
-    """_gelu_tanh(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = rt.fresh(_gelu_tanh_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(GeluTanhBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _GELU_TANH.excuse(error, input)
-    return _GELU_TANH.dispatch(input)
+    return _GELU_TANH.run(input)
 
 
 def _gelu_tanh_backward_forward(grad_output: Any, self: Any) -> Any:
@@ -637,19 +457,7 @@ def _gelu_tanh_backward_composite(grad_output: Any, self: Any) -> Any:
 
 
 def _gelu_tanh_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
-    """_gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor"""
-    try:
-        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
-        plain = self_array.dtype == grad_output_array.dtype
-        plain = plain and grad_output_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (grad_output._edge or input._edge)):
-            result = rt.fresh(_gelu_tanh_backward_forward(grad_output_array, self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, grad_output_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _GELU_TANH_BACKWARD.excuse(error, grad_output, input)
-    return _GELU_TANH_BACKWARD.dispatch(grad_output, input)
+    return _GELU_TANH_BACKWARD.run(grad_output, input)
 
 
 def _silu_forward(self: Any) -> Any:
@@ -661,25 +469,17 @@ def _silu_composite(self: Any) -> Any:
     return self * ops.sigmoid(self)
 
 
-class SiluBackward0(rt.Node):
-    """silu(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SiluBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _silu_backward(grad, self)
         return (kernels.activations.silu_backward(grad, self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: _silu_backward(grad, self)
         return (ops._silu_backward(grad, self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "pointwise"
 
 
 def silu(input: Tensor) -> Tensor:
@@ -713,19 +513,7 @@ def _silu_backward_composite(grad_output: Any, self: Any) -> Any:
 
 
 def _silu_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
-    """_silu_backward(Tensor grad_output, Tensor self) -> Tensor"""
-    try:
-        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
-        plain = self_array.dtype == grad_output_array.dtype
-        plain = plain and grad_output_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (grad_output._edge or input._edge)):
-            result = rt.fresh(_silu_backward_forward(grad_output_array, self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, grad_output_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _SILU_BACKWARD.excuse(error, grad_output, input)
-    return _SILU_BACKWARD.dispatch(grad_output, input)
+    return _SILU_BACKWARD.run(grad_output, input)
 
 
 @rt.blockwise
@@ -734,10 +522,7 @@ def _softplus_forward(self: Any, beta: Any, threshold: Any) -> Any:
     return np.where(z > threshold, self, (np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))) / beta)
 
 
-class SoftplusBackward0(rt.Node):
-    """softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor"""
-
-    @staticmethod
+class SoftplusBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         beta, threshold = options
@@ -749,19 +534,14 @@ class SoftplusBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         beta, threshold = options
-        # self: where(self * beta > threshold, grad, grad * sigmoid(self * beta))
         shared = self * beta
         return (ops.where(shared > threshold, grad, grad * ops.sigmoid(shared)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("beta", "threshold")
-    forward_mode, blockwise = "pointwise", True
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
@@ -787,25 +567,17 @@ def _log_sigmoid_forward(self: Any) -> Any:
     return np.minimum(self, 0) - np.log1p(np.exp(-np.abs(self)))
 
 
-class LogSigmoidBackward0(rt.Node):
-    """log_sigmoid(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LogSigmoidBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * sigmoid(-self)
         return (grad * kernels.elementary.sigmoid(-self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * sigmoid(-self)
         return (grad * ops.sigmoid(-self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def log_sigmoid(input: Tensor) -> Tensor:
@@ -829,10 +601,7 @@ def _softsign_forward(self: Any) -> Any:
     return self / (1 + np.abs(self))
 
 
-class SoftsignBackward0(rt.Node):
-    """softsign(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SoftsignBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
@@ -846,21 +615,16 @@ class SoftsignBackward0(rt.Node):
             return ((grad - np.sign(self) * (grad * self).real / size) / size,)
         return (grad / size / size,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
-        # self: as quoted above
         size = 1 + ops.abs(self)
         if self_dtype.kind == "c":
             return ((grad - ops._unit(self) * ops.real(grad * ops.conj(self)) / size) / size,)
         return (grad / size / size,)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("self.dtype",)
-    forward_mode = "pointwise"
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -885,41 +649,21 @@ def _tanhshrink_forward(self: Any) -> Any:
     return self - np.tanh(self)
 
 
-class TanhshrinkBackward0(rt.Node):
-    """_tanhshrink(Tensor self) -> Tensor"""
-
-    @staticmethod
+class TanhshrinkBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * square(tanh(self.conj()))
         return (grad * _square_on_arrays(np.tanh(self)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * square(tanh(self.conj()))
         return (grad * ops.square(ops.tanh(ops.conj(self))),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "pointwise"
 
 
 def _tanhshrink(input: Tensor) -> Tensor:
-    """_tanhshrink(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = self_array - np.tanh(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(TanhshrinkBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _TANHSHRINK.excuse(error, input)
-    return _TANHSHRINK.dispatch(input)
+    return _TANHSHRINK.run(input)
 
 
 def _dropout_forward(self: Any, kept: Any, scale: Any) -> Any:
@@ -931,45 +675,25 @@ def _dropout_composite(self: Any, kept: Any, scale: Any) -> Any:
     return self * kept * scale
 
 
-class DropoutBackward0(rt.Node):
-    """_dropout(Tensor self, Tensor kept, float scale) -> Tensor"""
-
-    @staticmethod
+class DropoutBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (kept,) = saved
         (scale,) = options
         # self: _dropout(grad, kept, scale)
         return (kernels.activations.dropout(grad, kept, scale),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (kept,) = saved
         (scale,) = options
-        # self: _dropout(grad, kept, scale)
         return (ops._dropout(grad, kept, scale),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"kept": ("self",)}
     notes = ("scale",)
-    forward_mode = "pointwise"
 
 
 def _dropout(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
-    """_dropout(Tensor self, Tensor kept, float scale) -> Tensor"""
-    try:
-        self_array, kept_array, record = input._array, kept._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(scale) is float
-        if plain and self_array.size + kept_array.size < rt.LARGE:
-            result = rt.fresh(_dropout_forward(self_array, kept_array, scale))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, kept_array)
-            if record and input._edge:
-                return record(DropoutBackward0, result, (input._edge,), (kept_array,), (scale,))
-            return rt.wrap(result)
-    except Exception as error:
-        _DROPOUT.excuse(error, input, kept, scale)
-    return _DROPOUT.dispatch(input, kept, scale)
+    return _DROPOUT.run(input, kept, scale)
 
 
 def _dropout_(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
@@ -991,71 +715,59 @@ def _square_on_arrays(self: Any) -> Any:
 # fmt: off
 LEAKY_RELU = rt.Operator("leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor",
     leaky_relu, forward=_leaky_relu_forward, composite=_leaky_relu_composite,
-    backward=LeakyReluBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=LeakyReluBackward0, kind=("pointwise",), promote="float", switch="kink")
 _LEAKY_RELU_BACKWARD = rt.Operator("_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor",
     _leaky_relu_backward, forward=_leaky_relu_backward_forward,
     composite=_leaky_relu_backward_composite, backward=LeakyReluBackwardBackward0,
-    kind=("pointwise",), promote=("common", ("grad_output", "self")), factors=("grad_output",))
+    kind=("pointwise",), promote="common", factors=("grad_output",))
 _HARDTANH_BACKWARD = rt.Operator("_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor",
     _hardtanh_backward, forward=_hardtanh_backward_forward, backward=HardtanhBackwardBackward0,
     kind=("pointwise",), promote=("common", ("grad_output", "self", "min_val", "max_val")),
     factors=("grad_output",))
 _PRELU = rt.Operator("_prelu(Tensor self, Tensor weight) -> Tensor", _prelu,
-    forward=_prelu_forward, backward=PreluBackward0, kind=("pointwise",),
-    promote=("common", ("self", "weight")))
+    forward=_prelu_forward, backward=PreluBackward0, kind=("pointwise",), promote="common")
 HARDTANH = rt.Operator("hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
-    hardtanh, forward=_hardtanh_forward, backward=HardtanhBackward0, kind=("pointwise",),
-    promote=("common", ("self", "min_val", "max_val")))
+    hardtanh, forward=_hardtanh_forward, backward=HardtanhBackward0,
+    kind=("pointwise", "selection"), promote=("common", ("self", "min_val", "max_val")),
+    switch="kink")
 HARDSIGMOID = rt.Operator("hardsigmoid(Tensor self) -> Tensor", hardsigmoid,
     forward=_hardsigmoid_forward, backward=HardsigmoidBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    promote="float")
 HARDSWISH = rt.Operator("hardswish(Tensor self) -> Tensor", hardswish,
-    forward=_hardswish_forward, backward=HardswishBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    forward=_hardswish_forward, backward=HardswishBackward0, kind=("pointwise",), promote="float")
 ELU = rt.Operator("elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor",
-    elu, forward=_elu_forward, backward=EluBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), fresh=True)
+    elu, forward=_elu_forward, backward=EluBackward0, kind=("pointwise",), promote="float",
+    fresh=True)
 _GELU = rt.Operator("_gelu(Tensor self) -> (Tensor output, Tensor slope)", _gelu,
     outputs=("output", "slope"), returns=GeluResult, forward=_gelu_forward, backward=GeluBackward0,
-    kind=("pointwise",), promote=("float", ("self",)))
+    kind=("pointwise",), promote="float")
 _GELU_BACKWARD = rt.Operator("_gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor",
     _gelu_backward, forward=_gelu_backward_forward, composite=_gelu_backward_composite,
-    kind=("pointwise",), promote=("common", ("grad_output", "self", "slope")),
-    factors=("grad_output",))
+    kind=("pointwise",), promote="common", factors=("grad_output",))
 _GELU_TANH = rt.Operator("_gelu_tanh(Tensor self) -> Tensor", _gelu_tanh,
     forward=_gelu_tanh_forward, composite=_gelu_tanh_composite, backward=GeluTanhBackward0,
-    kind=("pointwise",), promote=("float", ("self",)))
+    kind=("pointwise",), promote="float")
 _GELU_TANH_BACKWARD = rt.Operator("_gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor",
     _gelu_tanh_backward, forward=_gelu_tanh_backward_forward,
-    composite=_gelu_tanh_backward_composite, kind=("pointwise",),
-    promote=("common", ("grad_output", "self")), factors=("grad_output",))
+    composite=_gelu_tanh_backward_composite, kind=("pointwise",), promote="common",
+    factors=("grad_output",))
 SILU = rt.Operator("silu(Tensor self) -> Tensor", silu, forward=_silu_forward,
-    composite=_silu_composite, backward=SiluBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    composite=_silu_composite, backward=SiluBackward0, kind=("pointwise",), promote="float")
 _SILU_BACKWARD = rt.Operator("_silu_backward(Tensor grad_output, Tensor self) -> Tensor",
     _silu_backward, forward=_silu_backward_forward, composite=_silu_backward_composite,
-    kind=("pointwise",), promote=("common", ("grad_output", "self")), factors=("grad_output",))
+    kind=("pointwise",), promote="common", factors=("grad_output",))
 SOFTPLUS = rt.Operator("softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor",
     softplus, forward=_softplus_forward, backward=SoftplusBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    promote="float")
 LOG_SIGMOID = rt.Operator("log_sigmoid(Tensor self) -> Tensor", log_sigmoid,
     forward=_log_sigmoid_forward, backward=LogSigmoidBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), fresh=True)
+    promote="float", fresh=True)
 SOFTSIGN = rt.Operator("softsign(Tensor self) -> Tensor", softsign, forward=_softsign_forward,
-    backward=SoftsignBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True,
-    fresh=True)
+    backward=SoftsignBackward0, kind=("pointwise",), promote="float", complex=True, fresh=True)
 _TANHSHRINK = rt.Operator("_tanhshrink(Tensor self) -> Tensor", _tanhshrink,
-    forward=_tanhshrink_forward, backward=TanhshrinkBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), complex=True, fresh=True)
+    forward=_tanhshrink_forward, backward=TanhshrinkBackward0, kind=("pointwise",), promote="float",
+    complex=True, fresh=True)
 _DROPOUT = rt.Operator("_dropout(Tensor self, Tensor kept, float scale) -> Tensor", _dropout,
     forward=_dropout_forward, composite=_dropout_composite, backward=DropoutBackward0,
     kind=("pointwise",), promote=("common", ("self",)), factors=("self",))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "leaky_relu": [LEAKY_RELU], "_leaky_relu_backward": [_LEAKY_RELU_BACKWARD],
-    "_hardtanh_backward": [_HARDTANH_BACKWARD], "_prelu": [_PRELU], "hardtanh": [HARDTANH],
-    "hardsigmoid": [HARDSIGMOID], "hardswish": [HARDSWISH], "elu": [ELU], "_gelu": [_GELU],
-    "_gelu_backward": [_GELU_BACKWARD], "_gelu_tanh": [_GELU_TANH],
-    "_gelu_tanh_backward": [_GELU_TANH_BACKWARD], "silu": [SILU],
-    "_silu_backward": [_SILU_BACKWARD], "softplus": [SOFTPLUS], "log_sigmoid": [LOG_SIGMOID],
-    "softsign": [SOFTSIGN], "_tanhshrink": [_TANHSHRINK], "_dropout": [_DROPOUT],
-}
+OPERATORS = rt.by_name(globals())

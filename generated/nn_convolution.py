@@ -30,10 +30,7 @@ def _convolution_forward_where(
     return {"windows": windows}
 
 
-class ConvolutionBackward0(rt.Node):
-    """_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
-
-    @staticmethod
+class ConvolutionBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, input_shape, padding, stride, weight_shape = options
@@ -53,27 +50,22 @@ class ConvolutionBackward0(rt.Node):
             grad_bias = kernels.reduction.total(grad, (0, *range(2, len(grad.shape))), False, None)
         return grad_input, grad_weight, grad_bias
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, input_shape, padding, stride, weight_shape = options
         grad_input = grad_weight = grad_bias = None
         if wanted[0]:
-            # input: _convolution_transposed(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
             grad_input = ops._convolution_transposed(
                 grad, ops.conj(weight), input_shape[2:], stride, padding, dilation, groups
             )
         if wanted[1]:
-            # weight: _convolution_weight(grad, input.conj(), weight.shape[2:], stride, padding, dilation, groups)
             grad_weight = ops._convolution_weight(
                 grad, ops.conj(input), weight_shape[2:], stride, padding, dilation, groups
             )
         if wanted[2]:
-            # bias: grad.sum([0, *range(2, grad.dim())])
             grad_bias = ops.sum(grad, [0, *range(2, len(grad.shape))])
         return grad_input, grad_weight, grad_bias
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         input_t, weight_t, bias_t = tangents
         input, weight, bias, stride, padding, dilation, groups = arguments
@@ -99,11 +91,8 @@ class ConvolutionBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("input", "weight", "bias")
     saves = {"input": ("weight",), "weight": ("input",)}
     notes = ("dilation", "groups", "input.shape", "padding", "stride", "weight.shape")
-    forward_mode = "formula"
 
 
 def _convolution(
@@ -115,34 +104,7 @@ def _convolution(
     dilation: rt.Ints,
     groups: int,
 ) -> Tensor:
-    """_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
-    try:
-        input_array, weight_array = input._array, weight._array
-        bias_array, record = (None if bias is None else bias._array), rt.mode.record
-        stride, padding, dilation = rt.ints(stride), rt.ints(padding), rt.ints(dilation)
-        plain = input_array.dtype in rt.NOT_COMPLEX and weight_array.dtype in rt.NOT_COMPLEX
-        plain = plain and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
-        plain = plain and stride is not None and padding is not None and dilation is not None
-        if plain and type(groups) is int:
-            result = rt.fresh(
-                _convolution_forward(
-                    input_array, weight_array, bias_array, stride, padding, dilation, groups
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("channels", result, input_array, weight_array, bias_array)
-            if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
-                edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
-                saved = (
-                    input_array if weight._edge else None,
-                    weight_array if input._edge else None,
-                )
-                options = (dilation, groups, input_array.shape, padding, stride, weight_array.shape)
-                return record(ConvolutionBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _CONVOLUTION.excuse(error, input, weight, bias, stride, padding, dilation, groups)
-    return _CONVOLUTION.dispatch(input, weight, bias, stride, padding, dilation, groups)
+    return _CONVOLUTION.run(input, weight, bias, stride, padding, dilation, groups)
 
 
 def _convolution_transposed_forward(
@@ -160,10 +122,7 @@ def _convolution_transposed_forward_where(
     return {"c": c}
 
 
-class ConvolutionTransposedBackward0(rt.Node):
-    """_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
-
-    @staticmethod
+class ConvolutionTransposedBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, padding, stride, weight_shape = options
@@ -180,28 +139,22 @@ class ConvolutionTransposedBackward0(rt.Node):
             )
         return grad_input, grad_weight
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, padding, stride, weight_shape = options
         grad_input = grad_weight = None
         if wanted[0]:
-            # input: _convolution(grad, weight.conj(), None, stride, padding, dilation, groups)
             grad_input = ops._convolution(
                 grad, ops.conj(weight), None, stride, padding, dilation, groups
             )
         if wanted[1]:
-            # weight: _convolution_weight(input.conj(), grad, weight.shape[2:], stride, padding, dilation, groups)
             grad_weight = ops._convolution_weight(
                 ops.conj(input), grad, weight_shape[2:], stride, padding, dilation, groups
             )
         return grad_input, grad_weight
 
-    __slots__ = ()
-    inputs = ("input", "weight")
     saves = {"input": ("weight",), "weight": ("input",)}
     notes = ("dilation", "groups", "padding", "stride", "weight.shape")
-    forward_mode = "transpose"
 
 
 def _convolution_transposed(
@@ -213,35 +166,7 @@ def _convolution_transposed(
     dilation: rt.Ints,
     groups: int,
 ) -> Tensor:
-    """_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
-    try:
-        input_array, weight_array, record = input._array, weight._array, rt.mode.record
-        size, stride, padding = rt.ints(size), rt.ints(stride), rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = input_array.dtype in rt.NOT_COMPLEX and weight_array.dtype in rt.NOT_COMPLEX
-        plain = plain and size is not None and stride is not None and padding is not None
-        if plain and dilation is not None and type(groups) is int:
-            result = rt.fresh(
-                _convolution_transposed_forward(
-                    input_array, weight_array, size, stride, padding, dilation, groups
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("channels", result, input_array, weight_array)
-            if record and (input._edge or weight._edge):
-                edges = (input._edge, weight._edge)
-                saved = (
-                    input_array if weight._edge else None,
-                    weight_array if input._edge else None,
-                )
-                options = (dilation, groups, padding, stride, weight_array.shape)
-                return record(ConvolutionTransposedBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _CONVOLUTION_TRANSPOSED.excuse(
-            error, input, weight, size, stride, padding, dilation, groups
-        )
-    return _CONVOLUTION_TRANSPOSED.dispatch(input, weight, size, stride, padding, dilation, groups)
+    return _CONVOLUTION_TRANSPOSED.run(input, weight, size, stride, padding, dilation, groups)
 
 
 def _convolution_weight_forward(
@@ -271,10 +196,7 @@ def _convolution_weight_forward_where(
     return {"c": c}
 
 
-class ConvolutionWeightBackward0(rt.Node):
-    """_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
-
-    @staticmethod
+class ConvolutionWeightBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_output, input = saved
         dilation, groups, input_shape, padding, stride = options
@@ -291,28 +213,22 @@ class ConvolutionWeightBackward0(rt.Node):
             )
         return grad_grad_output, grad_input
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_output, input = saved
         dilation, groups, input_shape, padding, stride = options
         grad_grad_output = grad_input = None
         if wanted[0]:
-            # grad_output: _convolution(input.conj(), grad, None, stride, padding, dilation, groups)
             grad_grad_output = ops._convolution(
                 ops.conj(input), grad, None, stride, padding, dilation, groups
             )
         if wanted[1]:
-            # input: _convolution_transposed(grad_output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
             grad_input = ops._convolution_transposed(
                 ops.conj(grad_output), grad, input_shape[2:], stride, padding, dilation, groups
             )
         return grad_grad_output, grad_input
 
-    __slots__ = ()
-    inputs = ("grad_output", "input")
     saves = {"grad_output": ("input",), "input": ("grad_output",)}
     notes = ("dilation", "groups", "input.shape", "padding", "stride")
-    forward_mode = "transpose"
 
 
 def _convolution_weight(
@@ -324,35 +240,7 @@ def _convolution_weight(
     dilation: rt.Ints,
     groups: int,
 ) -> Tensor:
-    """_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
-    try:
-        grad_output_array, input_array, record = grad_output._array, input._array, rt.mode.record
-        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = grad_output_array.dtype in rt.NOT_COMPLEX and input_array.dtype in rt.NOT_COMPLEX
-        plain = plain and kernel_size is not None and stride is not None and padding is not None
-        if plain and dilation is not None and type(groups) is int:
-            result = rt.fresh(
-                _convolution_weight_forward(
-                    grad_output_array, input_array, kernel_size, stride, padding, dilation, groups
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (grad_output._edge or input._edge):
-                edges = (grad_output._edge, input._edge)
-                saved = (
-                    grad_output_array if input._edge else None,
-                    input_array if grad_output._edge else None,
-                )
-                options = (dilation, groups, input_array.shape, padding, stride)
-                return record(ConvolutionWeightBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _CONVOLUTION_WEIGHT.excuse(
-            error, grad_output, input, kernel_size, stride, padding, dilation, groups
-        )
-    return _CONVOLUTION_WEIGHT.dispatch(
+    return _CONVOLUTION_WEIGHT.run(
         grad_output, input, kernel_size, stride, padding, dilation, groups
     )
 
@@ -371,10 +259,7 @@ def _im2col_forward_where(
     return {"rows": rows, "count": count}
 
 
-class Im2colBackward0(rt.Node):
-    """_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-
-    @staticmethod
+class Im2colBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dilation, kernel_size, padding, self_shape, stride = options
         # self: _col2im(grad, self.shape[2:], kernel_size, stride, padding, dilation)
@@ -382,37 +267,17 @@ class Im2colBackward0(rt.Node):
             kernels.convolution.fold(grad, self_shape[2:], kernel_size, stride, padding, dilation),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dilation, kernel_size, padding, self_shape, stride = options
-        # self: _col2im(grad, self.shape[2:], kernel_size, stride, padding, dilation)
         return (ops._col2im(grad, self_shape[2:], kernel_size, stride, padding, dilation),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
-    forward_mode = "linear"
 
 
 def _im2col(
     input: Tensor, kernel_size: rt.Ints, stride: rt.Ints, padding: rt.Ints, dilation: rt.Ints
 ) -> Tensor:
-    """_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-    try:
-        self_array, record, kernel_size = input._array, rt.mode.record, rt.ints(kernel_size)
-        stride, padding, dilation = rt.ints(stride), rt.ints(padding), rt.ints(dilation)
-        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
-        if plain and stride is not None and padding is not None and dilation is not None:
-            result = rt.fresh(_im2col_forward(self_array, kernel_size, stride, padding, dilation))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (dilation, kernel_size, padding, self_array.shape, stride)
-                return record(Im2colBackward0, result, (input._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _IM2COL.excuse(error, input, kernel_size, stride, padding, dilation)
-    return _IM2COL.dispatch(input, kernel_size, stride, padding, dilation)
+    return _IM2COL.run(input, kernel_size, stride, padding, dilation)
 
 
 def _col2im_forward(
@@ -428,25 +293,17 @@ def _col2im_forward_where(
     return {"c": c}
 
 
-class Col2imBackward0(rt.Node):
-    """_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-
-    @staticmethod
+class Col2imBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dilation, kernel_size, padding, stride = options
         # self: _im2col(grad, kernel_size, stride, padding, dilation)
         return (kernels.convolution.unfold(grad, kernel_size, stride, padding, dilation),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dilation, kernel_size, padding, stride = options
-        # self: _im2col(grad, kernel_size, stride, padding, dilation)
         return (ops._im2col(grad, kernel_size, stride, padding, dilation),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dilation", "kernel_size", "padding", "stride")
-    forward_mode = "linear"
 
 
 def _col2im(
@@ -457,25 +314,7 @@ def _col2im(
     padding: rt.Ints,
     dilation: rt.Ints,
 ) -> Tensor:
-    """_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-    try:
-        self_array, record, size = input._array, rt.mode.record, rt.ints(size)
-        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = self_array.dtype in rt.NOT_COMPLEX and size is not None and kernel_size is not None
-        if plain and stride is not None and padding is not None and dilation is not None:
-            result = rt.fresh(
-                _col2im_forward(self_array, size, kernel_size, stride, padding, dilation)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (dilation, kernel_size, padding, stride)
-                return record(Col2imBackward0, result, (input._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _COL2IM.excuse(error, input, size, kernel_size, stride, padding, dilation)
-    return _COL2IM.dispatch(input, size, kernel_size, stride, padding, dilation)
+    return _COL2IM.run(input, size, kernel_size, stride, padding, dilation)
 
 
 # What the runtime knows of each entry.
@@ -498,7 +337,4 @@ _IM2COL = rt.Operator("_im2col(Tensor self, int[] kernel_size, int[] stride, int
 _COL2IM = rt.Operator("_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
     _col2im, forward=_col2im_forward, backward=Col2imBackward0, kind=("linear",), complex=True,
     axes="n (*_) -> n (c *size)", where=_col2im_forward_where)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_convolution": [_CONVOLUTION], "_convolution_transposed": [_CONVOLUTION_TRANSPOSED],
-    "_convolution_weight": [_CONVOLUTION_WEIGHT], "_im2col": [_IM2COL], "_col2im": [_COL2IM],
-}
+OPERATORS = rt.by_name(globals())

@@ -20,10 +20,7 @@ def _linear_forward(input: Any, weight: Any, bias: Any) -> Any:
     return kernels.dense.linear(input, weight, bias)
 
 
-class LinearBackward0(rt.Node):
-    """linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor"""
-
-    @staticmethod
+class LinearBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         grad_input = grad_weight = grad_bias = None
@@ -38,22 +35,17 @@ class LinearBackward0(rt.Node):
             grad_bias = kernels.dense.row_sum(grad)
         return grad_input, grad_weight, grad_bias
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         grad_input = grad_weight = grad_bias = None
         if wanted[0]:
-            # input: _project(grad, weight.conj())
             grad_input = ops._project(grad, ops.conj(weight))
         if wanted[1]:
-            # weight: _outer_sum(grad, input.conj())
             grad_weight = ops._outer_sum(grad, ops.conj(input))
         if wanted[2]:
-            # bias: _row_sum(grad)
             grad_bias = ops._row_sum(grad)
         return grad_input, grad_weight, grad_bias
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         input_t, weight_t, bias_t = tangents
         input, weight, bias = arguments
@@ -67,10 +59,7 @@ class LinearBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("input", "weight", "bias")
     saves = {"input": ("weight",), "weight": ("input",)}
-    forward_mode = "formula"
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -106,17 +95,7 @@ def _project_composite(self: Any, matrix: Any) -> Any:
 
 
 def _project(input: Tensor, matrix: Tensor) -> Tensor:
-    """_project(Tensor self, Tensor matrix) -> Tensor"""
-    try:
-        self_array, matrix_array, record = input._array, matrix._array, rt.mode.record
-        if not (record and (input._edge or matrix._edge)):
-            result = rt.fresh(_project_forward(self_array, matrix_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _PROJECT.excuse(error, input, matrix)
-    return _PROJECT.dispatch(input, matrix)
+    return _PROJECT.run(input, matrix)
 
 
 def _outer_sum_forward(self: Any, other: Any) -> Any:
@@ -134,17 +113,7 @@ def _outer_sum_composite(self: Any, other: Any) -> Any:
 
 
 def _outer_sum(input: Tensor, other: Tensor) -> Tensor:
-    """_outer_sum(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        if not (record and (input._edge or other._edge)):
-            result = rt.fresh(_outer_sum_forward(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _OUTER_SUM.excuse(error, input, other)
-    return _OUTER_SUM.dispatch(input, other)
+    return _OUTER_SUM.run(input, other)
 
 
 def _row_sum_forward(self: Any) -> Any:
@@ -161,27 +130,14 @@ def _row_sum_forward_term(self: Any) -> Any:
 
 
 def _row_sum(input: Tensor) -> Tensor:
-    """_row_sum(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if not (record and input._edge):
-            result = rt.fresh(_row_sum_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _ROW_SUM.excuse(error, input)
-    return _ROW_SUM.dispatch(input)
+    return _ROW_SUM.run(input)
 
 
 def _embedding_forward(weight: Any, indices: Any, padding_idx: Any, scale_grad_by_freq: Any) -> Any:
     return kernels.embedding.embedding(weight, indices)
 
 
-class EmbeddingBackward0(rt.Node):
-    """embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor"""
-
-    @staticmethod
+class EmbeddingBackward0(rt.Backward, forward_mode="transpose", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         indices_shape, padding_idx, scale_grad_by_freq, weight_shape = options
@@ -204,12 +160,10 @@ class EmbeddingBackward0(rt.Node):
             rows = rows / kernels.embedding.embedding(counts, indices)
         return (kernels.patches.Patch(kernels.embedding.add_rows, rows, indices),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         indices_shape, padding_idx, scale_grad_by_freq, weight_shape = options
         rows: Any
-        # weight: as quoted above
         rows = (
             grad
             if padding_idx < 0
@@ -222,75 +176,38 @@ class EmbeddingBackward0(rt.Node):
             rows = rows / ops.embedding(counts, indices)
         return (ops._add_rows(rows, indices, weight_shape[0]),)
 
-    __slots__ = ()
     inputs = ("weight",)
     saves = {"indices": ("weight",)}
     notes = ("indices.shape", "padding_idx", "scale_grad_by_freq", "weight.shape")
-    forward_mode, assumes_real = "transpose", False
 
 
 def embedding(
     weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False
 ) -> Tensor:
     """The rows of `weight` at `indices`. Row `padding_idx` gets no gradient."""
-    try:
-        weight_array, indices_array, record = weight._array, indices._array, rt.mode.record
-        plain = weight_array.dtype in rt.NOT_COMPLEX and type(padding_idx) is int
-        if plain and type(scale_grad_by_freq) is bool:
-            result = rt.fresh(
-                _embedding_forward(weight_array, indices_array, padding_idx, scale_grad_by_freq)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and weight._edge:
-                saved = (indices_array,)
-                options = (indices_array.shape, padding_idx, scale_grad_by_freq, weight_array.shape)
-                return record(EmbeddingBackward0, result, (weight._edge,), saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        EMBEDDING.excuse(error, weight, indices, padding_idx, scale_grad_by_freq)
-    return EMBEDDING.dispatch(weight, indices, padding_idx, scale_grad_by_freq)
+    return EMBEDDING.run(weight, indices, padding_idx, scale_grad_by_freq)
 
 
 def _add_rows_forward(self: Any, indices: Any, count: Any) -> Any:
     return kernels.embedding.embedding_backward(self, indices, count)
 
 
-class AddRowsBackward0(rt.Node):
-    """_add_rows(Tensor self, Tensor indices, int count) -> Tensor"""
-
-    @staticmethod
+class AddRowsBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         # self: embedding(grad, indices)
         return (kernels.embedding.embedding(grad, indices),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
-        # self: embedding(grad, indices)
         return (ops.embedding(grad, indices),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"indices": ("self",)}
-    forward_mode = "linear"
 
 
 def _add_rows(input: Tensor, indices: Tensor, count: int) -> Tensor:
-    """_add_rows(Tensor self, Tensor indices, int count) -> Tensor"""
-    try:
-        self_array, indices_array, record = input._array, indices._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(count) is int:
-            result = rt.fresh(_add_rows_forward(self_array, indices_array, count))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(AddRowsBackward0, result, (input._edge,), (indices_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ADD_ROWS.excuse(error, input, indices, count)
-    return _ADD_ROWS.dispatch(input, indices, count)
+    return _ADD_ROWS.run(input, indices, count)
 
 
 def _bag_numbers_forward(offsets: Any, count: Any) -> Any:
@@ -298,17 +215,7 @@ def _bag_numbers_forward(offsets: Any, count: Any) -> Any:
 
 
 def _bag_numbers(offsets: Tensor, count: int) -> Tensor:
-    """_bag_numbers(Tensor offsets, int count) -> Tensor"""
-    try:
-        offsets_array, _ = offsets._array, rt.mode.record
-        if type(count) is int:
-            result = rt.fresh(_bag_numbers_forward(offsets_array, count))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _BAG_NUMBERS.excuse(error, offsets, count)
-    return _BAG_NUMBERS.dispatch(offsets, count)
+    return _BAG_NUMBERS.run(offsets, count)
 
 
 def _bag_argmax_forward(rows: Any, bags: Any, count: Any) -> Any:
@@ -316,17 +223,7 @@ def _bag_argmax_forward(rows: Any, bags: Any, count: Any) -> Any:
 
 
 def _bag_argmax(rows: Tensor, bags: Tensor, count: int) -> Tensor:
-    """_bag_argmax(Tensor rows, Tensor bags, int count) -> Tensor"""
-    try:
-        rows_array, bags_array, _ = rows._array, bags._array, rt.mode.record
-        if type(count) is int:
-            result = rt.fresh(_bag_argmax_forward(rows_array, bags_array, count))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _BAG_ARGMAX.excuse(error, rows, bags, count)
-    return _BAG_ARGMAX.dispatch(rows, bags, count)
+    return _BAG_ARGMAX.run(rows, bags, count)
 
 
 class AttentionResult(NamedTuple):
@@ -345,10 +242,7 @@ def _attention_forward_where(
     return {"shape": shape}
 
 
-class AttentionBackward0(rt.Node):
-    """_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)"""
-
-    @staticmethod
+class AttentionBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, value, mask, kept = saved
         causal, scale = options
@@ -371,27 +265,22 @@ class AttentionBackward0(rt.Node):
             )
         return grad_query, grad_key, grad_value, grad_mask
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, value, mask, kept = saved
         causal, scale = options
         grad_query = grad_key = grad_value = grad_mask = None
         if wanted[0] or wanted[1] or wanted[2]:
-            # query, key, value: _attention_backward(grad, query, key, value, mask, kept, causal, scale)
             grad_query, grad_key, grad_value = rt.each(
                 ops._attention_backward(grad, query, key, value, mask, kept, causal, scale),
                 3,
                 "query, key, value",
             )
         if wanted[3]:
-            # mask: _softmax_backward(grad @ value.mT, _attention_weights(query, key, mask, causal, scale), -1)
             grad_mask = ops._softmax_backward(
                 grad @ ops.mT(value), ops._attention_weights(query, key, mask, causal, scale), -1
             )
         return grad_query, grad_key, grad_value, grad_mask
 
-    __slots__ = ()
-    inputs = ("query", "key", "value", "mask")
     outputs = ("output",)
     saves = {
         "query": ("query", "key", "value", "mask"),
@@ -401,52 +290,12 @@ class AttentionBackward0(rt.Node):
         "kept": ("query", "key", "value"),
     }
     notes = ("causal", "scale")
-    forward_mode = "transpose"
 
 
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float
 ) -> AttentionResult:
-    """_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)"""
-    try:
-        query_array, key_array, value_array = query._array, key._array, value._array
-        mask_array, record = (None if mask is None else mask._array), rt.mode.record
-        plain = query_array.dtype in rt.NOT_COMPLEX and key_array.dtype in rt.NOT_COMPLEX
-        plain = plain and value_array.dtype in rt.NOT_COMPLEX
-        plain = plain and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
-        if plain and type(causal) is bool and type(scale) is float:
-            output, kept = rt.fresh_each(
-                _attention_forward(query_array, key_array, value_array, mask_array, causal, scale),
-                2,
-            )
-            if output.ndim > 1:
-                rt.lay_out("rows", output)
-            if kept.ndim > 1:
-                rt.lay_out("rows", kept)
-            if record and (
-                query._edge or key._edge or value._edge or (None if mask is None else mask._edge)
-            ):
-                edges = (
-                    query._edge,
-                    key._edge,
-                    value._edge,
-                    (None if mask is None else mask._edge),
-                )
-                saved = (
-                    query_array,
-                    key_array,
-                    value_array,
-                    mask_array,
-                    kept if query._edge or key._edge or value._edge else None,
-                )
-                options = (causal, scale)
-                return AttentionResult(
-                    record(AttentionBackward0, output, edges, saved, options), rt.wrap(kept)
-                )
-            return AttentionResult(rt.wrap(output), rt.wrap(kept))
-    except Exception as error:
-        _ATTENTION.excuse(error, query, key, value, mask, causal, scale)
-    return _ATTENTION.dispatch(query, key, value, mask, causal, scale)
+    return _ATTENTION.run(query, key, value, mask, causal, scale)
 
 
 def _attention_backward_forward(
@@ -493,46 +342,7 @@ def _attention_backward(
     causal: bool,
     scale: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """_attention_backward(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor kept, bool causal, float scale) -> (Tensor, Tensor, Tensor)"""
-    try:
-        grad_output_array, query_array, key_array = grad_output._array, query._array, key._array
-        value_array, mask_array = value._array, (None if mask is None else mask._array)
-        kept_array, record = kept._array, rt.mode.record
-        plain = type(causal) is bool and type(scale) is float
-        if plain and not (
-            record
-            and (
-                grad_output._edge
-                or query._edge
-                or key._edge
-                or value._edge
-                or (None if mask is None else mask._edge)
-                or kept._edge
-            )
-        ):
-            result0, result1, result2 = rt.fresh_each(
-                _attention_backward_forward(
-                    grad_output_array,
-                    query_array,
-                    key_array,
-                    value_array,
-                    mask_array,
-                    kept_array,
-                    causal,
-                    scale,
-                ),
-                3,
-            )
-            if result0.ndim > 1:
-                rt.lay_out("rows", result0)
-            if result1.ndim > 1:
-                rt.lay_out("rows", result1)
-            if result2.ndim > 1:
-                rt.lay_out("rows", result2)
-            return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
-    except Exception as error:
-        _ATTENTION_BACKWARD.excuse(error, grad_output, query, key, value, mask, kept, causal, scale)
-    return _ATTENTION_BACKWARD.dispatch(grad_output, query, key, value, mask, kept, causal, scale)
+    return _ATTENTION_BACKWARD.run(grad_output, query, key, value, mask, kept, causal, scale)
 
 
 def _attention_weights_forward(query: Any, key: Any, mask: Any, causal: Any, scale: Any) -> Any:
@@ -546,10 +356,7 @@ def _attention_weights_forward_where(
     return {"shape": shape}
 
 
-class AttentionWeightsBackward0(rt.Node):
-    """_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor"""
-
-    @staticmethod
+class AttentionWeightsBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, result = saved
         (scale,) = options
@@ -566,57 +373,27 @@ class AttentionWeightsBackward0(rt.Node):
             grad_mask = shared
         return grad_query, grad_key, grad_mask
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, result = saved
         (scale,) = options
         grad_query = grad_key = grad_mask = None
         shared = ops._softmax_backward(grad, result, -1)
         if wanted[0]:
-            # query: _softmax_backward(grad, result, -1) @ key * scale
             grad_query = shared @ key * scale
         if wanted[1]:
-            # key: _softmax_backward(grad, result, -1).mT @ query * scale
             grad_key = ops.mT(shared) @ query * scale
         if wanted[2]:
-            # mask: _softmax_backward(grad, result, -1)
             grad_mask = shared
         return grad_query, grad_key, grad_mask
 
-    __slots__ = ()
-    inputs = ("query", "key", "mask")
     saves = {"query": ("key",), "key": ("query",), "result": ("query", "key", "mask")}
     notes = ("scale",)
-    forward_mode = "transpose"
 
 
 def _attention_weights(
     query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float
 ) -> Tensor:
-    """_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor"""
-    try:
-        query_array, key_array = query._array, key._array
-        mask_array, record = (None if mask is None else mask._array), rt.mode.record
-        plain = query_array.dtype in rt.NOT_COMPLEX and key_array.dtype in rt.NOT_COMPLEX
-        plain = plain and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
-        if plain and type(causal) is bool and type(scale) is float:
-            result = rt.fresh(
-                _attention_weights_forward(query_array, key_array, mask_array, causal, scale)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (query._edge or key._edge or (None if mask is None else mask._edge)):
-                edges = (query._edge, key._edge, (None if mask is None else mask._edge))
-                saved = (
-                    query_array if key._edge else None,
-                    key_array if query._edge else None,
-                    result,
-                )
-                return record(AttentionWeightsBackward0, result, edges, saved, (scale,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ATTENTION_WEIGHTS.excuse(error, query, key, mask, causal, scale)
-    return _ATTENTION_WEIGHTS.dispatch(query, key, mask, causal, scale)
+    return _ATTENTION_WEIGHTS.run(query, key, mask, causal, scale)
 
 
 def _ones_on_arrays(size: Any, dtype: Any) -> Any:
@@ -664,9 +441,4 @@ _ATTENTION_WEIGHTS = rt.Operator("_attention_weights(Tensor query, Tensor key, T
     _attention_weights, forward=_attention_weights_forward, backward=AttentionWeightsBackward0,
     axes="... (q d), ... (k d), ... (_ _) -> ... (q k); (*_) -> shape=(*_)",
     where=_attention_weights_forward_where)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "linear": [LINEAR], "_project": [_PROJECT], "_outer_sum": [_OUTER_SUM], "_row_sum": [_ROW_SUM],
-    "embedding": [EMBEDDING], "_add_rows": [_ADD_ROWS], "_bag_numbers": [_BAG_NUMBERS],
-    "_bag_argmax": [_BAG_ARGMAX], "_attention": [_ATTENTION],
-    "_attention_backward": [_ATTENTION_BACKWARD], "_attention_weights": [_ATTENTION_WEIGHTS],
-}
+OPERATORS = rt.by_name(globals())

@@ -31,10 +31,7 @@ def _cross_entropy_forward_where(self: Any, target: Any, ignore_index: Any, redu
     return {"each": each}
 
 
-class CrossEntropyBackward0(rt.Node):
-    """_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)"""
-
-    @staticmethod
+class CrossEntropyBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target, slopes = saved
         ignore_index, reduction = options
@@ -45,14 +42,11 @@ class CrossEntropyBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target, slopes = saved
         ignore_index, reduction = options
-        # self: _cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction)
         return (ops._cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         loss, slopes = outputs
         (self_t,) = tangents
@@ -67,39 +61,16 @@ class CrossEntropyBackward0(rt.Node):
         rows = ops.where(target == ignore_index, 0, ops.sum(terms, 1))
         return (rows if reduction == "none" else ops.sum(rows),)
 
-    __slots__ = ()
     inputs = ("self",)
     outputs = ("loss",)
     saves = {"self": ("self",), "target": ("self",), "slopes": ("self",)}
     notes = ("ignore_index", "reduction")
-    forward_mode = "formula"
 
 
 def _cross_entropy(
     input: Tensor, target: Tensor, ignore_index: int, reduction: str
 ) -> CrossEntropyResult:
-    """_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)"""
-    try:
-        self_array, target_array, record = input._array, target._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(ignore_index) is int
-        if plain and type(reduction) is str:
-            loss, slopes = rt.fresh_each(
-                _cross_entropy_forward(self_array, target_array, ignore_index, reduction), 2
-            )
-            if loss.ndim > 1:
-                rt.lay_out("rows", loss)
-            if slopes.ndim > 1:
-                rt.lay_out("rows", slopes)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array, target_array, slopes)
-                options = (ignore_index, reduction)
-                return CrossEntropyResult(
-                    record(CrossEntropyBackward0, loss, edges, saved, options), rt.wrap(slopes)
-                )
-            return CrossEntropyResult(rt.wrap(loss), rt.wrap(slopes))
-    except Exception as error:
-        _CROSS_ENTROPY.excuse(error, input, target, ignore_index, reduction)
-    return _CROSS_ENTROPY.dispatch(input, target, ignore_index, reduction)
+    return _CROSS_ENTROPY.run(input, target, ignore_index, reduction)
 
 
 def _cross_entropy_backward_forward(
@@ -136,34 +107,7 @@ def _cross_entropy_backward(
     ignore_index: int,
     reduction: str,
 ) -> Tensor:
-    """_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor slopes, int ignore_index, str reduction) -> Tensor"""
-    try:
-        grad_output_array, self_array = grad_output._array, input._array
-        target_array, slopes_array, record = target._array, slopes._array, rt.mode.record
-        plain = type(ignore_index) is int and type(reduction) is str
-        if plain and not (
-            record and (grad_output._edge or input._edge or target._edge or slopes._edge)
-        ):
-            result = rt.fresh(
-                _cross_entropy_backward_forward(
-                    grad_output_array,
-                    self_array,
-                    target_array,
-                    slopes_array,
-                    ignore_index,
-                    reduction,
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _CROSS_ENTROPY_BACKWARD.excuse(
-            error, grad_output, input, target, slopes, ignore_index, reduction
-        )
-    return _CROSS_ENTROPY_BACKWARD.dispatch(
-        grad_output, input, target, slopes, ignore_index, reduction
-    )
+    return _CROSS_ENTROPY_BACKWARD.run(grad_output, input, target, slopes, ignore_index, reduction)
 
 
 def _pick_labels_forward(self: Any, target: Any, ignore_index: Any) -> Any:
@@ -180,45 +124,25 @@ def _pick_labels_composite(self: Any, target: Any, ignore_index: Any) -> Any:
     return ops.masked_fill(picked[:, 0], skipped, 0)
 
 
-class PickLabelsBackward0(rt.Node):
-    """_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor"""
-
-    @staticmethod
+class PickLabelsBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (target,) = saved
         ignore_index, self_shape = options
         # self: _spread_labels(grad, target, self.size(1), ignore_index)
         return (kernels.losses.spread_labels(grad, target, self_shape[1], ignore_index),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (target,) = saved
         ignore_index, self_shape = options
-        # self: _spread_labels(grad, target, self.size(1), ignore_index)
         return (ops._spread_labels(grad, target, self_shape[1], ignore_index),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"target": ("self",)}
     notes = ("ignore_index", "self.shape")
-    forward_mode = "linear"
 
 
 def _pick_labels(input: Tensor, target: Tensor, ignore_index: int) -> Tensor:
-    """_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor"""
-    try:
-        self_array, target_array, record = input._array, target._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(ignore_index) is int:
-            result = rt.fresh(_pick_labels_forward(self_array, target_array, ignore_index))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (ignore_index, self_array.shape)
-                return record(PickLabelsBackward0, result, (input._edge,), (target_array,), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _PICK_LABELS.excuse(error, input, target, ignore_index)
-    return _PICK_LABELS.dispatch(input, target, ignore_index)
+    return _PICK_LABELS.run(input, target, ignore_index)
 
 
 def _spread_labels_forward(self: Any, target: Any, classes: Any, ignore_index: Any) -> Any:
@@ -233,48 +157,25 @@ def _spread_labels_composite(self: Any, target: Any, classes: Any, ignore_index:
     return ops.where(columns[:, None] == ops.arange(classes), self[:, None], 0)
 
 
-class SpreadLabelsBackward0(rt.Node):
-    """_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor"""
-
-    @staticmethod
+class SpreadLabelsBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (target,) = saved
         (ignore_index,) = options
         # self: _pick_labels(grad, target, ignore_index)
         return (kernels.losses.pick_labels(grad, target, ignore_index),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (target,) = saved
         (ignore_index,) = options
-        # self: _pick_labels(grad, target, ignore_index)
         return (ops._pick_labels(grad, target, ignore_index),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"target": ("self",)}
     notes = ("ignore_index",)
-    forward_mode = "linear"
 
 
 def _spread_labels(input: Tensor, target: Tensor, classes: int, ignore_index: int) -> Tensor:
-    """_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor"""
-    try:
-        self_array, target_array, record = input._array, target._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(classes) is int
-        if plain and type(ignore_index) is int:
-            result = rt.fresh(
-                _spread_labels_forward(self_array, target_array, classes, ignore_index)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                saved = (target_array,)
-                return record(SpreadLabelsBackward0, result, (input._edge,), saved, (ignore_index,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SPREAD_LABELS.excuse(error, input, target, classes, ignore_index)
-    return _SPREAD_LABELS.dispatch(input, target, classes, ignore_index)
+    return _SPREAD_LABELS.run(input, target, classes, ignore_index)
 
 
 @rt.blockwise
@@ -282,10 +183,7 @@ def _binary_cross_entropy_forward(self: Any, target: Any) -> Any:
     return kernels.losses.binary_cross_entropy(self, target)
 
 
-class BinaryCrossEntropyBackward0(rt.Node):
-    """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor"""
-
-    @staticmethod
+class BinaryCrossEntropyBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
         grad_self = grad_target = None
@@ -305,47 +203,26 @@ class BinaryCrossEntropyBackward0(rt.Node):
             )
         return grad_self, grad_target
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
         grad_self = grad_target = None
         if wanted[0]:
-            # self: as quoted above
             rest = 1 - self
             grad_self = grad * (
                 (1 - target) / ops.where(rest == 0, 1e-12, rest)
                 - target / ops.where(self < 1e-37, 1e-12, self)
             )
         if wanted[1]:
-            # target: grad * (clamp_min(log1p(-self), -100) - clamp_min(log(self), -100))
             grad_target = grad * (
                 ops.clamp_min(ops.log1p(-self), -100) - ops.clamp_min(ops.log(self), -100)
             )
         return grad_self, grad_target
 
-    __slots__ = ()
-    inputs = ("self", "target")
     saves = {"self": ("self", "target"), "target": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _binary_cross_entropy(input: Tensor, target: rt.Operand) -> Tensor:
-    """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor"""
-    try:
-        self_array, target_array, record = input._array, target._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and target_array.dtype == self_array.dtype
-        if plain and self_array.size + target_array.size < rt.LARGE:
-            result = rt.fresh(_binary_cross_entropy_forward(self_array, target_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, target_array)
-            if record and (input._edge or target._edge):
-                edges = (input._edge, target._edge)
-                saved = (self_array, target_array if input._edge else None)
-                return record(BinaryCrossEntropyBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _BINARY_CROSS_ENTROPY.excuse(error, input, target)
-    return _BINARY_CROSS_ENTROPY.dispatch(input, target)
+    return _BINARY_CROSS_ENTROPY.run(input, target)
 
 
 @rt.blockwise
@@ -353,10 +230,7 @@ def _logistic_loss_forward(self: Any, target: Any) -> Any:
     return np.maximum(self, 0) - self * target + np.log1p(np.exp(-np.abs(self)))
 
 
-class LogisticLossBackward0(rt.Node):
-    """_logistic_loss(Tensor self, Tensor target) -> Tensor"""
-
-    @staticmethod
+class LogisticLossBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
         grad_self = grad_target = None
@@ -371,44 +245,20 @@ class LogisticLossBackward0(rt.Node):
             grad_target = -grad * self
         return grad_self, grad_target
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
         grad_self = grad_target = None
         if wanted[0]:
-            # self: grad * ((1 - target) * sigmoid(self) - target * sigmoid(-self))
             grad_self = grad * ((1 - target) * ops.sigmoid(self) - target * ops.sigmoid(-self))
         if wanted[1]:
-            # target: -grad * self
             grad_target = -grad * self
         return grad_self, grad_target
 
-    __slots__ = ()
-    inputs = ("self", "target")
     saves = {"self": ("self", "target"), "target": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _logistic_loss(input: Tensor, target: rt.Operand) -> Tensor:
-    """_logistic_loss(Tensor self, Tensor target) -> Tensor"""
-    try:
-        self_array, target_array, record = input._array, target._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and target_array.dtype == self_array.dtype
-        if plain and self_array.size + target_array.size < rt.LARGE:
-            result = (
-                np.maximum(self_array, 0)
-                - self_array * target_array
-                + np.log1p(np.exp(-np.abs(self_array)))
-            )
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, target_array)
-            if record and (input._edge or target._edge):
-                saved = (self_array, target_array if input._edge else None)
-                return record(LogisticLossBackward0, result, (input._edge, target._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _LOGISTIC_LOSS.excuse(error, input, target)
-    return _LOGISTIC_LOSS.dispatch(input, target)
+    return _LOGISTIC_LOSS.run(input, target)
 
 
 @rt.blockwise
@@ -417,44 +267,24 @@ def _huber_forward(self: Any, delta: Any) -> Any:
     return slope * (self - 0.5 * slope)
 
 
-class HuberBackward0(rt.Node):
-    """_huber(Tensor self, float delta) -> Tensor"""
-
-    @staticmethod
+class HuberBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (delta,) = options
         # self: grad * clamp(self, -delta, delta)
         return (grad * kernels.selection.clamp(self, -delta, delta),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (delta,) = options
-        # self: grad * clamp(self, -delta, delta)
         return (grad * ops.clamp(self, -delta, delta),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("delta",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _huber(input: Tensor, delta: float) -> Tensor:
-    """_huber(Tensor self, float delta) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and type(delta) is float and self_array.size < rt.LARGE:
-            result = rt.fresh(_huber_forward(self_array, delta))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(HuberBackward0, result, (input._edge,), (self_array,), (delta,))
-            return rt.wrap(result)
-    except Exception as error:
-        _HUBER.excuse(error, input, delta)
-    return _HUBER.dispatch(input, delta)
+    return _HUBER.run(input, delta)
 
 
 @rt.blockwise
@@ -462,34 +292,16 @@ def _floored_variance_forward(self: Any, eps: Any) -> Any:
     return kernels.losses.floored_variance(self, eps)
 
 
-class FlooredVarianceBackward0(rt.Node):
-    """_floored_variance(Tensor self, float eps) -> Tensor"""
-
-    @staticmethod
+class FlooredVarianceBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _floored_variance(input: Tensor, eps: float) -> Tensor:
-    """_floored_variance(Tensor self, float eps) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(eps) is float and self_array.size < rt.LARGE:
-            result = rt.fresh(_floored_variance_forward(self_array, eps))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(FlooredVarianceBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _FLOORED_VARIANCE.excuse(error, input, eps)
-    return _FLOORED_VARIANCE.dispatch(input, eps)
+    return _FLOORED_VARIANCE.run(input, eps)
 
 
 def _ctc_states_forward(
@@ -501,22 +313,7 @@ def _ctc_states_forward(
 def _ctc_states(
     targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, size: rt.Ints, blank: int
 ) -> Tensor:
-    """_ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor"""
-    try:
-        targets_array, input_lengths_array = targets._array, input_lengths._array
-        target_lengths_array, _, size = target_lengths._array, rt.mode.record, rt.ints(size)
-        if size is not None and type(blank) is int:
-            result = rt.fresh(
-                _ctc_states_forward(
-                    targets_array, input_lengths_array, target_lengths_array, size, blank
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _CTC_STATES.excuse(error, targets, input_lengths, target_lengths, size, blank)
-    return _CTC_STATES.dispatch(targets, input_lengths, target_lengths, size, blank)
+    return _CTC_STATES.run(targets, input_lengths, target_lengths, size, blank)
 
 
 def _one_hot_forward(self: Any, num_classes: Any) -> Any:
@@ -530,16 +327,7 @@ def _one_hot_forward_where(self: Any, num_classes: Any) -> Any:
 
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last axis that is 1 at each label and 0 elsewhere."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(num_classes) is int:
-            result = rt.fresh(_one_hot_forward(self_array, num_classes))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        ONE_HOT.excuse(error, input, num_classes)
-    return ONE_HOT.dispatch(input, num_classes)
+    return ONE_HOT.run(input, num_classes)
 
 
 # What the runtime knows of each entry.
@@ -559,26 +347,18 @@ _SPREAD_LABELS = rt.Operator("_spread_labels(Tensor self, Tensor target, int cla
     backward=SpreadLabelsBackward0, kind=("linear",), axes="n, n -> n (classes)")
 _BINARY_CROSS_ENTROPY = rt.Operator("_binary_cross_entropy(Tensor self, Tensor target) -> Tensor",
     _binary_cross_entropy, forward=_binary_cross_entropy_forward,
-    backward=BinaryCrossEntropyBackward0, kind=("pointwise",),
-    promote=("common", ("self", "target")))
+    backward=BinaryCrossEntropyBackward0, kind=("pointwise",), promote="common")
 _LOGISTIC_LOSS = rt.Operator("_logistic_loss(Tensor self, Tensor target) -> Tensor",
     _logistic_loss, forward=_logistic_loss_forward, backward=LogisticLossBackward0,
-    kind=("pointwise",), promote=("float", ("self", "target")), fresh=True)
+    kind=("pointwise",), promote="float", fresh=True)
 _HUBER = rt.Operator("_huber(Tensor self, float delta) -> Tensor", _huber,
-    forward=_huber_forward, backward=HuberBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    forward=_huber_forward, backward=HuberBackward0, kind=("pointwise",), promote="float")
 _FLOORED_VARIANCE = rt.Operator("_floored_variance(Tensor self, float eps) -> Tensor",
     _floored_variance, forward=_floored_variance_forward, backward=FlooredVarianceBackward0,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common")
 _CTC_STATES = rt.Operator("_ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor",
     _ctc_states, forward=_ctc_states_forward, axes="(*_), (n), (n) -> (n ?)", dtype=("int64",))
 ONE_HOT = rt.Operator("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot,
     forward=_one_hot_forward, axes="(*s) -> (*s ?) if counts; ... -> ... (num_classes)",
     dtype=("int64",), where=_one_hot_forward_where)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_cross_entropy": [_CROSS_ENTROPY], "_cross_entropy_backward": [_CROSS_ENTROPY_BACKWARD],
-    "_pick_labels": [_PICK_LABELS], "_spread_labels": [_SPREAD_LABELS],
-    "_binary_cross_entropy": [_BINARY_CROSS_ENTROPY], "_logistic_loss": [_LOGISTIC_LOSS],
-    "_huber": [_HUBER], "_floored_variance": [_FLOORED_VARIANCE], "_ctc_states": [_CTC_STATES],
-    "one_hot": [ONE_HOT],
-}
+OPERATORS = rt.by_name(globals())

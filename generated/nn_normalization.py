@@ -57,10 +57,7 @@ def _standardize_forward_where(
     return {"statistic": statistic}
 
 
-class StandardizeBackward0(rt.Node):
-    """_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)"""
-
-    @staticmethod
+class StandardizeBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight, average, variance = saved
         bias_shape, center, dims, eps = options
@@ -79,24 +76,20 @@ class StandardizeBackward0(rt.Node):
             grad_bias = _sum_to_size_on_arrays(grad, bias_shape)
         return grad_self, grad_weight, grad_bias
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight, average, variance = saved
         bias_shape, center, dims, eps = options
         grad_self = grad_weight = grad_bias = None
         if wanted[0] or wanted[1]:
-            # self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
             grad_self, grad_weight = rt.each(
                 ops._standardize_backward(grad, self, weight, average, variance, dims, eps, center),
                 2,
                 "self, weight",
             )
         if wanted[2]:
-            # bias: grad.sum_to_size(bias.shape)
             grad_bias = ops.sum_to_size(grad, bias_shape)
         return grad_self, grad_weight, grad_bias
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         output, average, variance = outputs
         self_t, weight_t, bias_t = tangents
@@ -130,8 +123,6 @@ class StandardizeBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "weight", "bias")
     outputs = ("output",)
     saves = {
         "self": ("self", "weight"),
@@ -140,7 +131,6 @@ class StandardizeBackward0(rt.Node):
         "variance": ("self", "weight"),
     }
     notes = ("bias.shape", "center", "dims", "eps")
-    forward_mode = "formula"
 
 
 def _standardize(
@@ -151,58 +141,7 @@ def _standardize(
     eps: float,
     center: bool,
 ) -> StandardizeResult:
-    """_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)"""
-    try:
-        self_array, weight_array = input._array, (None if weight is None else weight._array)
-        bias_array, record = (None if bias is None else bias._array), rt.mode.record
-        dims = rt.ints(dims)
-        plain = self_array.dtype in rt.NOT_COMPLEX
-        plain = plain and (weight_array is None or weight_array.dtype in rt.NOT_COMPLEX)
-        plain = plain and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
-        if plain and dims is not None and type(eps) is float and type(center) is bool:
-            output, average, variance = rt.fresh_each(
-                _standardize_forward(self_array, weight_array, bias_array, dims, eps, center), 3
-            )
-            if output.ndim > 1:
-                rt.lay_out("rows", output)
-            if average.ndim > 1:
-                rt.lay_out("rows", average)
-            if variance.ndim > 1:
-                rt.lay_out("rows", variance)
-            if record and (
-                input._edge
-                or (None if weight is None else weight._edge)
-                or (None if bias is None else bias._edge)
-            ):
-                edges = (
-                    input._edge,
-                    (None if weight is None else weight._edge),
-                    (None if bias is None else bias._edge),
-                )
-                saved = (
-                    (
-                        self_array
-                        if input._edge or (None if weight is None else weight._edge)
-                        else None
-                    ),
-                    (
-                        weight_array
-                        if input._edge or (None if weight is None else weight._edge)
-                        else None
-                    ),
-                    average if input._edge or (None if weight is None else weight._edge) else None,
-                    variance if input._edge or (None if weight is None else weight._edge) else None,
-                )
-                options = (None if bias_array is None else bias_array.shape, center, dims, eps)
-                return StandardizeResult(
-                    record(StandardizeBackward0, output, edges, saved, options),
-                    rt.wrap(average),
-                    rt.wrap(variance),
-                )
-            return StandardizeResult(rt.wrap(output), rt.wrap(average), rt.wrap(variance))
-    except Exception as error:
-        _STANDARDIZE.excuse(error, input, weight, bias, dims, eps, center)
-    return _STANDARDIZE.dispatch(input, weight, bias, dims, eps, center)
+    return _STANDARDIZE.run(input, weight, bias, dims, eps, center)
 
 
 def _standardize_backward_forward(
@@ -278,45 +217,7 @@ def _standardize_backward(
     eps: float,
     center: bool,
 ) -> tuple[Tensor, Tensor]:
-    """_standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)"""
-    try:
-        grad_output_array, self_array = grad_output._array, input._array
-        weight_array, average_array = (None if weight is None else weight._array), average._array
-        variance_array, record, dims = variance._array, rt.mode.record, rt.ints(dims)
-        plain = dims is not None and type(eps) is float and type(center) is bool
-        if plain and not (
-            record
-            and (
-                grad_output._edge
-                or input._edge
-                or (None if weight is None else weight._edge)
-                or average._edge
-                or variance._edge
-            )
-        ):
-            result0, result1 = rt.fresh_each(
-                _standardize_backward_forward(
-                    grad_output_array,
-                    self_array,
-                    weight_array,
-                    average_array,
-                    variance_array,
-                    dims,
-                    eps,
-                    center,
-                ),
-                2,
-            )
-            if result0.ndim > 1:
-                rt.lay_out("rows", result0)
-            if result1.ndim > 1:
-                rt.lay_out("rows", result1)
-            return rt.wrap(result0), rt.wrap(result1)
-    except Exception as error:
-        _STANDARDIZE_BACKWARD.excuse(
-            error, grad_output, input, weight, average, variance, dims, eps, center
-        )
-    return _STANDARDIZE_BACKWARD.dispatch(
+    return _STANDARDIZE_BACKWARD.run(
         grad_output, input, weight, average, variance, dims, eps, center
     )
 
@@ -342,6 +243,4 @@ _STANDARDIZE_BACKWARD = rt.Operator("_standardize_backward(Tensor grad_output, T
     forward=_standardize_backward_forward, composite=_standardize_backward_composite,
     factors=("grad_output",), axes="(*_) -> self=(*_), shape=(*_)",
     where=_standardize_backward_forward_where)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_standardize": [_STANDARDIZE], "_standardize_backward": [_STANDARDIZE_BACKWARD],
-}
+OPERATORS = rt.by_name(globals())

@@ -35,10 +35,7 @@ def _max_pool_forward_where(
     return {"size": size, "windows": windows, "choice": choice}
 
 
-class MaxPoolBackward0(rt.Node):
-    """_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)"""
-
-    @staticmethod
+class MaxPoolBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (choice,) = saved
         dilation, kernel_size, padding, self_shape, stride = options
@@ -55,11 +52,9 @@ class MaxPoolBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (choice,) = saved
         dilation, kernel_size, padding, self_shape, stride = options
-        # self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
         return (
             ops._spread_chosen(
                 grad,
@@ -72,7 +67,6 @@ class MaxPoolBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         output, choice = outputs
         (self_t,) = tangents
@@ -80,12 +74,9 @@ class MaxPoolBackward0(rt.Node):
         # result: _pick_chosen(self_t, choice, kernel_size, stride, padding, dilation)
         return (ops._pick_chosen(self_t, choice, kernel_size, stride, padding, dilation),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("output",)
     saves = {"choice": ("self",)}
     notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
-    forward_mode = "formula"
 
 
 def _max_pool(
@@ -96,30 +87,7 @@ def _max_pool(
     dilation: rt.Ints,
     ceil_mode: bool,
 ) -> MaxPoolResult:
-    """_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)"""
-    try:
-        self_array, record, kernel_size = input._array, rt.mode.record, rt.ints(kernel_size)
-        stride, padding, dilation = rt.ints(stride), rt.ints(padding), rt.ints(dilation)
-        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
-        plain = plain and stride is not None and padding is not None and dilation is not None
-        if plain and type(ceil_mode) is bool:
-            output, choice = rt.fresh_each(
-                _max_pool_forward(self_array, kernel_size, stride, padding, dilation, ceil_mode), 2
-            )
-            if output.ndim > 1:
-                rt.lay_out("channels", output, self_array)
-            if choice.ndim > 1:
-                rt.lay_out("channels", choice, self_array)
-            if record and input._edge:
-                edges, saved = (input._edge,), (choice,)
-                options = (dilation, kernel_size, padding, self_array.shape, stride)
-                return MaxPoolResult(
-                    record(MaxPoolBackward0, output, edges, saved, options), rt.wrap(choice)
-                )
-            return MaxPoolResult(rt.wrap(output), rt.wrap(choice))
-    except Exception as error:
-        _MAX_POOL.excuse(error, input, kernel_size, stride, padding, dilation, ceil_mode)
-    return _MAX_POOL.dispatch(input, kernel_size, stride, padding, dilation, ceil_mode)
+    return _MAX_POOL.run(input, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def _spread_chosen_forward(
@@ -135,28 +103,21 @@ def _spread_chosen_forward_where(
     return {"windows": windows}
 
 
-class SpreadChosenBackward0(rt.Node):
-    """_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-
-    @staticmethod
+class SpreadChosenBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (choice,) = saved
         dilation, kernel_size, padding, stride = options
         # self: _pick_chosen(grad, choice, kernel_size, stride, padding, dilation)
         return (kernels.pooling.pick_chosen(grad, choice, kernel_size, stride, padding, dilation),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (choice,) = saved
         dilation, kernel_size, padding, stride = options
-        # self: _pick_chosen(grad, choice, kernel_size, stride, padding, dilation)
         return (ops._pick_chosen(grad, choice, kernel_size, stride, padding, dilation),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"choice": ("self",)}
     notes = ("dilation", "kernel_size", "padding", "stride")
-    forward_mode = "linear"
 
 
 def _spread_chosen(
@@ -168,27 +129,7 @@ def _spread_chosen(
     padding: rt.Ints,
     dilation: rt.Ints,
 ) -> Tensor:
-    """_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-    try:
-        self_array, choice_array, record = input._array, choice._array, rt.mode.record
-        size, kernel_size, stride = rt.ints(size), rt.ints(kernel_size), rt.ints(stride)
-        padding, dilation = rt.ints(padding), rt.ints(dilation)
-        plain = self_array.dtype in rt.NOT_COMPLEX and size is not None and kernel_size is not None
-        if plain and stride is not None and padding is not None and dilation is not None:
-            result = rt.fresh(
-                _spread_chosen_forward(
-                    self_array, choice_array, size, kernel_size, stride, padding, dilation
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                saved, options = (choice_array,), (dilation, kernel_size, padding, stride)
-                return record(SpreadChosenBackward0, result, (input._edge,), saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _SPREAD_CHOSEN.excuse(error, input, choice, size, kernel_size, stride, padding, dilation)
-    return _SPREAD_CHOSEN.dispatch(input, choice, size, kernel_size, stride, padding, dilation)
+    return _SPREAD_CHOSEN.run(input, choice, size, kernel_size, stride, padding, dilation)
 
 
 def _pick_chosen_forward(
@@ -205,10 +146,7 @@ def _pick_chosen_forward_where(
     return {"size": size, "windows": windows}
 
 
-class PickChosenBackward0(rt.Node):
-    """_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-
-    @staticmethod
+class PickChosenBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (choice,) = saved
         dilation, kernel_size, padding, self_shape, stride = options
@@ -225,11 +163,9 @@ class PickChosenBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (choice,) = saved
         dilation, kernel_size, padding, self_shape, stride = options
-        # self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
         return (
             ops._spread_chosen(
                 grad,
@@ -242,11 +178,9 @@ class PickChosenBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"choice": ("self",)}
     notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
-    forward_mode = "linear"
 
 
 def _pick_chosen(
@@ -257,27 +191,7 @@ def _pick_chosen(
     padding: rt.Ints,
     dilation: rt.Ints,
 ) -> Tensor:
-    """_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-    try:
-        self_array, choice_array, record = input._array, choice._array, rt.mode.record
-        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
-        if plain and stride is not None and padding is not None and dilation is not None:
-            result = rt.fresh(
-                _pick_chosen_forward(
-                    self_array, choice_array, kernel_size, stride, padding, dilation
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (dilation, kernel_size, padding, self_array.shape, stride)
-                return record(PickChosenBackward0, result, (input._edge,), (choice_array,), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _PICK_CHOSEN.excuse(error, input, choice, kernel_size, stride, padding, dilation)
-    return _PICK_CHOSEN.dispatch(input, choice, kernel_size, stride, padding, dilation)
+    return _PICK_CHOSEN.run(input, choice, kernel_size, stride, padding, dilation)
 
 
 def _chosen_indices_forward(
@@ -301,22 +215,7 @@ def _chosen_indices(
     padding: rt.Ints,
     dilation: rt.Ints,
 ) -> Tensor:
-    """_chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
-    try:
-        choice_array, _, size = choice._array, rt.mode.record, rt.ints(size)
-        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = size is not None and kernel_size is not None and stride is not None
-        if plain and padding is not None and dilation is not None:
-            result = rt.fresh(
-                _chosen_indices_forward(choice_array, size, kernel_size, stride, padding, dilation)
-            )
-            if result.ndim > 1:
-                rt.lay_out("channels", result, choice_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _CHOSEN_INDICES.excuse(error, choice, size, kernel_size, stride, padding, dilation)
-    return _CHOSEN_INDICES.dispatch(choice, size, kernel_size, stride, padding, dilation)
+    return _CHOSEN_INDICES.run(choice, size, kernel_size, stride, padding, dilation)
 
 
 def _adaptive_max_indices_forward(self: Any, output_size: Any) -> Any:
@@ -329,19 +228,9 @@ def _adaptive_max_indices_forward_where(self: Any, output_size: Any) -> Any:
 
 
 def _adaptive_max_indices(input: Tensor, output_size: rt.Ints, *more: int) -> Tensor:
-    """_adaptive_max_indices(Tensor self, int[] output_size) -> Tensor"""
     if more:
         output_size = rt.ints((output_size, *more))
-    try:
-        self_array, _, output_size = input._array, rt.mode.record, rt.ints(output_size)
-        if output_size is not None:
-            result = rt.fresh(_adaptive_max_indices_forward(self_array, output_size))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _ADAPTIVE_MAX_INDICES.excuse(error, input, output_size)
-    return _ADAPTIVE_MAX_INDICES.dispatch(input, output_size)
+    return _ADAPTIVE_MAX_INDICES.run(input, output_size)
 
 
 def _avg_pool_forward(
@@ -374,10 +263,7 @@ def _avg_pool_forward_where(
     return {"size": size, "windows": windows}
 
 
-class AvgPoolBackward0(rt.Node):
-    """_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
-
-    @staticmethod
+class AvgPoolBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         ceil_mode, count_include_pad, divisor, kernel_size, padding, self_shape, stride = options
         # self: _avg_pool_backward(grad, self.shape[-len(kernel_size):], kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
@@ -393,10 +279,8 @@ class AvgPoolBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         ceil_mode, count_include_pad, divisor, kernel_size, padding, self_shape, stride = options
-        # self: _avg_pool_backward(grad, self.shape[-len(kernel_size):], kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
         return (
             ops._avg_pool_backward(
                 grad,
@@ -410,8 +294,6 @@ class AvgPoolBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = (
         "ceil_mode",
         "count_include_pad",
@@ -421,7 +303,6 @@ class AvgPoolBackward0(rt.Node):
         "self.shape",
         "stride",
     )
-    forward_mode = "linear"
 
 
 def _avg_pool(
@@ -433,40 +314,7 @@ def _avg_pool(
     count_include_pad: bool,
     divisor: int | None,
 ) -> Tensor:
-    """_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
-    try:
-        self_array, record, kernel_size = input._array, rt.mode.record, rt.ints(kernel_size)
-        stride, padding = rt.ints(stride), rt.ints(padding)
-        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
-        plain = plain and stride is not None and padding is not None and type(ceil_mode) is bool
-        plain = plain and type(count_include_pad) is bool
-        if plain and (divisor is None or type(divisor) is int):
-            result = rt.fresh(
-                _avg_pool_forward(
-                    self_array, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("channels", result, self_array)
-            if record and input._edge:
-                options = (
-                    ceil_mode,
-                    count_include_pad,
-                    divisor,
-                    kernel_size,
-                    padding,
-                    self_array.shape,
-                    stride,
-                )
-                return record(AvgPoolBackward0, result, (input._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _AVG_POOL.excuse(
-            error, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
-        )
-    return _AVG_POOL.dispatch(
-        input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
-    )
+    return _AVG_POOL.run(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
 
 
 def _avg_pool_backward_forward(
@@ -498,10 +346,7 @@ def _avg_pool_backward_forward_where(
     return {"windows": windows}
 
 
-class AvgPoolBackwardBackward0(rt.Node):
-    """_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
-
-    @staticmethod
+class AvgPoolBackwardBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         ceil_mode, count_include_pad, divisor, kernel_size, padding, stride = options
         # grad_output: _avg_pool(grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
@@ -511,20 +356,15 @@ class AvgPoolBackwardBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         ceil_mode, count_include_pad, divisor, kernel_size, padding, stride = options
-        # grad_output: _avg_pool(grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
         return (
             ops._avg_pool(
                 grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
             ),
         )
 
-    __slots__ = ()
-    inputs = ("grad_output",)
     notes = ("ceil_mode", "count_include_pad", "divisor", "kernel_size", "padding", "stride")
-    forward_mode = "linear"
 
 
 def _avg_pool_backward(
@@ -537,45 +377,7 @@ def _avg_pool_backward(
     count_include_pad: bool,
     divisor: int | None,
 ) -> Tensor:
-    """_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
-    try:
-        grad_output_array, record, size = grad_output._array, rt.mode.record, rt.ints(size)
-        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
-        plain = grad_output_array.dtype in rt.NOT_COMPLEX and size is not None
-        plain = plain and kernel_size is not None and stride is not None and padding is not None
-        plain = plain and type(ceil_mode) is bool and type(count_include_pad) is bool
-        if plain and (divisor is None or type(divisor) is int):
-            result = rt.fresh(
-                _avg_pool_backward_forward(
-                    grad_output_array,
-                    size,
-                    kernel_size,
-                    stride,
-                    padding,
-                    ceil_mode,
-                    count_include_pad,
-                    divisor,
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and grad_output._edge:
-                options = (ceil_mode, count_include_pad, divisor, kernel_size, padding, stride)
-                return record(AvgPoolBackwardBackward0, result, (grad_output._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _AVG_POOL_BACKWARD.excuse(
-            error,
-            grad_output,
-            size,
-            kernel_size,
-            stride,
-            padding,
-            ceil_mode,
-            count_include_pad,
-            divisor,
-        )
-    return _AVG_POOL_BACKWARD.dispatch(
+    return _AVG_POOL_BACKWARD.run(
         grad_output, size, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
     )
 
@@ -611,10 +413,7 @@ def _resample_forward_where(
     return {"n": n}
 
 
-class ResampleBackward0(rt.Node):
-    """_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor"""
-
-    @staticmethod
+class ResampleBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         align_corners, antialias, dim, mode, source, step, target, transposed = options
         # self: _resample(grad, dim, source, target, mode, step, align_corners, antialias, not transposed)
@@ -624,20 +423,15 @@ class ResampleBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         align_corners, antialias, dim, mode, source, step, target, transposed = options
-        # self: _resample(grad, dim, source, target, mode, step, align_corners, antialias, not transposed)
         return (
             ops._resample(
                 grad, dim, source, target, mode, step, align_corners, antialias, not transposed
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("align_corners", "antialias", "dim", "mode", "source", "step", "target", "transposed")
-    forward_mode = "linear"
 
 
 def _resample(
@@ -652,37 +446,7 @@ def _resample(
     transposed: bool,
     **spelling: Any,
 ) -> Tensor:
-    """_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-        plain = plain and type(source) is int and type(target) is int and type(mode) is str
-        plain = plain and type(step) is float and type(align_corners) is bool
-        if plain and type(antialias) is bool and type(transposed) is bool:
-            result = rt.fresh(
-                _resample_forward(
-                    self_array,
-                    dim,
-                    source,
-                    target,
-                    mode,
-                    step,
-                    align_corners,
-                    antialias,
-                    transposed,
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("channels", result, self_array)
-            if record and input._edge:
-                options = (align_corners, antialias, dim, mode, source, step, target, transposed)
-                return record(ResampleBackward0, result, (input._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _RESAMPLE.excuse(
-            error, input, dim, source, target, mode, step, align_corners, antialias, transposed
-        )
-    return _RESAMPLE.dispatch(
+    return _RESAMPLE.run(
         input,
         dim,
         source,
@@ -706,49 +470,27 @@ def _constant_pad_forward_where(self: Any, widths: Any, value: Any) -> Any:
     return {"before": before, "after": after}
 
 
-class ConstantPadBackward0(rt.Node):
-    """_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor"""
-
-    @staticmethod
+class ConstantPadBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (widths,) = options
         # self: _constant_pad(grad, [-width for width in widths], 0)
         return (kernels.padding.constant_pad(grad, rt.ints([-width for width in widths]), 0),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (widths,) = options
-        # self: _constant_pad(grad, [-width for width in widths], 0)
         return (ops._constant_pad(grad, [-width for width in widths], 0),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, widths, value = arguments
         # result: _constant_pad(self_t, widths, 0)
         return (ops._constant_pad(self_t, widths, 0),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("widths",)
-    forward_mode = "formula"
 
 
 def _constant_pad(input: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
-    """_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor"""
-    try:
-        self_array, record, widths = input._array, rt.mode.record, rt.ints(widths)
-        plain = self_array.dtype in rt.NOT_COMPLEX and widths is not None
-        if plain and type(value) in rt.REAL_NUMBERS:
-            result = rt.fresh(_constant_pad_forward(self_array, widths, value))
-            if result.ndim > 1:
-                rt.lay_out("channels", result, self_array)
-            if record and input._edge:
-                return record(ConstantPadBackward0, result, (input._edge,), (), (widths,))
-            return rt.wrap(result)
-    except Exception as error:
-        _CONSTANT_PAD.excuse(error, input, widths, value)
-    return _CONSTANT_PAD.dispatch(input, widths, value)
+    return _CONSTANT_PAD.run(input, widths, value)
 
 
 # What the runtime knows of each entry.
@@ -783,9 +525,4 @@ _CONSTANT_PAD = rt.Operator("_constant_pad(Tensor self, int[] widths, Scalar val
     _constant_pad, forward=_constant_pad_forward, backward=ConstantPadBackward0,
     layout=("channels",), complex=True, axes="... (*before) -> ... (*after)",
     where=_constant_pad_forward_where)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_max_pool": [_MAX_POOL], "_spread_chosen": [_SPREAD_CHOSEN], "_pick_chosen": [_PICK_CHOSEN],
-    "_chosen_indices": [_CHOSEN_INDICES], "_adaptive_max_indices": [_ADAPTIVE_MAX_INDICES],
-    "_avg_pool": [_AVG_POOL], "_avg_pool_backward": [_AVG_POOL_BACKWARD], "_resample": [_RESAMPLE],
-    "_constant_pad": [_CONSTANT_PAD],
-}
+OPERATORS = rt.by_name(globals())

@@ -52,10 +52,7 @@ def _lstm_composite(
     return (ops.stack(hs), ops.stack(cs), rt.detach(ops.stack(opened)))
 
 
-class LstmBackward0(rt.Node):
-    """_lstm(Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
-
-    @staticmethod
+class LstmBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, hidden, cell, entering, weight, bias, hiddens, cells, kept = saved
         # input, hidden, cell, entering, weight, bias:
@@ -78,7 +75,7 @@ class LstmBackward0(rt.Node):
         to_weight = kernels.dense.outer_sum(to_gates[1:], hiddens[:-1]) + kernels.dense.outer_sum(
             to_gates[0], hidden
         )
-        grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias = (
+        return (
             to_input,
             to_hidden,
             to_cell,
@@ -86,12 +83,9 @@ class LstmBackward0(rt.Node):
             to_weight,
             kernels.dense.row_sum(to_gates),
         )
-        return grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, hidden, cell, entering, weight, bias, hiddens, cells, kept = saved
-        # input, hidden, cell, entering, weight, bias: as quoted above
         grad_input_mask = (
             bool(wanted[0]),
             bool(wanted[1]),
@@ -115,7 +109,7 @@ class LstmBackward0(rt.Node):
         )
         to_input = ops._project(to_gates, entering) if grad_input_mask[0] else None
         to_weight = ops._outer_sum(to_gates[1:], hiddens[:-1]) + ops._outer_sum(to_gates[0], hidden)
-        grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias = (
+        return (
             to_input,
             to_hidden,
             to_cell,
@@ -123,10 +117,7 @@ class LstmBackward0(rt.Node):
             to_weight,
             ops._row_sum(to_gates),
         )
-        return grad_input, grad_hidden, grad_cell, grad_entering, grad_weight, grad_bias
 
-    __slots__ = ()
-    inputs = ("input", "hidden", "cell", "entering", "weight", "bias")
     outputs = ("hiddens", "cells")
     saves = {
         "input": ("input", "hidden", "cell", "entering", "weight", "bias"),
@@ -139,7 +130,6 @@ class LstmBackward0(rt.Node):
         "cells": ("input", "hidden", "cell", "entering", "weight", "bias"),
         "kept": ("input", "hidden", "cell", "entering", "weight", "bias"),
     }
-    forward_mode = "transpose"
 
 
 def _lstm(
@@ -150,62 +140,7 @@ def _lstm(
     weight: Tensor,
     bias: Tensor | None,
 ) -> LstmResult:
-    """_lstm(Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
-    try:
-        input_array, hidden_array, cell_array = input._array, hidden._array, cell._array
-        entering_array, weight_array = entering._array, weight._array
-        bias_array, record = (None if bias is None else bias._array), rt.mode.record
-        plain = input_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == input_array.dtype
-        plain = plain and cell_array.dtype == input_array.dtype
-        plain = plain and entering_array.dtype == input_array.dtype
-        plain = plain and weight_array.dtype == input_array.dtype
-        if plain and (bias_array is None or bias_array.dtype == input_array.dtype):
-            hiddens, cells, kept = rt.fresh_each(
-                _lstm_forward(
-                    input_array, hidden_array, cell_array, entering_array, weight_array, bias_array
-                ),
-                3,
-            )
-            if hiddens.ndim > 1:
-                rt.lay_out("rows", hiddens)
-            if cells.ndim > 1:
-                rt.lay_out("rows", cells)
-            if kept.ndim > 1:
-                rt.lay_out("rows", kept)
-            if record and (
-                input._edge
-                or hidden._edge
-                or cell._edge
-                or entering._edge
-                or weight._edge
-                or (None if bias is None else bias._edge)
-            ):
-                edges = (
-                    input._edge,
-                    hidden._edge,
-                    cell._edge,
-                    entering._edge,
-                    weight._edge,
-                    (None if bias is None else bias._edge),
-                )
-                saved = (
-                    input_array,
-                    hidden_array,
-                    cell_array,
-                    entering_array,
-                    weight_array,
-                    bias_array,
-                    hiddens,
-                    cells,
-                    kept,
-                )
-                return _LSTM.packed(
-                    rt.record_several(LstmBackward0, (hiddens, cells, kept), (0, 1), edges, saved)
-                )
-            return LstmResult(rt.wrap(hiddens), rt.wrap(cells), rt.wrap(kept))
-    except Exception as error:
-        _LSTM.excuse(error, input, hidden, cell, entering, weight, bias)
-    return _LSTM.dispatch(input, hidden, cell, entering, weight, bias)
+    return _LSTM.run(input, hidden, cell, entering, weight, bias)
 
 
 def _lstm_gates_composite(gates: Any, hidden: Any, weight: Any) -> Any:
@@ -219,8 +154,7 @@ def _lstm_gates_composite(gates: Any, hidden: Any, weight: Any) -> Any:
 def _lstm_gates(
     gates: Tensor, hidden: Tensor, weight: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """_lstm_gates(Tensor gates, Tensor hidden, Tensor weight) -> (Tensor, Tensor, Tensor, Tensor)"""
-    return _LSTM_GATES.dispatch(gates, hidden, weight)
+    return _LSTM_GATES.run(gates, hidden, weight)
 
 
 def _lstm_backward_forward(
@@ -302,68 +236,7 @@ def _lstm_backward(
     cells: Tensor,
     kept: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """_lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)"""
-    try:
-        grad_hiddens_array, grad_cells_array = grad_hiddens._array, grad_cells._array
-        input_array, hidden_array, cell_array = input._array, hidden._array, cell._array
-        entering_array, weight_array = entering._array, weight._array
-        bias_array, hiddens_array = (None if bias is None else bias._array), hiddens._array
-        cells_array, kept_array, record = cells._array, kept._array, rt.mode.record
-        if not (
-            record
-            and (
-                grad_hiddens._edge
-                or grad_cells._edge
-                or input._edge
-                or hidden._edge
-                or cell._edge
-                or entering._edge
-                or weight._edge
-                or (None if bias is None else bias._edge)
-                or hiddens._edge
-                or cells._edge
-                or kept._edge
-            )
-        ):
-            result0, result1, result2 = rt.fresh_each(
-                _lstm_backward_forward(
-                    grad_hiddens_array,
-                    grad_cells_array,
-                    input_array,
-                    hidden_array,
-                    cell_array,
-                    entering_array,
-                    weight_array,
-                    bias_array,
-                    hiddens_array,
-                    cells_array,
-                    kept_array,
-                ),
-                3,
-            )
-            if result0.ndim > 1:
-                rt.lay_out("rows", result0)
-            if result1.ndim > 1:
-                rt.lay_out("rows", result1)
-            if result2.ndim > 1:
-                rt.lay_out("rows", result2)
-            return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
-    except Exception as error:
-        _LSTM_BACKWARD.excuse(
-            error,
-            grad_hiddens,
-            grad_cells,
-            input,
-            hidden,
-            cell,
-            entering,
-            weight,
-            bias,
-            hiddens,
-            cells,
-            kept,
-        )
-    return _LSTM_BACKWARD.dispatch(
+    return _LSTM_BACKWARD.run(
         grad_hiddens, grad_cells, input, hidden, cell, entering, weight, bias, hiddens, cells, kept
     )
 
@@ -398,41 +271,32 @@ def _gru_composite(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
     return (ops.stack(hs), rt.detach(ops.stack(opened)))
 
 
-class GruBackward0(rt.Node):
-    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)"""
-
-    @staticmethod
+class GruBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         gates, hidden, weight, bias, hiddens, kept = saved
         # gates, hidden, weight, bias:
         #     to_gates, to_own, to_hidden = _gru_backward(grad, gates, hidden, weight, bias, hiddens, kept)
         #     return (to_gates, to_hidden, _outer_sum(to_own, cat([hidden[None], hiddens[:-1]])), _row_sum(to_own))
         to_gates, to_own, to_hidden = kernels.recurrent.gru_backward(grad, weight, hiddens, kept)
-        grad_gates, grad_hidden, grad_weight, grad_bias = (
+        return (
             to_gates,
             to_hidden,
             kernels.dense.outer_sum(to_own, kernels.shapes.cat([hidden[None], hiddens[:-1]], 0)),
             kernels.dense.row_sum(to_own),
         )
-        return grad_gates, grad_hidden, grad_weight, grad_bias
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         gates, hidden, weight, bias, hiddens, kept = saved
-        # gates, hidden, weight, bias: as quoted above
         to_gates, to_own, to_hidden = ops._gru_backward(
             grad, gates, hidden, weight, bias, hiddens, kept
         )
-        grad_gates, grad_hidden, grad_weight, grad_bias = (
+        return (
             to_gates,
             to_hidden,
             ops._outer_sum(to_own, ops.cat([hidden[None], hiddens[:-1]])),
             ops._row_sum(to_own),
         )
-        return grad_gates, grad_hidden, grad_weight, grad_bias
 
-    __slots__ = ()
-    inputs = ("gates", "hidden", "weight", "bias")
     outputs = ("hiddens",)
     saves = {
         "gates": ("gates", "hidden", "weight", "bias"),
@@ -442,42 +306,10 @@ class GruBackward0(rt.Node):
         "hiddens": ("gates", "hidden", "weight", "bias"),
         "kept": ("gates", "hidden", "weight", "bias"),
     }
-    forward_mode = "transpose"
 
 
 def _gru(gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> GruResult:
-    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)"""
-    try:
-        gates_array, hidden_array, weight_array = gates._array, hidden._array, weight._array
-        bias_array, record = (None if bias is None else bias._array), rt.mode.record
-        plain = gates_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == gates_array.dtype
-        plain = plain and weight_array.dtype == gates_array.dtype
-        if plain and (bias_array is None or bias_array.dtype == gates_array.dtype):
-            hiddens, kept = rt.fresh_each(
-                _gru_forward(gates_array, hidden_array, weight_array, bias_array), 2
-            )
-            if hiddens.ndim > 1:
-                rt.lay_out("rows", hiddens)
-            if kept.ndim > 1:
-                rt.lay_out("rows", kept)
-            if record and (
-                gates._edge
-                or hidden._edge
-                or weight._edge
-                or (None if bias is None else bias._edge)
-            ):
-                edges = (
-                    gates._edge,
-                    hidden._edge,
-                    weight._edge,
-                    (None if bias is None else bias._edge),
-                )
-                saved = (gates_array, hidden_array, weight_array, bias_array, hiddens, kept)
-                return GruResult(record(GruBackward0, hiddens, edges, saved), rt.wrap(kept))
-            return GruResult(rt.wrap(hiddens), rt.wrap(kept))
-    except Exception as error:
-        _GRU.excuse(error, gates, hidden, weight, bias)
-    return _GRU.dispatch(gates, hidden, weight, bias)
+    return _GRU.run(gates, hidden, weight, bias)
 
 
 def _gru_gates_composite(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
@@ -497,8 +329,7 @@ def _gru_gates_composite(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any
 def _gru_gates(
     gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """_gru_gates(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias) -> (Tensor, Tensor, Tensor, Tensor)"""
-    return _GRU_GATES.dispatch(gates, hidden, weight, bias)
+    return _GRU_GATES.run(gates, hidden, weight, bias)
 
 
 def _gru_backward_forward(
@@ -547,54 +378,14 @@ def _gru_backward(
     hiddens: Tensor,
     kept: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """_gru_backward(Tensor grad_hiddens, Tensor gates, Tensor hidden, Tensor weight, Tensor? bias, Tensor hiddens, Tensor kept) -> (Tensor, Tensor, Tensor)"""
-    try:
-        grad_hiddens_array, gates_array = grad_hiddens._array, gates._array
-        hidden_array, weight_array = hidden._array, weight._array
-        bias_array, hiddens_array = (None if bias is None else bias._array), hiddens._array
-        kept_array, record = kept._array, rt.mode.record
-        if not (
-            record
-            and (
-                grad_hiddens._edge
-                or gates._edge
-                or hidden._edge
-                or weight._edge
-                or (None if bias is None else bias._edge)
-                or hiddens._edge
-                or kept._edge
-            )
-        ):
-            result0, result1, result2 = rt.fresh_each(
-                _gru_backward_forward(
-                    grad_hiddens_array,
-                    gates_array,
-                    hidden_array,
-                    weight_array,
-                    bias_array,
-                    hiddens_array,
-                    kept_array,
-                ),
-                3,
-            )
-            if result0.ndim > 1:
-                rt.lay_out("rows", result0)
-            if result1.ndim > 1:
-                rt.lay_out("rows", result1)
-            if result2.ndim > 1:
-                rt.lay_out("rows", result2)
-            return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
-    except Exception as error:
-        _GRU_BACKWARD.excuse(error, grad_hiddens, gates, hidden, weight, bias, hiddens, kept)
-    return _GRU_BACKWARD.dispatch(grad_hiddens, gates, hidden, weight, bias, hiddens, kept)
+    return _GRU_BACKWARD.run(grad_hiddens, gates, hidden, weight, bias, hiddens, kept)
 
 
 # What the runtime knows of each entry.
 # fmt: off
 _LSTM = rt.Operator("_lstm(Tensor input, Tensor hidden, Tensor cell, Tensor entering, Tensor weight, Tensor? bias) -> (Tensor hiddens, Tensor cells, Tensor kept)",
     _lstm, outputs=("hiddens", "cells", "kept"), returns=LstmResult, forward=_lstm_forward,
-    composite=_lstm_composite, backward=LstmBackward0,
-    promote=("same", ("input", "hidden", "cell", "entering", "weight", "bias")),
+    composite=_lstm_composite, backward=LstmBackward0, promote="same",
     axes="(t) n (i), n (h), n (h), (g i), (g h), (g) -> (t) n (h), (t) n (h), (t 4) n (h)")
 _LSTM_GATES = rt.Operator("_lstm_gates(Tensor gates, Tensor hidden, Tensor weight) -> (Tensor, Tensor, Tensor, Tensor)",
     _lstm_gates, outputs=("result0", "result1", "result2", "result3"), returns=tuple,
@@ -605,8 +396,7 @@ _LSTM_BACKWARD = rt.Operator("_lstm_backward(Tensor grad_hiddens, Tensor grad_ce
     axes="(t) n (h), (t) n (h), (t) n (i), n (h), n (h), (g i), (g h), (g), (t) n (h), (t) n (h), (t 4) n (h) -> (t) n (g), n (h), n (h)")
 _GRU = rt.Operator("_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)",
     _gru, outputs=("hiddens", "kept"), returns=GruResult, forward=_gru_forward,
-    composite=_gru_composite, backward=GruBackward0,
-    promote=("same", ("gates", "hidden", "weight", "bias")),
+    composite=_gru_composite, backward=GruBackward0, promote="same",
     axes="(t) n (g), n (h), (g h), (g) -> (t) n (h), (t 4) n (h)")
 _GRU_GATES = rt.Operator("_gru_gates(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias) -> (Tensor, Tensor, Tensor, Tensor)",
     _gru_gates, outputs=("result0", "result1", "result2", "result3"), returns=tuple,
@@ -615,7 +405,4 @@ _GRU_BACKWARD = rt.Operator("_gru_backward(Tensor grad_hiddens, Tensor gates, Te
     _gru_backward, outputs=("result0", "result1", "result2"), returns=tuple,
     forward=_gru_backward_forward, composite=_gru_backward_composite,
     axes="(t) n (h), (t) n (g), n (h), (g h), (g), (t) n (h), (t 4) n (h) -> (t) n (g), (t) n (g), n (h)")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_lstm": [_LSTM], "_lstm_gates": [_LSTM_GATES], "_lstm_backward": [_LSTM_BACKWARD],
-    "_gru": [_GRU], "_gru_gates": [_GRU_GATES], "_gru_backward": [_GRU_BACKWARD],
-}
+OPERATORS = rt.by_name(globals())

@@ -60,14 +60,7 @@ def linalg_vector_norm(
     **spelling: Any,
 ) -> Tensor:
     """`sum(abs(self) ** ord, dim) ** (1 / ord)`, with no needless overflow. Its slope at 0 is 0."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and type(ord) in rt.REAL_NUMBERS and type(keepdim) is bool:
-            return _linalg_vector_norm_composite(input, ord, dim, keepdim, dtype)
-    except Exception as error:
-        LINALG_VECTOR_NORM.excuse(error, input, ord, dim, keepdim, dtype)
-    return LINALG_VECTOR_NORM.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
+    return LINALG_VECTOR_NORM.run(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _length_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -84,10 +77,7 @@ def _length_composite(self: Any, dim: Any, keepdim: Any) -> Any:
     return ops._as_reduced(rt.cast(length / factor, size.dtype), self.shape, dim, keepdim)
 
 
-class LengthBackward0(rt.Node):
-    """_length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor"""
-
-    @staticmethod
+class LengthBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         dim, self_shape = options
@@ -101,18 +91,15 @@ class LengthBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         dim, self_shape = options
-        # self: _length_backward(_kept(grad, self.shape, dim), self, _kept(result, self.shape, dim), dim)
         return (
             ops._length_backward(
                 ops._kept(grad, self_shape, dim), self, ops._kept(result, self_shape, dim), dim
             ),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -129,30 +116,14 @@ class LengthBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def _length(
     input: Tensor, dim: rt.Ints | None = rt.MISSING, keepdim: bool = False, **spelling: Any
 ) -> Tensor:
-    """_length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor"""
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool:
-            result = rt.fresh(_length_forward(self_array, dim, keepdim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                saved, options = (self_array, result), (dim, self_array.shape)
-                return record(LengthBackward0, result, (input._edge,), saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _LENGTH.excuse(error, input, dim, keepdim)
-    return _LENGTH.dispatch(input, dim, keepdim, spelling=spelling)
+    return _LENGTH.run(input, dim, keepdim, spelling=spelling)
 
 
 def _in_safe_units_composite(self: Any, dim: Any) -> Any:
@@ -180,7 +151,7 @@ def _in_safe_units(
     """Doubles whose squares stay in range, their length, and the power of two that scaled them."""
     if more:
         dim = rt.ints((dim, *more))
-    return _IN_SAFE_UNITS.dispatch(input, dim, spelling=spelling)
+    return _IN_SAFE_UNITS.run(input, dim, spelling=spelling)
 
 
 def _length_backward_forward(incoming: Any, self: Any, length: Any, dim: Any) -> Any:
@@ -199,30 +170,14 @@ def _length_backward(
     dim: rt.Ints | None = rt.MISSING,
     **spelling: Any,
 ) -> Tensor:
-    """_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor"""
-    try:
-        incoming_array, self_array, length_array = incoming._array, input._array, length._array
-        record, dim = rt.mode.record, rt.ints(dim)
-        if not spelling and not (record and (incoming._edge or input._edge or length._edge)):
-            result = rt.fresh(
-                _length_backward_forward(incoming_array, self_array, length_array, dim)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _LENGTH_BACKWARD.excuse(error, incoming, input, length, dim)
-    return _LENGTH_BACKWARD.dispatch(incoming, input, length, dim, spelling=spelling)
+    return _LENGTH_BACKWARD.run(incoming, input, length, dim, spelling=spelling)
 
 
 def _power_norm_forward(self: Any, p: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.norms.power_norm(self, p, dim, keepdim)
 
 
-class PowerNormBackward0(rt.Node):
-    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim=False) -> Tensor"""
-
-    @staticmethod
+class PowerNormBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         dim, p, self_shape = options
@@ -239,11 +194,9 @@ class PowerNormBackward0(rt.Node):
             * kernels.selection.where(flat, kernels.arithmetic.sign(self * norm), ratio ** (p - 1)),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         dim, p, self_shape = options
-        # self: as quoted above
         norm = ops._kept(result, self_shape, dim)
         flat = (self == 0) | (norm == 0)
         ratio = ops.where(flat, 1, self / ops._infinite_if_zero(norm))
@@ -252,11 +205,8 @@ class PowerNormBackward0(rt.Node):
             * ops.where(flat, ops.sign(self * norm), ratio ** (p - 1)),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("dim", "p", "self.shape")
-    forward_mode = "transpose"
 
 
 def _power_norm(
@@ -266,21 +216,7 @@ def _power_norm(
     keepdim: bool = False,
     **spelling: Any,
 ) -> Tensor:
-    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim=False) -> Tensor"""
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(p) is float
-        if plain and type(keepdim) is bool:
-            result = rt.fresh(_power_norm_forward(self_array, p, dim, keepdim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                saved, options = (self_array, result), (dim, p, self_array.shape)
-                return record(PowerNormBackward0, result, (input._edge,), saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _POWER_NORM.excuse(error, input, p, dim, keepdim)
-    return _POWER_NORM.dispatch(input, p, dim, keepdim, spelling=spelling)
+    return _POWER_NORM.run(input, p, dim, keepdim, spelling=spelling)
 
 
 def _norm_composite(self: Any, p: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -299,14 +235,7 @@ def norm_default(
     **spelling: Any,
 ) -> Tensor:
     """The vector norm of order `p` over `dim`, or of everything."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        if plain and (p is None or type(p) in rt.REAL_NUMBERS) and type(keepdim) is bool:
-            return _norm_composite(input, p, dim, keepdim, dtype)
-    except Exception as error:
-        NORM.excuse(error, input, p, dim, keepdim, dtype)
-    return NORM.dispatch(input, p, dim, keepdim, dtype, out=out, spelling=spelling)
+    return NORM.run(input, p, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _norm_named_composite(self: Any, p: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -336,14 +265,7 @@ def norm_named(
     **spelling: Any,
 ) -> Tensor:
     """The Frobenius norm for "fro", and the sum of the singular values for "nuc"."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        plain = out is None and not spelling and isinstance(input, Tensor) and type(p) is str
-        if plain and type(keepdim) is bool:
-            return _norm_named_composite(input, p, dim, keepdim, dtype)
-    except Exception as error:
-        NORM_NAMED.excuse(error, input, p, dim, keepdim, dtype)
-    return NORM_NAMED.dispatch(input, p, dim, keepdim, dtype, out=out, spelling=spelling)
+    return NORM_NAMED.run(input, p, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 @overload
@@ -386,12 +308,7 @@ def _dist_composite(self: Any, other: Any, p: Any) -> Any:
 
 def dist(input: Tensor, other: Tensor, p: rt.Scalar = 2) -> Tensor:
     """`norm(self - other, p)`."""
-    try:
-        if isinstance(input, Tensor) and isinstance(other, Tensor) and type(p) in rt.REAL_NUMBERS:
-            return _dist_composite(input, other, p)
-    except Exception as error:
-        DIST.excuse(error, input, other, p)
-    return DIST.dispatch(input, other, p)
+    return DIST.run(input, other, p)
 
 
 # What the runtime knows of each entry.
@@ -417,8 +334,4 @@ NORM_NAMED = rt.Operator("norm.named(Tensor self, str p, int[]? dim=None, bool k
 DIST = rt.Operator("dist(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist,
     composite=_dist_composite)
 _NORM_OVERLOADS = rt.Overloads(NORM, NORM_NAMED)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "linalg_vector_norm": [LINALG_VECTOR_NORM], "_length": [_LENGTH],
-    "_in_safe_units": [_IN_SAFE_UNITS], "_length_backward": [_LENGTH_BACKWARD],
-    "_power_norm": [_POWER_NORM], "norm": [NORM, NORM_NAMED], "dist": [DIST],
-}
+OPERATORS = rt.by_name(globals())

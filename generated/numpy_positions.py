@@ -17,17 +17,7 @@ def _arg_extreme_forward(self: Any, dim: Any, largest: Any, skip_nan: Any) -> An
 
 
 def _arg_extreme(input: Tensor, dim: int, largest: bool, skip_nan: bool, **spelling: Any) -> Tensor:
-    """_arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if not spelling and type(dim) is int and type(largest) is bool and type(skip_nan) is bool:
-            result = rt.fresh(_arg_extreme_forward(self_array, dim, largest, skip_nan))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _ARG_EXTREME.excuse(error, input, dim, largest, skip_nan)
-    return _ARG_EXTREME.dispatch(input, dim, largest, skip_nan, spelling=spelling)
+    return _ARG_EXTREME.run(input, dim, largest, skip_nan, spelling=spelling)
 
 
 @rt.blockwise
@@ -36,7 +26,6 @@ def _in_order_forward(self: Any, other: Any, strictly: Any) -> Any:
 
 
 def _in_order(input: Tensor, other: rt.Operand, strictly: bool) -> Tensor:
-    """_in_order(Tensor self, Tensor other, bool strictly) -> Tensor"""
     try:
         self_array, other_array, _ = input._array, other._array, rt.mode.record
         plain = other_array.dtype == self_array.dtype and type(strictly) is bool
@@ -55,17 +44,7 @@ def _ascending_order_forward(self: Any, dim: Any, stable: Any) -> Any:
 
 
 def _ascending_order(input: Tensor, dim: int, stable: bool, **spelling: Any) -> Tensor:
-    """_ascending_order(Tensor self, int dim, bool stable) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if not spelling and type(dim) is int and type(stable) is bool:
-            result = rt.fresh(_ascending_order_forward(self_array, dim, stable))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _ASCENDING_ORDER.excuse(error, input, dim, stable)
-    return _ASCENDING_ORDER.dispatch(input, dim, stable, spelling=spelling)
+    return _ASCENDING_ORDER.run(input, dim, stable, spelling=spelling)
 
 
 def _partition_order_forward(self: Any, ranks: Any, dim: Any) -> Any:
@@ -75,17 +54,7 @@ def _partition_order_forward(self: Any, ranks: Any, dim: Any) -> Any:
 def _partition_order(
     input: Tensor, ranks: rt.Ints, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_partition_order(Tensor self, int[] ranks, int dim) -> Tensor"""
-    try:
-        self_array, _, ranks = input._array, rt.mode.record, rt.ints(ranks)
-        if not spelling and ranks is not None and type(dim) is int:
-            result = rt.fresh(_partition_order_forward(self_array, ranks, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _PARTITION_ORDER.excuse(error, input, ranks, dim)
-    return _PARTITION_ORDER.dispatch(input, ranks, dim, spelling=spelling)
+    return _PARTITION_ORDER.run(input, ranks, dim, spelling=spelling)
 
 
 def _insertion_points_forward(self: Any, values: Any, side: Any) -> Any:
@@ -93,17 +62,7 @@ def _insertion_points_forward(self: Any, values: Any, side: Any) -> Any:
 
 
 def _insertion_points(input: Tensor, values: Tensor, side: str) -> Tensor:
-    """_insertion_points(Tensor self, Tensor values, str side) -> Tensor"""
-    try:
-        self_array, values_array, _ = input._array, values._array, rt.mode.record
-        if type(side) is str:
-            result = rt.fresh(_insertion_points_forward(self_array, values_array, side))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _INSERTION_POINTS.excuse(error, input, values, side)
-    return _INSERTION_POINTS.dispatch(input, values, side)
+    return _INSERTION_POINTS.run(input, values, side)
 
 
 def _digitize_forward(self: Any, bins: Any, right: Any) -> Any:
@@ -111,17 +70,7 @@ def _digitize_forward(self: Any, bins: Any, right: Any) -> Any:
 
 
 def _digitize(input: Tensor, bins: Tensor, right: bool) -> Tensor:
-    """_digitize(Tensor self, Tensor bins, bool right) -> Tensor"""
-    try:
-        self_array, bins_array, _ = input._array, bins._array, rt.mode.record
-        if type(right) is bool:
-            result = rt.fresh(_digitize_forward(self_array, bins_array, right))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _DIGITIZE.excuse(error, input, bins, right)
-    return _DIGITIZE.dispatch(input, bins, right)
+    return _DIGITIZE.run(input, bins, right)
 
 
 def _argwhere_forward_(self: Any) -> Any:
@@ -134,16 +83,7 @@ def _argwhere_forward__where(self: Any) -> Any:
 
 
 def _argwhere(input: Tensor) -> Tensor:
-    """_argwhere(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_argwhere_forward_(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _ARGWHERE.excuse(error, input)
-    return _ARGWHERE.dispatch(input)
+    return _ARGWHERE.run(input)
 
 
 def _count_bins_forward(self: Any, minlength: Any) -> Any:
@@ -151,17 +91,7 @@ def _count_bins_forward(self: Any, minlength: Any) -> Any:
 
 
 def _count_bins(input: Tensor, minlength: int) -> Tensor:
-    """_count_bins(Tensor self, int minlength) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(minlength) is int:
-            result = rt.fresh(_count_bins_forward(self_array, minlength))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _COUNT_BINS.excuse(error, input, minlength)
-    return _COUNT_BINS.dispatch(input, minlength)
+    return _COUNT_BINS.run(input, minlength)
 
 
 def _unravel_forward(self: Any, shape: Any, order: Any) -> Any:
@@ -174,17 +104,7 @@ def _unravel_forward_where(self: Any, shape: Any, order: Any) -> Any:
 
 
 def _unravel(input: Tensor, shape: rt.Ints, order: str) -> Tensor:
-    """_unravel(Tensor self, int[] shape, str order) -> Tensor"""
-    try:
-        self_array, _, shape = input._array, rt.mode.record, rt.ints(shape)
-        if shape is not None and type(order) is str:
-            result = rt.fresh(_unravel_forward(self_array, shape, order))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _UNRAVEL.excuse(error, input, shape, order)
-    return _UNRAVEL.dispatch(input, shape, order)
+    return _UNRAVEL.run(input, shape, order)
 
 
 def _stepped_rank_forward(self: Any, counts: Any, method: Any) -> Any:
@@ -192,17 +112,7 @@ def _stepped_rank_forward(self: Any, counts: Any, method: Any) -> Any:
 
 
 def _stepped_rank(input: Tensor, counts: Tensor, method: str) -> Tensor:
-    """_stepped_rank(Tensor self, Tensor counts, str method) -> Tensor"""
-    try:
-        self_array, counts_array, _ = input._array, counts._array, rt.mode.record
-        if type(method) is str:
-            result = rt.fresh(_stepped_rank_forward(self_array, counts_array, method))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _STEPPED_RANK.excuse(error, input, counts, method)
-    return _STEPPED_RANK.dispatch(input, counts, method)
+    return _STEPPED_RANK.run(input, counts, method)
 
 
 def _binary_exponent_forward(self: Any) -> Any:
@@ -210,16 +120,7 @@ def _binary_exponent_forward(self: Any) -> Any:
 
 
 def _binary_exponent(input: Tensor) -> Tensor:
-    """_binary_exponent(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_binary_exponent_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _BINARY_EXPONENT.excuse(error, input)
-    return _BINARY_EXPONENT.dispatch(input)
+    return _BINARY_EXPONENT.run(input)
 
 
 # What the runtime knows of each entry.
@@ -227,8 +128,8 @@ def _binary_exponent(input: Tensor) -> Tensor:
 _ARG_EXTREME = rt.Operator("_arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor",
     _arg_extreme, forward=_arg_extreme_forward, axes="... (_@dim) -> ...", dtype=("int64",))
 _IN_ORDER = rt.Operator("_in_order(Tensor self, Tensor other, bool strictly) -> Tensor",
-    _in_order, forward=_in_order_forward, kind=("pointwise",),
-    promote=("common", ("self", "other")), dtype=("bool",), fresh=True)
+    _in_order, forward=_in_order_forward, kind=("pointwise",), promote="common", dtype=("bool",),
+    fresh=True)
 _ASCENDING_ORDER = rt.Operator("_ascending_order(Tensor self, int dim, bool stable) -> Tensor",
     _ascending_order, forward=_ascending_order_forward, axes="... (n@dim)", dtype=("int64",))
 _PARTITION_ORDER = rt.Operator("_partition_order(Tensor self, int[] ranks, int dim) -> Tensor",
@@ -250,10 +151,4 @@ _STEPPED_RANK = rt.Operator("_stepped_rank(Tensor self, Tensor counts, str metho
     dtype=("float64",))
 _BINARY_EXPONENT = rt.Operator("_binary_exponent(Tensor self) -> Tensor", _binary_exponent,
     forward=_binary_exponent_forward, axes="...", dtype=("int32",))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_arg_extreme": [_ARG_EXTREME], "_in_order": [_IN_ORDER],
-    "_ascending_order": [_ASCENDING_ORDER], "_partition_order": [_PARTITION_ORDER],
-    "_insertion_points": [_INSERTION_POINTS], "_digitize": [_DIGITIZE], "_argwhere": [_ARGWHERE],
-    "_count_bins": [_COUNT_BINS], "_unravel": [_UNRAVEL], "_stepped_rank": [_STEPPED_RANK],
-    "_binary_exponent": [_BINARY_EXPONENT],
-}
+OPERATORS = rt.by_name(globals())

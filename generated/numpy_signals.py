@@ -24,10 +24,7 @@ def _convolve_forward_where(self: Any, other: Any, whole: Any) -> Any:
     return {"n": n}
 
 
-class ConvolveBackward0(rt.Node):
-    """_convolve(Tensor self, Tensor other, bool whole) -> Tensor"""
-
-    @staticmethod
+class ConvolveBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (whole,) = options
@@ -46,23 +43,19 @@ class ConvolveBackward0(rt.Node):
                 grad_other = np.convolve(self[::-1], grad, "valid")
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (whole,) = options
         grad_self = grad_other = None
         if wanted[0]:
-            # self: _convolve(grad, other.conj()[::-1], not whole)
             grad_self = ops._convolve(grad, ops.conj(other)[::-1], not whole)
         if wanted[1]:
-            # other: as quoted above
             if whole:
                 grad_other = ops._convolve(grad, ops.conj(self)[::-1], False)
             else:
                 grad_other = ops._convolve(ops.conj(self)[::-1], grad, False)
         return grad_self, grad_other
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, other_t = tangents
         self, other, whole = arguments
@@ -75,37 +68,17 @@ class ConvolveBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self",)}
     notes = ("whole",)
-    forward_mode = "formula"
 
 
 def _convolve(input: Tensor, other: Tensor, whole: bool) -> Tensor:
-    """_convolve(Tensor self, Tensor other, bool whole) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and type(whole) is bool:
-            result = rt.fresh(_convolve_forward(self_array, other_array, whole))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                saved = (self_array if other._edge else None, other_array if input._edge else None)
-                return record(ConvolveBackward0, result, edges, saved, (whole,))
-            return rt.wrap(result)
-    except Exception as error:
-        _CONVOLVE.excuse(error, input, other, whole)
-    return _CONVOLVE.dispatch(input, other, whole)
+    return _CONVOLVE.run(input, other, whole)
 
 
 # What the runtime knows of each entry.
 # fmt: off
 _CONVOLVE = rt.Operator("_convolve(Tensor self, Tensor other, bool whole) -> Tensor", _convolve,
-    forward=_convolve_forward, backward=ConvolveBackward0, promote=("same", ("self", "other")),
+    forward=_convolve_forward, backward=ConvolveBackward0, promote="same",
     factors=("self", "other"), complex=True, axes="(_), (_) -> (n)", where=_convolve_forward_where)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_convolve": [_CONVOLVE],
-}
+OPERATORS = rt.by_name(globals())

@@ -19,78 +19,38 @@ ops = __pack__.ops
 arrays = __pack__.arrays
 
 
-class GammaBackward0(rt.Node):
-    """_gamma(Tensor self) -> Tensor"""
-
-    @staticmethod
+class GammaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: grad * (result * digamma(self)).conj()
         return (grad * (result * sp.digamma(self)).conj(),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * (result * digamma(self)).conj()
         return (grad * ops.conj(result * ops.digamma(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _gamma(input: Tensor) -> Tensor:
-    """_gamma(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.gamma(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(GammaBackward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _GAMMA.excuse(error, input)
-    return _GAMMA.dispatch(input)
+    return _GAMMA.run(input)
 
 
-class RgammaBackward0(rt.Node):
-    """_rgamma(Tensor self) -> Tensor"""
-
-    @staticmethod
+class RgammaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _rgamma_derivative(self, 1)
         return (grad * kernels.gamma.reciprocal_derivative(self, 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _rgamma_derivative(self, 1)
         return (grad * ops._rgamma_derivative(self, 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _rgamma(input: Tensor) -> Tensor:
-    """_rgamma(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.rgamma(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(RgammaBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _RGAMMA.excuse(error, input)
-    return _RGAMMA.dispatch(input)
+    return _RGAMMA.run(input)
 
 
 @rt.blockwise
@@ -98,88 +58,44 @@ def _rgamma_derivative_forward(self: Any, order: Any) -> Any:
     return kernels.gamma.reciprocal_derivative(self, order)
 
 
-class RgammaDerivativeBackward0(rt.Node):
-    """_rgamma_derivative(Tensor self, int order) -> Tensor"""
-
-    @staticmethod
+class RgammaDerivativeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (order,) = options
         # self: grad * _rgamma_derivative(self, order + 1)
         return (grad * kernels.gamma.reciprocal_derivative(self, order + 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (order,) = options
-        # self: grad * _rgamma_derivative(self, order + 1)
         return (grad * ops._rgamma_derivative(self, order + 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("order",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _rgamma_derivative(input: Tensor, order: int) -> Tensor:
-    """_rgamma_derivative(Tensor self, int order) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
-            result = rt.fresh(_rgamma_derivative_forward(self_array, order))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                edges = (input._edge,)
-                return record(RgammaDerivativeBackward0, result, edges, (self_array,), (order,))
-            return rt.wrap(result)
-    except Exception as error:
-        _RGAMMA_DERIVATIVE.excuse(error, input, order)
-    return _RGAMMA_DERIVATIVE.dispatch(input, order)
+    return _RGAMMA_DERIVATIVE.run(input, order)
 
 
-class LoggammaBackward0(rt.Node):
-    """_loggamma(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LoggammaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * digamma(self.conj())
         return (grad * sp.digamma(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * digamma(self.conj())
         return (grad * ops.digamma(ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _loggamma(input: Tensor) -> Tensor:
-    """_loggamma(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.loggamma(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(LoggammaBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _LOGGAMMA.excuse(error, input)
-    return _LOGGAMMA.dispatch(input)
+    return _LOGGAMMA.run(input)
 
 
-class BetaBackward0(rt.Node):
-    """_beta(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class BetaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         grad_self = grad_other = None
@@ -191,40 +107,20 @@ class BetaBackward0(rt.Node):
             grad_other = grad * _beta_slope_on_arrays(other, self, result)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _beta_slope(self, other, result)
             grad_self = grad * ops._beta_slope(self, other, result)
         if wanted[1]:
-            # other: grad * _beta_slope(other, self, result)
             grad_other = grad * ops._beta_slope(other, self, result)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _beta(input: Tensor, other: rt.Operand) -> Tensor:
-    """_beta(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = sp.beta(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                saved = (self_array, other_array, result)
-                return record(BetaBackward0, result, (input._edge, other._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _BETA.excuse(error, input, other)
-    return _BETA.dispatch(input, other)
+    return _BETA.run(input, other)
 
 
 def _beta_slope_composite(a: Any, b: Any, value: Any) -> Any:
@@ -249,13 +145,7 @@ def _beta_slope_composite(a: Any, b: Any, value: Any) -> Any:
 
 
 def _beta_slope(a: Tensor, b: rt.Operand, value: rt.Operand) -> Tensor:
-    """_beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor"""
-    try:
-        if isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(value, Tensor):
-            return _beta_slope_composite(a, b, value)
-    except Exception as error:
-        _BETA_SLOPE.excuse(error, a, b, value)
-    return _BETA_SLOPE.dispatch(a, b, value)
+    return _BETA_SLOPE.run(a, b, value)
 
 
 @rt.blockwise
@@ -263,10 +153,7 @@ def _polygamma_gap_forward(n: Any, self: Any, step: Any) -> Any:
     return kernels.gamma.polygamma_gap(n, self, step)
 
 
-class PolygammaGapBackward0(rt.Node):
-    """_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor"""
-
-    @staticmethod
+class PolygammaGapBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, step = saved
         (n,) = options
@@ -279,48 +166,25 @@ class PolygammaGapBackward0(rt.Node):
             grad_step = -grad * kernels.gamma.polygamma(n + 1, self + step)
         return grad_self, grad_step
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, step = saved
         (n,) = options
         grad_self = grad_step = None
         if wanted[0]:
-            # self: grad * _polygamma_gap(n + 1, self, step)
             grad_self = grad * ops._polygamma_gap(n + 1, self, step)
         if wanted[1]:
-            # step: -grad * polygamma(n + 1, self + step)
             grad_step = -grad * ops.polygamma(n + 1, self + step)
         return grad_self, grad_step
 
-    __slots__ = ()
-    inputs = ("self", "step")
     saves = {"self": ("self", "step"), "step": ("self", "step")}
     notes = ("n",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _polygamma_gap(n: int, input: rt.Operand, step: rt.Operand) -> Tensor:
-    """_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor"""
-    try:
-        self_array, step_array, record = input._array, step._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and step_array.dtype == self_array.dtype
-        if plain and type(n) is int and self_array.size + step_array.size < rt.LARGE:
-            result = rt.fresh(_polygamma_gap_forward(n, self_array, step_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, step_array)
-            if record and (input._edge or step._edge):
-                edges = (input._edge, step._edge)
-                return record(PolygammaGapBackward0, result, edges, (self_array, step_array), (n,))
-            return rt.wrap(result)
-    except Exception as error:
-        _POLYGAMMA_GAP.excuse(error, n, input, step)
-    return _POLYGAMMA_GAP.dispatch(n, input, step)
+    return _POLYGAMMA_GAP.run(n, input, step)
 
 
-class BetalnBackward0(rt.Node):
-    """_betaln(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class BetalnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -332,46 +196,23 @@ class BetalnBackward0(rt.Node):
             grad_other = grad * kernels.gamma.polygamma_gap(0, other, self)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _polygamma_gap(0, self, other)
             grad_self = grad * ops._polygamma_gap(0, self, other)
         if wanted[1]:
-            # other: grad * _polygamma_gap(0, other, self)
             grad_other = grad * ops._polygamma_gap(0, other, self)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _betaln(input: Tensor, other: rt.Operand) -> Tensor:
-    """_betaln(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = sp.betaln(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                return record(BetalnBackward0, result, edges, (self_array, other_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BETALN.excuse(error, input, other)
-    return _BETALN.dispatch(input, other)
+    return _BETALN.run(input, other)
 
 
-class BetaincBackward0(rt.Node):
-    """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BetaincBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
@@ -386,51 +227,25 @@ class BetaincBackward0(rt.Node):
             grad_self = grad * _beta_density_on_arrays(a, b, self)
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
         if wanted[0]:
-            # a: grad * _betainc_slope(a, b, self, (1, 0))
             grad_a = grad * ops._betainc_slope(a, b, self, (1, 0))
         if wanted[1]:
-            # b: grad * _betainc_slope(a, b, self, (0, 1))
             grad_b = grad * ops._betainc_slope(a, b, self, (0, 1))
         if wanted[2]:
-            # self: grad * _beta_density(a, b, self)
             grad_self = grad * ops._beta_density(a, b, self)
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _betainc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = sp.betainc(a_array, b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                edges = (a._edge, b._edge, input._edge)
-                return record(BetaincBackward0, result, edges, (a_array, b_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BETAINC.excuse(error, a, b, input)
-    return _BETAINC.dispatch(a, b, input)
+    return _BETAINC.run(a, b, input)
 
 
-class BetainccBackward0(rt.Node):
-    """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BetainccBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
@@ -446,46 +261,23 @@ class BetainccBackward0(rt.Node):
             grad_self = shared * _beta_density_on_arrays(a, b, self)
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
         shared = -grad
         if wanted[0]:
-            # a: -grad * _betainc_slope(a, b, self, (1, 0))
             grad_a = shared * ops._betainc_slope(a, b, self, (1, 0))
         if wanted[1]:
-            # b: -grad * _betainc_slope(a, b, self, (0, 1))
             grad_b = shared * ops._betainc_slope(a, b, self, (0, 1))
         if wanted[2]:
-            # self: -grad * _beta_density(a, b, self)
             grad_self = shared * ops._beta_density(a, b, self)
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _betaincc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = sp.betaincc(a_array, b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                edges = (a._edge, b._edge, input._edge)
-                return record(BetainccBackward0, result, edges, (a_array, b_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BETAINCC.excuse(error, a, b, input)
-    return _BETAINCC.dispatch(a, b, input)
+    return _BETAINCC.run(a, b, input)
 
 
 def _beta_density_composite(a: Any, b: Any, self: Any) -> Any:
@@ -507,13 +299,7 @@ def _beta_density_composite(a: Any, b: Any, self: Any) -> Any:
 
 
 def _beta_density(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_beta_density(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        if isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor):
-            return _beta_density_composite(a, b, input)
-    except Exception as error:
-        _BETA_DENSITY.excuse(error, a, b, input)
-    return _BETA_DENSITY.dispatch(a, b, input)
+    return _BETA_DENSITY.run(a, b, input)
 
 
 @rt.blockwise
@@ -521,10 +307,7 @@ def _betainc_slope_forward(a: Any, b: Any, self: Any, powers: Any) -> Any:
     return kernels.parameters.beta_moment(a, b, sp.logit(self), powers, False)
 
 
-class BetaincSlopeBackward0(rt.Node):
-    """_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor"""
-
-    @staticmethod
+class BetaincSlopeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         (powers,) = options
@@ -556,7 +339,6 @@ class BetaincSlopeBackward0(rt.Node):
                 )
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         (powers,) = options
@@ -564,13 +346,10 @@ class BetaincSlopeBackward0(rt.Node):
         if wanted[0] or wanted[1]:
             shared = ops.logit(self)
         if wanted[0]:
-            # a: grad * _beta_moment_slope(a, b, logit(self), powers, False, 0)
             grad_a = grad * ops._beta_moment_slope(a, b, shared, powers, False, 0)
         if wanted[1]:
-            # b: grad * _beta_moment_slope(a, b, logit(self), powers, False, 1)
             grad_b = grad * ops._beta_moment_slope(a, b, shared, powers, False, 1)
         if wanted[2]:
-            # self: as quoted above
             density = ops._beta_density(a, b, self)
             if powers[0]:
                 grad_self = grad * (
@@ -582,31 +361,12 @@ class BetaincSlopeBackward0(rt.Node):
                 )
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
     notes = ("powers",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _betainc_slope(a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints) -> Tensor:
-    """_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record, powers = rt.mode.record, rt.ints(powers)
-        plain = a_array.dtype in rt.NOT_COMPLEX and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype and powers is not None
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(_betainc_slope_forward(a_array, b_array, self_array, powers))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                edges, saved = (a._edge, b._edge, input._edge), (a_array, b_array, self_array)
-                return record(BetaincSlopeBackward0, result, edges, saved, (powers,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BETAINC_SLOPE.excuse(error, a, b, input, powers)
-    return _BETAINC_SLOPE.dispatch(a, b, input, powers)
+    return _BETAINC_SLOPE.run(a, b, input, powers)
 
 
 @rt.blockwise
@@ -614,10 +374,7 @@ def _beta_moment_forward(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> 
     return kernels.parameters.beta_moment(a, b, self, powers, upper)
 
 
-class BetaMomentBackward0(rt.Node):
-    """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
-
-    @staticmethod
+class BetaMomentBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         powers, upper = options
@@ -642,19 +399,15 @@ class BetaMomentBackward0(rt.Node):
             grad_self = (-grad if upper else grad) * density * weight
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         powers, upper = options
         grad_a = grad_b = grad_self = None
         if wanted[0]:
-            # a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
             grad_a = grad * ops._beta_moment_slope(a, b, self, powers, upper, 0)
         if wanted[1]:
-            # b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
             grad_b = grad * ops._beta_moment_slope(a, b, self, powers, upper, 1)
         if wanted[2]:
-            # self: as quoted above
             left, right = (ops._log_expit(self), ops._log_expit(-self))
             density = ops.exp(a * left + b * right - ops._betaln(a, b))
             weight = (left - ops._polygamma_gap(0, a, b)) ** powers[0] * (
@@ -663,34 +416,14 @@ class BetaMomentBackward0(rt.Node):
             grad_self = (-grad if upper else grad) * density * weight
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
     notes = ("powers", "upper")
-    forward_mode, blockwise = "pointwise", True
 
 
 def _beta_moment(
     a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints, upper: bool
 ) -> Tensor:
-    """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record, powers = rt.mode.record, rt.ints(powers)
-        plain = a_array.dtype in rt.NOT_COMPLEX and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype and powers is not None
-        plain = plain and type(upper) is bool
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(_beta_moment_forward(a_array, b_array, self_array, powers, upper))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                edges, saved = (a._edge, b._edge, input._edge), (a_array, b_array, self_array)
-                return record(BetaMomentBackward0, result, edges, saved, (powers, upper))
-            return rt.wrap(result)
-    except Exception as error:
-        _BETA_MOMENT.excuse(error, a, b, input, powers, upper)
-    return _BETA_MOMENT.dispatch(a, b, input, powers, upper)
+    return _BETA_MOMENT.run(a, b, input, powers, upper)
 
 
 def _beta_moment_slope_composite(
@@ -725,21 +458,10 @@ def _beta_moment_slope_composite(
 def _beta_moment_slope(
     a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints, upper: bool, shape: int
 ) -> Tensor:
-    """_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor"""
-    try:
-        powers = rt.ints(powers)
-        plain = isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor)
-        if plain and powers is not None and type(upper) is bool and type(shape) is int:
-            return _beta_moment_slope_composite(a, b, input, powers, upper, shape)
-    except Exception as error:
-        _BETA_MOMENT_SLOPE.excuse(error, a, b, input, powers, upper, shape)
-    return _BETA_MOMENT_SLOPE.dispatch(a, b, input, powers, upper, shape)
+    return _BETA_MOMENT_SLOPE.run(a, b, input, powers, upper, shape)
 
 
-class StdtrBackward0(rt.Node):
-    """_stdtr(Tensor df, Tensor self) -> Tensor"""
-
-    @staticmethod
+class StdtrBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, self = saved
         (df_dtype,) = options
@@ -781,14 +503,12 @@ class StdtrBackward0(rt.Node):
             grad_self = grad * shared
         return grad_df, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, self = saved
         (df_dtype,) = options
         grad_df = grad_self = None
         shared = ops._student_density(df, self)
         if wanted[0]:
-            # df: as quoted above
             shared1 = df / 2
             half, centre = (ops.full((), 0.5, dtype=df_dtype), self == 0)
             point = ops.log(df) - 2 * ops.log(ops.abs(ops.where(centre, 1, self)))
@@ -803,33 +523,15 @@ class StdtrBackward0(rt.Node):
                 / 2
             )
         if wanted[1]:
-            # self: grad * _student_density(df, self)
             grad_self = grad * shared
         return grad_df, grad_self
 
-    __slots__ = ()
-    inputs = ("df", "self")
     saves = {"df": ("df", "self"), "self": ("df", "self")}
     notes = ("df.dtype",)
-    forward_mode = "pointwise"
 
 
 def _stdtr(df: Tensor, input: rt.Operand) -> Tensor:
-    """_stdtr(Tensor df, Tensor self) -> Tensor"""
-    try:
-        df_array, self_array, record = df._array, input._array, rt.mode.record
-        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
-        if plain and df_array.size + self_array.size < rt.LARGE:
-            result = sp.stdtr(df_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, df_array, self_array)
-            if record and (df._edge or input._edge):
-                edges, saved = (df._edge, input._edge), (df_array, self_array)
-                return record(StdtrBackward0, result, edges, saved, (df_array.dtype,))
-            return rt.wrap(result)
-    except Exception as error:
-        _STDTR.excuse(error, df, input)
-    return _STDTR.dispatch(df, input)
+    return _STDTR.run(df, input)
 
 
 def _student_density_composite(df: Any, self: Any) -> Any:
@@ -847,130 +549,61 @@ def _student_density_composite(df: Any, self: Any) -> Any:
 
 
 def _student_density(df: Tensor, input: rt.Operand) -> Tensor:
-    """_student_density(Tensor df, Tensor self) -> Tensor"""
-    try:
-        if isinstance(df, Tensor) and isinstance(input, Tensor):
-            return _student_density_composite(df, input)
-    except Exception as error:
-        _STUDENT_DENSITY.excuse(error, df, input)
-    return _STUDENT_DENSITY.dispatch(df, input)
+    return _STUDENT_DENSITY.run(df, input)
 
 
-class ErfcinvBackward0(rt.Node):
-    """_erfcinv(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ErfcinvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * exp(result * result) * (-math.sqrt(math.pi) / 2)
         return (grad * np.exp(result * result) * (-math.sqrt(math.pi) / 2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad * exp(result * result) * (-math.sqrt(math.pi) / 2)
         return (grad * ops.exp(result * result) * (-math.sqrt(math.pi) / 2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _erfcinv(input: Tensor) -> Tensor:
-    """_erfcinv(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.erfcinv(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ErfcinvBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ERFCINV.excuse(error, input)
-    return _ERFCINV.dispatch(input)
+    return _ERFCINV.run(input)
 
 
-class ErfiBackward0(rt.Node):
-    """_erfi(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ErfiBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * np.exp(self * self) * (2 / math.sqrt(math.pi)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * ops.conj(ops.exp(self * self)) * (2 / math.sqrt(math.pi)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _erfi(input: Tensor) -> Tensor:
-    """_erfi(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.erfi(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ErfiBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ERFI.excuse(error, input)
-    return _ERFI.dispatch(input)
+    return _ERFI.run(input)
 
 
-class LogExpitBackward0(rt.Node):
-    """_log_expit(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LogExpitBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * sigmoid(-self)
         return (grad * kernels.elementary.sigmoid(-self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * sigmoid(-self)
         return (grad * ops.sigmoid(-self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _log_expit(input: Tensor) -> Tensor:
-    """_log_expit(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.log_expit(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(LogExpitBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _LOG_EXPIT.excuse(error, input)
-    return _LOG_EXPIT.dispatch(input)
+    return _LOG_EXPIT.run(input)
 
 
-class RelEntrBackward0(rt.Node):
-    """_rel_entr(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class RelEntrBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -982,120 +615,57 @@ class RelEntrBackward0(rt.Node):
             grad_other = -grad * (self / arrays.where((self == 0) & (other == 0), 1, other))
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * (log(self) - log(other) + 1)
             grad_self = grad * (ops.log(self) - ops.log(other) + 1)
         if wanted[1]:
-            # other: -grad * (self / where((self == 0) & (other == 0), 1, other))
             grad_other = -grad * (self / ops.where((self == 0) & (other == 0), 1, other))
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _rel_entr(input: Tensor, other: rt.Operand) -> Tensor:
-    """_rel_entr(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = sp.rel_entr(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                return record(RelEntrBackward0, result, edges, (self_array, other_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _REL_ENTR.excuse(error, input, other)
-    return _REL_ENTR.dispatch(input, other)
+    return _REL_ENTR.run(input, other)
 
 
-class Exp1Backward0(rt.Node):
-    """_exp1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Exp1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * (exp(-self) / self).conj()
         return (-grad * (np.exp(-self) / self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * (exp(-self) / self).conj()
         return (-grad * ops.conj(ops.exp(-self) / self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _exp1(input: Tensor) -> Tensor:
-    """_exp1(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.exp1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(Exp1Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _EXP1.excuse(error, input)
-    return _EXP1.dispatch(input)
+    return _EXP1.run(input)
 
 
-class ExpiBackward0(rt.Node):
-    """_expi(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ExpiBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * (exp(self) / self).conj()
         return (grad * (np.exp(self) / self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * (exp(self) / self).conj()
         return (grad * ops.conj(ops.exp(self) / self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _expi(input: Tensor) -> Tensor:
-    """_expi(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.expi(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ExpiBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _EXPI.excuse(error, input)
-    return _EXPI.dispatch(input)
+    return _EXPI.run(input)
 
 
-class BesselJvBackward0(rt.Node):
-    """_bessel_jv(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselJvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -1107,48 +677,25 @@ class BesselJvBackward0(rt.Node):
             grad_self = grad * (sp.jv(order - 1, self) - sp.jv(order + 1, self)) / 2
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: grad * _bessel_derivative(order, self, 'jv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "jv", 1, 0)
         if wanted[1]:
-            # self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
             grad_self = (
                 grad * (ops._bessel_jv(order - 1, self) - ops._bessel_jv(order + 1, self)) / 2
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("order", "self"), "self": ("order", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_jv(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_jv(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.jv(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                edges = (order._edge, input._edge)
-                return record(BesselJvBackward0, result, edges, (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_JV.excuse(error, order, input)
-    return _BESSEL_JV.dispatch(order, input)
+    return _BESSEL_JV.run(order, input)
 
 
-class BesselYvBackward0(rt.Node):
-    """_bessel_yv(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselYvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -1160,48 +707,25 @@ class BesselYvBackward0(rt.Node):
             grad_self = grad * (sp.yv(order - 1, self) - sp.yv(order + 1, self)) / 2
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: grad * _bessel_derivative(order, self, 'yv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "yv", 1, 0)
         if wanted[1]:
-            # self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
             grad_self = (
                 grad * (ops._bessel_yv(order - 1, self) - ops._bessel_yv(order + 1, self)) / 2
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("order", "self"), "self": ("order", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_yv(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_yv(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.yv(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                edges = (order._edge, input._edge)
-                return record(BesselYvBackward0, result, edges, (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_YV.excuse(error, order, input)
-    return _BESSEL_YV.dispatch(order, input)
+    return _BESSEL_YV.run(order, input)
 
 
-class BesselIvBackward0(rt.Node):
-    """_bessel_iv(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselIvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -1213,48 +737,25 @@ class BesselIvBackward0(rt.Node):
             grad_self = grad * (sp.iv(order - 1, self) + sp.iv(order + 1, self)) / 2
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "iv", 1, 0)
         if wanted[1]:
-            # self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
             grad_self = (
                 grad * (ops._bessel_iv(order - 1, self) + ops._bessel_iv(order + 1, self)) / 2
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("order", "self"), "self": ("order", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_iv(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_iv(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.iv(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                edges = (order._edge, input._edge)
-                return record(BesselIvBackward0, result, edges, (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_IV.excuse(error, order, input)
-    return _BESSEL_IV.dispatch(order, input)
+    return _BESSEL_IV.run(order, input)
 
 
-class BesselKvBackward0(rt.Node):
-    """_bessel_kv(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselKvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -1266,48 +767,25 @@ class BesselKvBackward0(rt.Node):
             grad_self = -grad * (sp.kv(order - 1, self) + sp.kv(order + 1, self)) / 2
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: grad * _bessel_derivative(order, self, 'kv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "kv", 1, 0)
         if wanted[1]:
-            # self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
             grad_self = (
                 -grad * (ops._bessel_kv(order - 1, self) + ops._bessel_kv(order + 1, self)) / 2
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("order", "self"), "self": ("order", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_kv(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_kv(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.kv(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                edges = (order._edge, input._edge)
-                return record(BesselKvBackward0, result, edges, (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_KV.excuse(error, order, input)
-    return _BESSEL_KV.dispatch(order, input)
+    return _BESSEL_KV.run(order, input)
 
 
-class BesselIveBackward0(rt.Node):
-    """_bessel_ive(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselIveBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -1319,46 +797,23 @@ class BesselIveBackward0(rt.Node):
             grad_self = grad * kernels.bessel.derivative(order, self, "ive", 0, 1)
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: grad * _bessel_derivative(order, self, 'ive', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "ive", 1, 0)
         if wanted[1]:
-            # self: grad * _bessel_derivative(order, self, 'ive', 0, 1)
             grad_self = grad * ops._bessel_derivative(order, self, "ive", 0, 1)
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("order", "self"), "self": ("order", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_ive(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_ive(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.ive(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                edges = (order._edge, input._edge)
-                return record(BesselIveBackward0, result, edges, (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_IVE.excuse(error, order, input)
-    return _BESSEL_IVE.dispatch(order, input)
+    return _BESSEL_IVE.run(order, input)
 
 
-class BesselKveBackward0(rt.Node):
-    """_bessel_kve(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselKveBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -1370,40 +825,20 @@ class BesselKveBackward0(rt.Node):
             grad_self = grad * kernels.bessel.derivative(order, self, "kve", 0, 1)
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: grad * _bessel_derivative(order, self, 'kve', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "kve", 1, 0)
         if wanted[1]:
-            # self: grad * _bessel_derivative(order, self, 'kve', 0, 1)
             grad_self = grad * ops._bessel_derivative(order, self, "kve", 0, 1)
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("order", "self"), "self": ("order", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_kve(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_kve(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.kve(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                edges = (order._edge, input._edge)
-                return record(BesselKveBackward0, result, edges, (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_KVE.excuse(error, order, input)
-    return _BESSEL_KVE.dispatch(order, input)
+    return _BESSEL_KVE.run(order, input)
 
 
 @rt.blockwise
@@ -1413,10 +848,7 @@ def _bessel_derivative_forward(
     return kernels.bessel.derivative(order, self, family, by_order, times)
 
 
-class BesselDerivativeBackward0(rt.Node):
-    """_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor"""
-
-    @staticmethod
+class BesselDerivativeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         by_order, family, times = options
@@ -1429,424 +861,200 @@ class BesselDerivativeBackward0(rt.Node):
             grad_self = grad * kernels.bessel.derivative(order, self, family, by_order, times + 1)
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         by_order, family, times = options
         grad_order = grad_self = None
         if wanted[0]:
-            # order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
             grad_order = grad * ops._bessel_derivative(order, self, family, by_order + 1, times)
         if wanted[1]:
-            # self: grad * _bessel_derivative(order, self, family, by_order, times + 1)
             grad_self = grad * ops._bessel_derivative(order, self, family, by_order, times + 1)
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("order", "self"), "self": ("order", "self")}
     notes = ("by_order", "family", "times")
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_derivative(
     order: Tensor, input: rt.Operand, family: str, by_order: int, times: int
 ) -> Tensor:
-    """_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.NOT_COMPLEX and self_array.dtype == order_array.dtype
-        plain = plain and type(family) is str and type(by_order) is int and type(times) is int
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(
-                _bessel_derivative_forward(order_array, self_array, family, by_order, times)
-            )
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                edges, saved = (order._edge, input._edge), (order_array, self_array)
-                options = (by_order, family, times)
-                return record(BesselDerivativeBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_DERIVATIVE.excuse(error, order, input, family, by_order, times)
-    return _BESSEL_DERIVATIVE.dispatch(order, input, family, by_order, times)
+    return _BESSEL_DERIVATIVE.run(order, input, family, by_order, times)
 
 
-class BesselYnBackward0(rt.Node):
-    """_bessel_yn(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselYnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         # self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
         shared = np.trunc(order)
         return (grad * (sp.yv(shared - 1, self) - sp.yv(shared + 1, self)) / 2,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        # self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
         shared = ops.trunc(order)
         return (grad * (ops._bessel_yv(shared - 1, self) - ops._bessel_yv(shared + 1, self)) / 2,)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"order": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_yn(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_yn(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.yn(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and input._edge:
-                return record(BesselYnBackward0, result, (input._edge,), (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_YN.excuse(error, order, input)
-    return _BESSEL_YN.dispatch(order, input)
+    return _BESSEL_YN.run(order, input)
 
 
-class BesselKnBackward0(rt.Node):
-    """_bessel_kn(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselKnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         # self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
         shared = np.trunc(order)
         return (-grad * (sp.kv(shared - 1, self) + sp.kv(shared + 1, self)) / 2,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        # self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
         shared = ops.trunc(order)
         return (-grad * (ops._bessel_kv(shared - 1, self) + ops._bessel_kv(shared + 1, self)) / 2,)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"order": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_kn(order: Tensor, input: rt.Operand) -> Tensor:
-    """_bessel_kn(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.kn(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and input._edge:
-                return record(BesselKnBackward0, result, (input._edge,), (order_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_KN.excuse(error, order, input)
-    return _BESSEL_KN.dispatch(order, input)
+    return _BESSEL_KN.run(order, input)
 
 
-class BesselJ0Backward0(rt.Node):
-    """_bessel_j0(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselJ0Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * _bessel_j1(self)
         return (-grad * sp.j1(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * _bessel_j1(self)
         return (-grad * ops._bessel_j1(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_j0(input: Tensor) -> Tensor:
-    """_bessel_j0(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.j0(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselJ0Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_J0.excuse(error, input)
-    return _BESSEL_J0.dispatch(input)
+    return _BESSEL_J0.run(input)
 
 
-class BesselJ1Backward0(rt.Node):
-    """_bessel_j1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselJ1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * (_bessel_j0(self) - _bessel_jv(2.0, self)) / 2
         return (grad * (sp.j0(self) - sp.jv(2.0, self)) / 2,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * (_bessel_j0(self) - _bessel_jv(2.0, self)) / 2
         return (grad * (ops._bessel_j0(self) - ops._bessel_jv(2.0, self)) / 2,)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_j1(input: Tensor) -> Tensor:
-    """_bessel_j1(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.j1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselJ1Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_J1.excuse(error, input)
-    return _BESSEL_J1.dispatch(input)
+    return _BESSEL_J1.run(input)
 
 
-class BesselY0Backward0(rt.Node):
-    """_bessel_y0(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselY0Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * _bessel_y1(self)
         return (-grad * sp.y1(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * _bessel_y1(self)
         return (-grad * ops._bessel_y1(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_y0(input: Tensor) -> Tensor:
-    """_bessel_y0(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.y0(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselY0Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_Y0.excuse(error, input)
-    return _BESSEL_Y0.dispatch(input)
+    return _BESSEL_Y0.run(input)
 
 
-class BesselY1Backward0(rt.Node):
-    """_bessel_y1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselY1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: grad * (_bessel_y0(self) - result / self)
         return (grad * (sp.y0(self) - result / self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * (_bessel_y0(self) - result / self)
         return (grad * (ops._bessel_y0(self) - result / self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_y1(input: Tensor) -> Tensor:
-    """_bessel_y1(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.y1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselY1Backward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_Y1.excuse(error, input)
-    return _BESSEL_Y1.dispatch(input)
+    return _BESSEL_Y1.run(input)
 
 
-class BesselK0Backward0(rt.Node):
-    """_bessel_k0(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselK0Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * _bessel_k1(self)
         return (-grad * sp.k1(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * _bessel_k1(self)
         return (-grad * ops._bessel_k1(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_k0(input: Tensor) -> Tensor:
-    """_bessel_k0(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.k0(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselK0Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_K0.excuse(error, input)
-    return _BESSEL_K0.dispatch(input)
+    return _BESSEL_K0.run(input)
 
 
-class BesselK1Backward0(rt.Node):
-    """_bessel_k1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselK1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: -grad * (_bessel_k0(self) + result / self)
         return (-grad * (sp.k0(self) + result / self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: -grad * (_bessel_k0(self) + result / self)
         return (-grad * (ops._bessel_k0(self) + result / self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_k1(input: Tensor) -> Tensor:
-    """_bessel_k1(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.k1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselK1Backward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_K1.excuse(error, input)
-    return _BESSEL_K1.dispatch(input)
+    return _BESSEL_K1.run(input)
 
 
-class BesselK0eBackward0(rt.Node):
-    """_bessel_k0e(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselK0eBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _scaled_bessel_derivative(self, 'kve', 0, 1)
         return (grad * kernels.bessel.derivative(0, self, "kve", 0, 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 'kve', 0, 1)
         return (grad * ops._scaled_bessel_derivative(self, "kve", 0, 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_k0e(input: Tensor) -> Tensor:
-    """_bessel_k0e(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.k0e(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselK0eBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_K0E.excuse(error, input)
-    return _BESSEL_K0E.dispatch(input)
+    return _BESSEL_K0E.run(input)
 
 
-class BesselK1eBackward0(rt.Node):
-    """_bessel_k1e(Tensor self) -> Tensor"""
-
-    @staticmethod
+class BesselK1eBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _scaled_bessel_derivative(self, 'kve', 1, 1)
         return (grad * kernels.bessel.derivative(1, self, "kve", 0, 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 'kve', 1, 1)
         return (grad * ops._scaled_bessel_derivative(self, "kve", 1, 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_k1e(input: Tensor) -> Tensor:
-    """_bessel_k1e(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.k1e(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselK1eBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_K1E.excuse(error, input)
-    return _BESSEL_K1E.dispatch(input)
+    return _BESSEL_K1E.run(input)
 
 
 def _beta_density_on_arrays(a: Any, b: Any, self: Any) -> Any:
@@ -1926,112 +1134,86 @@ def _student_density_on_arrays(df: Any, self: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 _GAMMA = rt.Operator("_gamma(Tensor self) -> Tensor", _gamma, forward=sp.gamma,
-    backward=GammaBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=GammaBackward0, kind=("pointwise",), promote="float", complex=True)
 _RGAMMA = rt.Operator("_rgamma(Tensor self) -> Tensor", _rgamma, forward=sp.rgamma,
-    backward=RgammaBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=RgammaBackward0, kind=("pointwise",), promote="float")
 _RGAMMA_DERIVATIVE = rt.Operator("_rgamma_derivative(Tensor self, int order) -> Tensor",
     _rgamma_derivative, forward=_rgamma_derivative_forward, backward=RgammaDerivativeBackward0,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote="common")
 _LOGGAMMA = rt.Operator("_loggamma(Tensor self) -> Tensor", _loggamma, forward=sp.loggamma,
-    backward=LoggammaBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=LoggammaBackward0, kind=("pointwise",), promote="float", complex=True)
 _BETA = rt.Operator("_beta(Tensor self, Tensor other) -> Tensor", _beta, forward=sp.beta,
-    backward=BetaBackward0, kind=("pointwise",), promote=("float", ("self", "other")))
+    backward=BetaBackward0, kind=("pointwise",), promote="float")
 _BETA_SLOPE = rt.Operator("_beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor",
     _beta_slope, composite=_beta_slope_composite, kind=("pointwise",))
 _POLYGAMMA_GAP = rt.Operator("_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor",
     _polygamma_gap, forward=_polygamma_gap_forward, backward=PolygammaGapBackward0,
-    kind=("pointwise",), promote=("common", ("self", "step")))
+    kind=("pointwise",), promote="common")
 _BETALN = rt.Operator("_betaln(Tensor self, Tensor other) -> Tensor", _betaln,
-    forward=sp.betaln, backward=BetalnBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")))
+    forward=sp.betaln, backward=BetalnBackward0, kind=("pointwise",), promote="float")
 _BETAINC = rt.Operator("_betainc(Tensor a, Tensor b, Tensor self) -> Tensor", _betainc,
-    forward=sp.betainc, backward=BetaincBackward0, kind=("pointwise",),
-    promote=("float", ("a", "b", "self")))
+    forward=sp.betainc, backward=BetaincBackward0, kind=("pointwise",), promote="float")
 _BETAINCC = rt.Operator("_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor", _betaincc,
-    forward=sp.betaincc, backward=BetainccBackward0, kind=("pointwise",),
-    promote=("float", ("a", "b", "self")))
+    forward=sp.betaincc, backward=BetainccBackward0, kind=("pointwise",), promote="float")
 _BETA_DENSITY = rt.Operator("_beta_density(Tensor a, Tensor b, Tensor self) -> Tensor",
     _beta_density, composite=_beta_density_composite, kind=("pointwise",))
 _BETAINC_SLOPE = rt.Operator("_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
     _betainc_slope, forward=_betainc_slope_forward, backward=BetaincSlopeBackward0,
-    kind=("pointwise",), promote=("common", ("a", "b", "self")))
+    kind=("pointwise",), promote="common")
 _BETA_MOMENT = rt.Operator("_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor",
     _beta_moment, forward=_beta_moment_forward, backward=BetaMomentBackward0, kind=("pointwise",),
-    promote=("common", ("a", "b", "self")))
+    promote="common")
 _BETA_MOMENT_SLOPE = rt.Operator("_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor",
     _beta_moment_slope, composite=_beta_moment_slope_composite, kind=("pointwise",))
 _STDTR = rt.Operator("_stdtr(Tensor df, Tensor self) -> Tensor", _stdtr, forward=sp.stdtr,
-    backward=StdtrBackward0, kind=("pointwise",), promote=("float", ("df", "self")))
+    backward=StdtrBackward0, kind=("pointwise",), promote="float")
 _STUDENT_DENSITY = rt.Operator("_student_density(Tensor df, Tensor self) -> Tensor",
     _student_density, composite=_student_density_composite, kind=("pointwise",))
 _ERFCINV = rt.Operator("_erfcinv(Tensor self) -> Tensor", _erfcinv, forward=sp.erfcinv,
-    backward=ErfcinvBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=ErfcinvBackward0, kind=("pointwise",), promote="float")
 _ERFI = rt.Operator("_erfi(Tensor self) -> Tensor", _erfi, forward=sp.erfi,
-    backward=ErfiBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=ErfiBackward0, kind=("pointwise",), promote="float", complex=True)
 _LOG_EXPIT = rt.Operator("_log_expit(Tensor self) -> Tensor", _log_expit, forward=sp.log_expit,
-    backward=LogExpitBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=LogExpitBackward0, kind=("pointwise",), promote="float")
 _REL_ENTR = rt.Operator("_rel_entr(Tensor self, Tensor other) -> Tensor", _rel_entr,
-    forward=sp.rel_entr, backward=RelEntrBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")))
+    forward=sp.rel_entr, backward=RelEntrBackward0, kind=("pointwise",), promote="float")
 _EXP1 = rt.Operator("_exp1(Tensor self) -> Tensor", _exp1, forward=sp.exp1,
-    backward=Exp1Backward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=Exp1Backward0, kind=("pointwise",), promote="float", complex=True)
 _EXPI = rt.Operator("_expi(Tensor self) -> Tensor", _expi, forward=sp.expi,
-    backward=ExpiBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=ExpiBackward0, kind=("pointwise",), promote="float", complex=True)
 _BESSEL_JV = rt.Operator("_bessel_jv(Tensor order, Tensor self) -> Tensor", _bessel_jv,
-    forward=sp.jv, backward=BesselJvBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.jv, backward=BesselJvBackward0, kind=("pointwise",), promote="float")
 _BESSEL_YV = rt.Operator("_bessel_yv(Tensor order, Tensor self) -> Tensor", _bessel_yv,
-    forward=sp.yv, backward=BesselYvBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.yv, backward=BesselYvBackward0, kind=("pointwise",), promote="float")
 _BESSEL_IV = rt.Operator("_bessel_iv(Tensor order, Tensor self) -> Tensor", _bessel_iv,
-    forward=sp.iv, backward=BesselIvBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.iv, backward=BesselIvBackward0, kind=("pointwise",), promote="float")
 _BESSEL_KV = rt.Operator("_bessel_kv(Tensor order, Tensor self) -> Tensor", _bessel_kv,
-    forward=sp.kv, backward=BesselKvBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.kv, backward=BesselKvBackward0, kind=("pointwise",), promote="float")
 _BESSEL_IVE = rt.Operator("_bessel_ive(Tensor order, Tensor self) -> Tensor", _bessel_ive,
-    forward=sp.ive, backward=BesselIveBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.ive, backward=BesselIveBackward0, kind=("pointwise",), promote="float")
 _BESSEL_KVE = rt.Operator("_bessel_kve(Tensor order, Tensor self) -> Tensor", _bessel_kve,
-    forward=sp.kve, backward=BesselKveBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.kve, backward=BesselKveBackward0, kind=("pointwise",), promote="float")
 _BESSEL_DERIVATIVE = rt.Operator("_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor",
     _bessel_derivative, forward=_bessel_derivative_forward, backward=BesselDerivativeBackward0,
-    kind=("pointwise",), promote=("common", ("order", "self")))
+    kind=("pointwise",), promote="common")
 _BESSEL_YN = rt.Operator("_bessel_yn(Tensor order, Tensor self) -> Tensor", _bessel_yn,
-    forward=sp.yn, backward=BesselYnBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.yn, backward=BesselYnBackward0, kind=("pointwise",), promote="float")
 _BESSEL_KN = rt.Operator("_bessel_kn(Tensor order, Tensor self) -> Tensor", _bessel_kn,
-    forward=sp.kn, backward=BesselKnBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.kn, backward=BesselKnBackward0, kind=("pointwise",), promote="float")
 _BESSEL_J0 = rt.Operator("_bessel_j0(Tensor self) -> Tensor", _bessel_j0, forward=sp.j0,
-    backward=BesselJ0Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=BesselJ0Backward0, kind=("pointwise",), promote="float")
 _BESSEL_J1 = rt.Operator("_bessel_j1(Tensor self) -> Tensor", _bessel_j1, forward=sp.j1,
-    backward=BesselJ1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=BesselJ1Backward0, kind=("pointwise",), promote="float")
 _BESSEL_Y0 = rt.Operator("_bessel_y0(Tensor self) -> Tensor", _bessel_y0, forward=sp.y0,
-    backward=BesselY0Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=BesselY0Backward0, kind=("pointwise",), promote="float")
 _BESSEL_Y1 = rt.Operator("_bessel_y1(Tensor self) -> Tensor", _bessel_y1, forward=sp.y1,
-    backward=BesselY1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=BesselY1Backward0, kind=("pointwise",), promote="float")
 _BESSEL_K0 = rt.Operator("_bessel_k0(Tensor self) -> Tensor", _bessel_k0, forward=sp.k0,
-    backward=BesselK0Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=BesselK0Backward0, kind=("pointwise",), promote="float")
 _BESSEL_K1 = rt.Operator("_bessel_k1(Tensor self) -> Tensor", _bessel_k1, forward=sp.k1,
-    backward=BesselK1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=BesselK1Backward0, kind=("pointwise",), promote="float")
 _BESSEL_K0E = rt.Operator("_bessel_k0e(Tensor self) -> Tensor", _bessel_k0e, forward=sp.k0e,
-    backward=BesselK0eBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=BesselK0eBackward0, kind=("pointwise",), promote="float")
 _BESSEL_K1E = rt.Operator("_bessel_k1e(Tensor self) -> Tensor", _bessel_k1e, forward=sp.k1e,
-    backward=BesselK1eBackward0, kind=("pointwise",), promote=("float", ("self",)))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_gamma": [_GAMMA], "_rgamma": [_RGAMMA], "_rgamma_derivative": [_RGAMMA_DERIVATIVE],
-    "_loggamma": [_LOGGAMMA], "_beta": [_BETA], "_beta_slope": [_BETA_SLOPE],
-    "_polygamma_gap": [_POLYGAMMA_GAP], "_betaln": [_BETALN], "_betainc": [_BETAINC],
-    "_betaincc": [_BETAINCC], "_beta_density": [_BETA_DENSITY], "_betainc_slope": [_BETAINC_SLOPE],
-    "_beta_moment": [_BETA_MOMENT], "_beta_moment_slope": [_BETA_MOMENT_SLOPE], "_stdtr": [_STDTR],
-    "_student_density": [_STUDENT_DENSITY], "_erfcinv": [_ERFCINV], "_erfi": [_ERFI],
-    "_log_expit": [_LOG_EXPIT], "_rel_entr": [_REL_ENTR], "_exp1": [_EXP1], "_expi": [_EXPI],
-    "_bessel_jv": [_BESSEL_JV], "_bessel_yv": [_BESSEL_YV], "_bessel_iv": [_BESSEL_IV],
-    "_bessel_kv": [_BESSEL_KV], "_bessel_ive": [_BESSEL_IVE], "_bessel_kve": [_BESSEL_KVE],
-    "_bessel_derivative": [_BESSEL_DERIVATIVE], "_bessel_yn": [_BESSEL_YN],
-    "_bessel_kn": [_BESSEL_KN], "_bessel_j0": [_BESSEL_J0], "_bessel_j1": [_BESSEL_J1],
-    "_bessel_y0": [_BESSEL_Y0], "_bessel_y1": [_BESSEL_Y1], "_bessel_k0": [_BESSEL_K0],
-    "_bessel_k1": [_BESSEL_K1], "_bessel_k0e": [_BESSEL_K0E], "_bessel_k1e": [_BESSEL_K1E],
-}
+    backward=BesselK1eBackward0, kind=("pointwise",), promote="float")
+OPERATORS = rt.by_name(globals())

@@ -22,8 +22,7 @@ def _rint_composite(self: Any) -> Any:
 
 
 def _rint(input: Tensor) -> Tensor:
-    """_rint(Tensor self) -> Tensor"""
-    return _RINT.dispatch(input)
+    return _RINT.run(input)
 
 
 def _fabs_composite(self: Any) -> Any:
@@ -32,46 +31,24 @@ def _fabs_composite(self: Any) -> Any:
 
 
 def _fabs(input: Tensor) -> Tensor:
-    """_fabs(Tensor self) -> Tensor"""
-    return _FABS.dispatch(input)
+    return _FABS.run(input)
 
 
-class CbrtBackward0(rt.Node):
-    """_cbrt(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CbrtBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad / (3 * result * result)
         return (grad / (3 * result * result),)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _cbrt(input: Tensor) -> Tensor:
-    """_cbrt(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = np.cbrt(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(CbrtBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _CBRT.excuse(error, input)
-    return _CBRT.dispatch(input)
+    return _CBRT.run(input)
 
 
-class NextafterBackward0(rt.Node):
-    """_nextafter(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class NextafterBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_self = grad_other = None
         if wanted[0]:
@@ -82,37 +59,17 @@ class NextafterBackward0(rt.Node):
             grad_other = _full_forward(grad.shape, 0, grad.dtype)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # other: zeros_like(grad)
             grad_other = ops.zeros_like(grad)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
-    forward_mode, blockwise = "pointwise", True
-
 
 def _nextafter(input: Tensor, other: rt.Operand) -> Tensor:
-    """_nextafter(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = np.nextafter(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                return record(NextafterBackward0, result, (input._edge, other._edge))
-            return rt.wrap(result)
-    except Exception as error:
-        _NEXTAFTER.excuse(error, input, other)
-    return _NEXTAFTER.dispatch(input, other)
+    return _NEXTAFTER.run(input, other)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -124,14 +81,11 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 _RINT = rt.Operator("_rint(Tensor self) -> Tensor", _rint, composite=_rint_composite,
-    promote=("float", ("self",)))
+    promote="float")
 _FABS = rt.Operator("_fabs(Tensor self) -> Tensor", _fabs, composite=_fabs_composite,
-    promote=("float", ("self",)))
+    promote="float")
 _CBRT = rt.Operator("_cbrt(Tensor self) -> Tensor", _cbrt, forward=np.cbrt,
-    backward=CbrtBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=CbrtBackward0, kind=("pointwise",), promote="float")
 _NEXTAFTER = rt.Operator("_nextafter(Tensor self, Tensor other) -> Tensor", _nextafter,
-    forward=np.nextafter, backward=NextafterBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_rint": [_RINT], "_fabs": [_FABS], "_cbrt": [_CBRT], "_nextafter": [_NEXTAFTER],
-}
+    forward=np.nextafter, backward=NextafterBackward0, kind=("pointwise",), promote="float")
+OPERATORS = rt.by_name(globals())

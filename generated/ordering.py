@@ -29,24 +29,18 @@ def _sort_forward(self: Any, dim: Any, descending: Any, stable: Any) -> Any:
     return kernels.ordering.sort(self, dim, descending)
 
 
-class SortBackward0(rt.Node):
-    """sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class SortBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
         # self: _put_back(grad, indices, self.shape, dim)
         return (_put_back_on_arrays(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _put_back(grad, indices, self.shape, dim)
         return (ops._put_back(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -54,12 +48,9 @@ class SortBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def sort(
@@ -72,25 +63,7 @@ def sort(
     **spelling: Any,
 ) -> SortResult:
     """The values in order along `dim`, and where they were. It is always stable, and NaN is greatest."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        plain = plain and type(dim) is int and type(descending) is bool
-        if plain and (stable is None or type(stable) is bool):
-            values, indices = rt.fresh_each(_sort_forward(self_array, dim, descending, stable), 2)
-            if values.ndim > 1:
-                rt.lay_out("first", values, self_array)
-            if indices.ndim > 1:
-                rt.lay_out("first", indices, self_array)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return SortResult(
-                    record(SortBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return SortResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        SORT.excuse(error, input, dim, descending, stable)
-    return SORT.dispatch(input, dim, descending, stable, out=out, spelling=spelling)
+    return SORT.run(input, dim, descending, stable, out=out, spelling=spelling)
 
 
 def _argsort_forward(self: Any, dim: Any, descending: Any, stable: Any) -> Any:
@@ -107,17 +80,7 @@ def argsort(
     **spelling: Any,
 ) -> Tensor:
     """The indices that sort along `dim`."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        plain = out is None and not spelling and type(dim) is int and type(descending) is bool
-        if plain and type(stable) is bool:
-            result = rt.fresh(_argsort_forward(self_array, dim, descending, stable))
-            if result.ndim > 1:
-                rt.lay_out("first", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        ARGSORT.excuse(error, input, dim, descending, stable)
-    return ARGSORT.dispatch(input, dim, descending, stable, out=out, spelling=spelling)
+    return ARGSORT.run(input, dim, descending, stable, out=out, spelling=spelling)
 
 
 def _msort_composite(self: Any) -> Any:
@@ -127,12 +90,7 @@ def _msort_composite(self: Any) -> Any:
 
 def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The values in order along the first dimension."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _msort_composite(input)
-    except Exception as error:
-        MSORT.excuse(error, input)
-    return MSORT.dispatch(input, out=out)
+    return MSORT.run(input, out=out)
 
 
 class TopkResult(NamedTuple):
@@ -144,24 +102,18 @@ def _topk_forward(self: Any, k: Any, dim: Any, largest: Any, sorted: Any) -> Any
     return kernels.ordering.topk(self, k, dim, largest)
 
 
-class TopkBackward0(rt.Node):
-    """topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class TopkBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
         # self: _put_back(grad, indices, self.shape, dim)
         return (_put_back_on_arrays(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _put_back(grad, indices, self.shape, dim)
         return (ops._put_back(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -169,12 +121,9 @@ class TopkBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def topk(
@@ -188,25 +137,7 @@ def topk(
     **spelling: Any,
 ) -> TopkResult:
     """The `k` greatest or least values along `dim`, always in order, and where they were."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        plain = plain and type(k) is int and type(dim) is int and type(largest) is bool
-        if plain and type(sorted) is bool:
-            values, indices = rt.fresh_each(_topk_forward(self_array, k, dim, largest, sorted), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return TopkResult(
-                    record(TopkBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return TopkResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        TOPK.excuse(error, input, k, dim, largest, sorted)
-    return TOPK.dispatch(input, k, dim, largest, sorted, out=out, spelling=spelling)
+    return TOPK.run(input, k, dim, largest, sorted, out=out, spelling=spelling)
 
 
 class KthvalueResult(NamedTuple):
@@ -218,24 +149,18 @@ def _kthvalue_forward(self: Any, k: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.ordering.kthvalue(self, k, dim, keepdim)
 
 
-class KthvalueBackward0(rt.Node):
-    """kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class KthvalueBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
         # self: _put_back(grad, indices, self.shape, dim)
         return (_put_back_on_arrays(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _put_back(grad, indices, self.shape, dim)
         return (ops._put_back(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -243,12 +168,9 @@ class KthvalueBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def kthvalue(
@@ -261,65 +183,29 @@ def kthvalue(
     **spelling: Any,
 ) -> KthvalueResult:
     """The `k`-th least value along `dim`, counting from 1, and where it was."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and type(k) is int and type(dim) is int and type(keepdim) is bool:
-            values, indices = rt.fresh_each(_kthvalue_forward(self_array, k, dim, keepdim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return KthvalueResult(
-                    record(KthvalueBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return KthvalueResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        KTHVALUE.excuse(error, input, k, dim, keepdim)
-    return KTHVALUE.dispatch(input, k, dim, keepdim, out=out, spelling=spelling)
+    return KTHVALUE.run(input, k, dim, keepdim, out=out, spelling=spelling)
 
 
 def _median_forward(self: Any) -> Any:
     return kernels.ordering.median_of_all(self, False)
 
 
-class MedianBackward0(rt.Node):
-    """median(Tensor self) -> Tensor"""
-
-    @staticmethod
+class MedianBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: _shared_among_equals(grad, self, result)
         return (_shared_among_equals_on_arrays(grad, self, result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: _shared_among_equals(grad, self, result)
         return (ops._shared_among_equals(grad, self, result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode = "transpose"
 
 
 def median_default(input: Tensor) -> Tensor:
     """The lower median of all elements. Those that equal it share its gradient."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_median_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(MedianBackward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        MEDIAN.excuse(error, input)
-    return MEDIAN.dispatch(input)
+    return MEDIAN.run(input)
 
 
 class MedianDimResult(NamedTuple):
@@ -331,24 +217,18 @@ def _median_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.ordering.median(self, dim, keepdim, False)
 
 
-class MedianBackward1(rt.Node):
-    """median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class MedianBackward1(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
         # self: _put_back(grad, indices, self.shape, dim)
         return (_put_back_on_arrays(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _put_back(grad, indices, self.shape, dim)
         return (ops._put_back(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -356,12 +236,9 @@ class MedianBackward1(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def median_dim(
@@ -373,24 +250,7 @@ def median_dim(
     **spelling: Any,
 ) -> MedianDimResult:
     """The lower median along `dim`, and where it was."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and type(dim) is int and type(keepdim) is bool:
-            values, indices = rt.fresh_each(_median_dim_forward(self_array, dim, keepdim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return MedianDimResult(
-                    record(MedianBackward1, values, edges, saved, options), rt.wrap(indices)
-                )
-            return MedianDimResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        MEDIAN_DIM.excuse(error, input, dim, keepdim)
-    return MEDIAN_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
+    return MEDIAN_DIM.run(input, dim, keepdim, out=out, spelling=spelling)
 
 
 @overload
@@ -419,41 +279,22 @@ def _nanmedian_forward(self: Any) -> Any:
     return kernels.ordering.median_of_all(self, True)
 
 
-class NanmedianBackward0(rt.Node):
-    """nanmedian(Tensor self) -> Tensor"""
-
-    @staticmethod
+class NanmedianBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: _shared_among_equals(grad, self, result)
         return (_shared_among_equals_on_arrays(grad, self, result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: _shared_among_equals(grad, self, result)
         return (ops._shared_among_equals(grad, self, result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode = "transpose"
 
 
 def nanmedian_default(input: Tensor) -> Tensor:
     """The lower median of all elements but NaN."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_nanmedian_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(NanmedianBackward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        NANMEDIAN.excuse(error, input)
-    return NANMEDIAN.dispatch(input)
+    return NANMEDIAN.run(input)
 
 
 class NanmedianDimResult(NamedTuple):
@@ -465,24 +306,18 @@ def _nanmedian_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.ordering.median(self, dim, keepdim, True)
 
 
-class NanmedianBackward1(rt.Node):
-    """nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class NanmedianBackward1(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
         # self: _put_back(grad, indices, self.shape, dim)
         return (_put_back_on_arrays(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _put_back(grad, indices, self.shape, dim)
         return (ops._put_back(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -490,12 +325,9 @@ class NanmedianBackward1(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def nanmedian_dim(
@@ -507,24 +339,7 @@ def nanmedian_dim(
     **spelling: Any,
 ) -> NanmedianDimResult:
     """The lower median along `dim` of all elements but NaN, and where it was."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and type(dim) is int and type(keepdim) is bool:
-            values, indices = rt.fresh_each(_nanmedian_dim_forward(self_array, dim, keepdim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return NanmedianDimResult(
-                    record(NanmedianBackward1, values, edges, saved, options), rt.wrap(indices)
-                )
-            return NanmedianDimResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        NANMEDIAN_DIM.excuse(error, input, dim, keepdim)
-    return NANMEDIAN_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
+    return NANMEDIAN_DIM.run(input, dim, keepdim, out=out, spelling=spelling)
 
 
 @overload
@@ -558,24 +373,18 @@ def _mode_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.ordering.mode(self, dim, keepdim)
 
 
-class ModeBackward0(rt.Node):
-    """mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)"""
-
-    @staticmethod
+class ModeBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
         # self: _put_back(grad, indices, self.shape, dim)
         return (_put_back_on_arrays(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         dim, self_shape = options
-        # self: _put_back(grad, indices, self.shape, dim)
         return (ops._put_back(grad, indices, self_shape, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, indices = outputs
         (self_t,) = tangents
@@ -583,12 +392,9 @@ class ModeBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
     notes = ("dim", "self.shape")
-    forward_mode = "formula"
 
 
 def mode(
@@ -600,24 +406,7 @@ def mode(
     **spelling: Any,
 ) -> ModeResult:
     """The least of the most frequent values along `dim`, and the last place where it was."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and type(dim) is int and type(keepdim) is bool:
-            values, indices = rt.fresh_each(_mode_forward(self_array, dim, keepdim), 2)
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if indices.ndim > 1:
-                rt.lay_out("rows", indices)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
-                return ModeResult(
-                    record(ModeBackward0, values, edges, saved, options), rt.wrap(indices)
-                )
-            return ModeResult(rt.wrap(values), rt.wrap(indices))
-    except Exception as error:
-        MODE.excuse(error, input, dim, keepdim)
-    return MODE.dispatch(input, dim, keepdim, out=out, spelling=spelling)
+    return MODE.run(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _picked_composite(self: Any, indices: Any, dim: Any) -> Any:
@@ -631,14 +420,7 @@ def _picked_composite(self: Any, indices: Any, dim: Any) -> Any:
 
 
 def _picked(input: Tensor, indices: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
-    """_picked(Tensor self, Tensor indices, int dim) -> Tensor"""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and isinstance(indices, Tensor)
-        if plain and type(dim) is int:
-            return _picked_composite(input, indices, dim)
-    except Exception as error:
-        _PICKED.excuse(error, input, indices, dim)
-    return _PICKED.dispatch(input, indices, dim, spelling=spelling)
+    return _PICKED.run(input, indices, dim, spelling=spelling)
 
 
 def _put_back_composite(self: Any, indices: Any, shape: Any, dim: Any) -> Any:
@@ -656,15 +438,7 @@ def _put_back_composite(self: Any, indices: Any, shape: Any, dim: Any) -> Any:
 def _put_back(
     input: Tensor, indices: Tensor, shape: rt.Ints, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor"""
-    try:
-        shape = rt.ints(shape)
-        plain = not spelling and isinstance(input, Tensor) and isinstance(indices, Tensor)
-        if plain and shape is not None and type(dim) is int:
-            return _put_back_composite(input, indices, shape, dim)
-    except Exception as error:
-        _PUT_BACK.excuse(error, input, indices, shape, dim)
-    return _PUT_BACK.dispatch(input, indices, shape, dim, spelling=spelling)
+    return _PUT_BACK.run(input, indices, shape, dim, spelling=spelling)
 
 
 def _shared_among_equals_composite(self: Any, values: Any, chosen: Any) -> Any:
@@ -676,13 +450,7 @@ def _shared_among_equals_composite(self: Any, values: Any, chosen: Any) -> Any:
 
 
 def _shared_among_equals(input: Tensor, values: Tensor, chosen: Tensor) -> Tensor:
-    """_shared_among_equals(Tensor self, Tensor values, Tensor chosen) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(values, Tensor) and isinstance(chosen, Tensor):
-            return _shared_among_equals_composite(input, values, chosen)
-    except Exception as error:
-        _SHARED_AMONG_EQUALS.excuse(error, input, values, chosen)
-    return _SHARED_AMONG_EQUALS.dispatch(input, values, chosen)
+    return _SHARED_AMONG_EQUALS.run(input, values, chosen)
 
 
 def _quantile_composite(self: Any, q: Any, dim: Any, keepdim: Any, interpolation: Any) -> Any:
@@ -701,14 +469,7 @@ def quantile(
     **spelling: Any,
 ) -> Tensor:
     """The `q`-th quantiles along `dim`, or of all elements. A vector `q` gives the first dimension."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor) and isinstance(q, Tensor)
-        plain = plain and (dim is None or type(dim) is int) and type(keepdim) is bool
-        if plain and type(interpolation) is str:
-            return _quantile_composite(input, q, dim, keepdim, interpolation)
-    except Exception as error:
-        QUANTILE.excuse(error, input, q, dim, keepdim, interpolation)
-    return QUANTILE.dispatch(input, q, dim, keepdim, interpolation, out=out, spelling=spelling)
+    return QUANTILE.run(input, q, dim, keepdim, interpolation, out=out, spelling=spelling)
 
 
 def _nanquantile_composite(self: Any, q: Any, dim: Any, keepdim: Any, interpolation: Any) -> Any:
@@ -727,14 +488,7 @@ def nanquantile(
     **spelling: Any,
 ) -> Tensor:
     """As `quantile`, of all elements but NaN."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor) and isinstance(q, Tensor)
-        plain = plain and (dim is None or type(dim) is int) and type(keepdim) is bool
-        if plain and type(interpolation) is str:
-            return _nanquantile_composite(input, q, dim, keepdim, interpolation)
-    except Exception as error:
-        NANQUANTILE.excuse(error, input, q, dim, keepdim, interpolation)
-    return NANQUANTILE.dispatch(input, q, dim, keepdim, interpolation, out=out, spelling=spelling)
+    return NANQUANTILE.run(input, q, dim, keepdim, interpolation, out=out, spelling=spelling)
 
 
 def _quantile_composite_(
@@ -831,15 +585,7 @@ def _quantile(
     skip_nan: bool,
     **spelling: Any,
 ) -> Tensor:
-    """_quantile(Tensor self, Tensor q, int? dim, bool keepdim, str interpolation, bool skip_nan) -> Tensor"""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and isinstance(q, Tensor)
-        plain = plain and (dim is None or type(dim) is int) and type(keepdim) is bool
-        if plain and type(interpolation) is str and type(skip_nan) is bool:
-            return _quantile_composite_(input, q, dim, keepdim, interpolation, skip_nan)
-    except Exception as error:
-        _QUANTILE.excuse(error, input, q, dim, keepdim, interpolation, skip_nan)
-    return _QUANTILE.dispatch(input, q, dim, keepdim, interpolation, skip_nan, spelling=spelling)
+    return _QUANTILE.run(input, q, dim, keepdim, interpolation, skip_nan, spelling=spelling)
 
 
 class QuantileSpanResult(NamedTuple):
@@ -852,19 +598,7 @@ def _quantile_span_forward(self: Any, q: Any, skip_nan: Any) -> Any:
 
 
 def _quantile_span(input: Tensor, q: Tensor, skip_nan: bool) -> QuantileSpanResult:
-    """_quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)"""
-    try:
-        self_array, q_array, _ = input._array, q._array, rt.mode.record
-        if type(skip_nan) is bool:
-            start, span = rt.fresh_each(_quantile_span_forward(self_array, q_array, skip_nan), 2)
-            if start.ndim > 1:
-                rt.lay_out("rows", start)
-            if span.ndim > 1:
-                rt.lay_out("rows", span)
-            return QuantileSpanResult(rt.wrap(start), rt.wrap(span))
-    except Exception as error:
-        _QUANTILE_SPAN.excuse(error, input, q, skip_nan)
-    return _QUANTILE_SPAN.dispatch(input, q, skip_nan)
+    return _QUANTILE_SPAN.run(input, q, skip_nan)
 
 
 def _whole_offset_forward(self: Any, dtype: Any) -> Any:
@@ -873,17 +607,7 @@ def _whole_offset_forward(self: Any, dtype: Any) -> Any:
 
 
 def _whole_offset(input: Tensor, dtype: rt.DType) -> Tensor:
-    """_whole_offset(Tensor self, ScalarType dtype) -> Tensor"""
-    try:
-        self_array, _, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
-        if dtype is not None:
-            result = rt.fresh(_whole_offset_forward(self_array, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _WHOLE_OFFSET.excuse(error, input, dtype)
-    return _WHOLE_OFFSET.dispatch(input, dtype)
+    return _WHOLE_OFFSET.run(input, dtype)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -1042,10 +766,4 @@ _WHOLE_OFFSET = rt.Operator("_whole_offset(Tensor self, ScalarType dtype) -> Ten
     _whole_offset, forward=_whole_offset_forward, axes="...", dtype=("self",))
 _MEDIAN_OVERLOADS = rt.Overloads(MEDIAN, MEDIAN_DIM)
 _NANMEDIAN_OVERLOADS = rt.Overloads(NANMEDIAN, NANMEDIAN_DIM)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "sort": [SORT], "argsort": [ARGSORT], "msort": [MSORT], "topk": [TOPK], "kthvalue": [KTHVALUE],
-    "median": [MEDIAN, MEDIAN_DIM], "nanmedian": [NANMEDIAN, NANMEDIAN_DIM], "mode": [MODE],
-    "_picked": [_PICKED], "_put_back": [_PUT_BACK], "_shared_among_equals": [_SHARED_AMONG_EQUALS],
-    "quantile": [QUANTILE], "nanquantile": [NANQUANTILE], "_quantile": [_QUANTILE],
-    "_quantile_span": [_QUANTILE_SPAN], "_whole_offset": [_WHOLE_OFFSET],
-}
+OPERATORS = rt.by_name(globals())

@@ -16,10 +16,7 @@ from . import __pack__
 ops = __pack__.ops
 
 
-class HypotBackward0(rt.Node):
-    """hypot(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class HypotBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -31,22 +28,16 @@ class HypotBackward0(rt.Node):
             grad_other = grad * kernels.planar.over_radius(other, self)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _over_radius(self, other)
             grad_self = grad * ops._over_radius(self, other)
         if wanted[1]:
-            # other: grad * _over_radius(other, self)
             grad_other = grad * ops._over_radius(other, self)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def hypot(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -73,10 +64,7 @@ def hypot_(input: Tensor, other: rt.Operand) -> Tensor:
     return rt.in_place(HYPOT.function, input, other)
 
 
-class Atan2Backward0(rt.Node):
-    """atan2(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class Atan2Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -88,22 +76,16 @@ class Atan2Backward0(rt.Node):
             grad_other = -grad * kernels.planar.over_squared_radius(self, other)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _over_squared_radius(other, self)
             grad_self = grad * ops._over_squared_radius(other, self)
         if wanted[1]:
-            # other: -grad * _over_squared_radius(self, other)
             grad_other = -grad * ops._over_squared_radius(self, other)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def atan2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -135,10 +117,7 @@ def _over_radius_forward(self: Any, other: Any) -> Any:
     return kernels.planar.over_radius(self, other)
 
 
-class OverRadiusBackward0(rt.Node):
-    """_over_radius(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class OverRadiusBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         grad_self = grad_other = None
@@ -151,41 +130,21 @@ class OverRadiusBackward0(rt.Node):
             grad_other = -grad * result * shared
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         grad_self = grad_other = None
         shared = ops._over_squared_radius(other, self)
         if wanted[0]:
-            # self: grad * _over_radius(other, self) * _over_squared_radius(other, self)
             grad_self = grad * ops._over_radius(other, self) * shared
         if wanted[1]:
-            # other: -grad * result * _over_squared_radius(other, self)
             grad_other = -grad * result * shared
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("other",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _over_radius(input: Tensor, other: rt.Operand) -> Tensor:
-    """_over_radius(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = rt.fresh(_over_radius_forward(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                saved = (self_array, other_array, result if other._edge else None)
-                return record(OverRadiusBackward0, result, (input._edge, other._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _OVER_RADIUS.excuse(error, input, other)
-    return _OVER_RADIUS.dispatch(input, other)
+    return _OVER_RADIUS.run(input, other)
 
 
 @rt.blockwise
@@ -193,10 +152,7 @@ def _over_squared_radius_forward(self: Any, other: Any) -> Any:
     return kernels.planar.over_squared_radius(self, other)
 
 
-class OverSquaredRadiusBackward0(rt.Node):
-    """_over_squared_radius(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class OverSquaredRadiusBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         grad_self = grad_other = None
@@ -212,57 +168,34 @@ class OverSquaredRadiusBackward0(rt.Node):
             grad_other = -2 * grad * result * shared
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         grad_self = grad_other = None
         shared = ops._over_squared_radius(other, self)
         if wanted[0]:
-            # self: as quoted above
             partner = shared
             grad_self = grad * (partner - result) * (partner + result)
         if wanted[1]:
-            # other: -2 * grad * result * _over_squared_radius(other, self)
             grad_other = -2 * grad * result * shared
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _over_squared_radius(input: Tensor, other: rt.Operand) -> Tensor:
-    """_over_squared_radius(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = rt.fresh(_over_squared_radius_forward(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                saved = (self_array, other_array, result)
-                return record(OverSquaredRadiusBackward0, result, (input._edge, other._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _OVER_SQUARED_RADIUS.excuse(error, input, other)
-    return _OVER_SQUARED_RADIUS.dispatch(input, other)
+    return _OVER_SQUARED_RADIUS.run(input, other)
 
 
 # What the runtime knows of each entry.
 # fmt: off
 HYPOT = rt.Operator("hypot(Tensor self, Tensor other) -> Tensor", hypot, forward=np.hypot,
-    backward=HypotBackward0, kind=("pointwise", "cone"), promote=("float", ("self", "other")))
+    backward=HypotBackward0, kind=("pointwise", "cone"), promote="float")
 ATAN2 = rt.Operator("atan2(Tensor self, Tensor other) -> Tensor", atan2, forward=np.arctan2,
-    backward=Atan2Backward0, kind=("pointwise",), promote=("float", ("self", "other")))
+    backward=Atan2Backward0, kind=("pointwise",), promote="float", switch="cut")
 _OVER_RADIUS = rt.Operator("_over_radius(Tensor self, Tensor other) -> Tensor", _over_radius,
     forward=_over_radius_forward, backward=OverRadiusBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    promote="common")
 _OVER_SQUARED_RADIUS = rt.Operator("_over_squared_radius(Tensor self, Tensor other) -> Tensor",
     _over_squared_radius, forward=_over_squared_radius_forward, backward=OverSquaredRadiusBackward0,
-    kind=("pointwise",), promote=("common", ("self", "other")))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "hypot": [HYPOT], "atan2": [ATAN2], "arctan2": [ATAN2], "_over_radius": [_OVER_RADIUS],
-    "_over_squared_radius": [_OVER_SQUARED_RADIUS],
-}
+    kind=("pointwise",), promote="common")
+OPERATORS = rt.by_name(globals(), arctan2="atan2")

@@ -21,10 +21,7 @@ def _matmul_forward(self: Any, other: Any) -> Any:
     return kernels.products.matmul(self, other)
 
 
-class MatmulBackward0(rt.Node):
-    """matmul(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class MatmulBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         other_shape, self_shape = options
@@ -92,13 +89,11 @@ class MatmulBackward0(rt.Node):
                 )
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         other_shape, self_shape = options
         grad_self = grad_other = None
         if wanted[0]:
-            # self: as quoted above
             if len(other_shape) == 2:
                 grad_self = ops.matmul(grad, ops.conj(ops.mT(other)))
             elif len(other_shape) == 1:
@@ -112,7 +107,6 @@ class MatmulBackward0(rt.Node):
             else:
                 grad_self = ops.matmul(grad, ops.conj(ops.mT(other)))
         if wanted[1]:
-            # other: as quoted above
             if len(self_shape) == 1:
                 if len(other_shape) == 1:
                     grad_other = grad * ops.conj(self)
@@ -130,7 +124,6 @@ class MatmulBackward0(rt.Node):
                 grad_other = ops.matmul(ops.conj(ops.mT(ops._rows(self))), ops._rows(grad))
         return grad_self, grad_other
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, other_t = tangents
         self, other = arguments
@@ -143,11 +136,8 @@ class MatmulBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self",)}
     notes = ("other.shape", "self.shape")
-    forward_mode = "formula"
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -175,13 +165,7 @@ def _rows_composite(self: Any) -> Any:
 
 
 def _rows(input: Tensor) -> Tensor:
-    """_rows(Tensor self) -> Tensor"""
-    try:
-        if isinstance(input, Tensor):
-            return _rows_composite(input)
-    except Exception as error:
-        _ROWS.excuse(error, input)
-    return _ROWS.dispatch(input)
+    return _ROWS.run(input)
 
 
 def _gram_forward(self: Any) -> Any:
@@ -193,58 +177,34 @@ def _gram_composite(self: Any) -> Any:
     return ops.matmul(ops.mT(self), self)
 
 
-class GramBackward0(rt.Node):
-    """_gram(Tensor self) -> Tensor"""
-
-    @staticmethod
+class GramBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: matmul(self.conj(), grad + grad.mT)
         return (kernels.products.matmul(self, grad + grad.mT),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: matmul(self.conj(), grad + grad.mT)
         return (ops.matmul(ops.conj(self), grad + ops.mT(grad)),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         (self,) = arguments
         # result: matmul(self_t.mT, self) + matmul(self.mT, self_t)
         return (ops.matmul(ops.mT(self_t), self) + ops.matmul(ops.mT(self), self_t),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode = "formula"
 
 
 def _gram(input: Tensor) -> Tensor:
-    """_gram(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_gram_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(GramBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _GRAM.excuse(error, input)
-    return _GRAM.dispatch(input)
+    return _GRAM.run(input)
 
 
 def _mm_forward(self: Any, mat2: Any) -> Any:
     return kernels.products.ranked(self, mat2, 2, 2)
 
 
-class MmBackward0(rt.Node):
-    """mm(Tensor self, Tensor mat2) -> Tensor"""
-
-    @staticmethod
+class MmBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
         grad_self = grad_mat2 = None
@@ -256,19 +216,15 @@ class MmBackward0(rt.Node):
             grad_mat2 = kernels.products.matmul(self.mT, grad)
         return grad_self, grad_mat2
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
         grad_self = grad_mat2 = None
         if wanted[0]:
-            # self: matmul(grad, mat2.mH)
             grad_self = ops.matmul(grad, ops.conj(ops.mT(mat2)))
         if wanted[1]:
-            # mat2: matmul(self.mH, grad)
             grad_mat2 = ops.matmul(ops.conj(ops.mT(self)), grad)
         return grad_self, grad_mat2
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, mat2_t = tangents
         self, mat2 = arguments
@@ -281,10 +237,7 @@ class MmBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "mat2")
     saves = {"self": ("mat2",), "mat2": ("self",)}
-    forward_mode = "formula"
 
 
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -309,10 +262,7 @@ def _bmm_forward(self: Any, mat2: Any) -> Any:
     return kernels.products.ranked(self, mat2, 3, 3)
 
 
-class BmmBackward0(rt.Node):
-    """bmm(Tensor self, Tensor mat2) -> Tensor"""
-
-    @staticmethod
+class BmmBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
         grad_self = grad_mat2 = None
@@ -324,19 +274,15 @@ class BmmBackward0(rt.Node):
             grad_mat2 = kernels.products.matmul(self.mT, grad)
         return grad_self, grad_mat2
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
         grad_self = grad_mat2 = None
         if wanted[0]:
-            # self: matmul(grad, mat2.mH)
             grad_self = ops.matmul(grad, ops.conj(ops.mT(mat2)))
         if wanted[1]:
-            # mat2: matmul(self.mH, grad)
             grad_mat2 = ops.matmul(ops.conj(ops.mT(self)), grad)
         return grad_self, grad_mat2
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, mat2_t = tangents
         self, mat2 = arguments
@@ -349,10 +295,7 @@ class BmmBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "mat2")
     saves = {"self": ("mat2",), "mat2": ("self",)}
-    forward_mode = "formula"
 
 
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -377,10 +320,7 @@ def _mv_forward(self: Any, vec: Any) -> Any:
     return kernels.products.ranked(self, vec, 2, 1)
 
 
-class MvBackward0(rt.Node):
-    """mv(Tensor self, Tensor vec) -> Tensor"""
-
-    @staticmethod
+class MvBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, vec = saved
         grad_self = grad_vec = None
@@ -392,19 +332,15 @@ class MvBackward0(rt.Node):
             grad_vec = kernels.products.matmul(self.mT, grad)
         return grad_self, grad_vec
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, vec = saved
         grad_self = grad_vec = None
         if wanted[0]:
-            # self: grad[:, None] * vec.conj()
             grad_self = grad[:, None] * ops.conj(vec)
         if wanted[1]:
-            # vec: matmul(self.mH, grad)
             grad_vec = ops.matmul(ops.conj(ops.mT(self)), grad)
         return grad_self, grad_vec
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, vec_t = tangents
         self, vec = arguments
@@ -417,10 +353,7 @@ class MvBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "vec")
     saves = {"self": ("vec",), "vec": ("self",)}
-    forward_mode = "formula"
 
 
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -445,10 +378,7 @@ def _dot_forward(self: Any, other: Any) -> Any:
     return kernels.products.ranked(self, other, 1, 1)
 
 
-class DotBackward0(rt.Node):
-    """dot(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class DotBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -460,19 +390,15 @@ class DotBackward0(rt.Node):
             grad_other = grad * self
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * other.conj()
             grad_self = grad * ops.conj(other)
         if wanted[1]:
-            # other: grad * self.conj()
             grad_other = grad * ops.conj(self)
         return grad_self, grad_other
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, other_t = tangents
         self, other = arguments
@@ -485,10 +411,7 @@ class DotBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self",)}
-    forward_mode = "formula"
 
 
 def dot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -516,12 +439,7 @@ def _vdot_composite(self: Any, other: Any) -> Any:
 
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors, with the first conjugated."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _vdot_composite(input, other)
-    except Exception as error:
-        VDOT.excuse(error, input, other)
-    return VDOT.dispatch(input, other, out=out)
+    return VDOT.run(input, other, out=out)
 
 
 def _outer_composite(self: Any, vec2: Any) -> Any:
@@ -536,12 +454,7 @@ def _outer_composite(self: Any, vec2: Any) -> Any:
 
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of all products of an element of one vector and an element of another."""
-    try:
-        if out is None and isinstance(input, Tensor) and isinstance(vec2, Tensor):
-            return _outer_composite(input, vec2)
-    except Exception as error:
-        OUTER.excuse(error, input, vec2)
-    return OUTER.dispatch(input, vec2, out=out)
+    return OUTER.run(input, vec2, out=out)
 
 
 def _add_product_composite(self: Any, product: Any, beta: Any, alpha: Any) -> Any:
@@ -572,14 +485,7 @@ def _add_product_composite(self: Any, product: Any, beta: Any, alpha: Any) -> An
 
 
 def _add_product(input: Tensor, product: Tensor, beta: rt.Scalar, alpha: rt.Scalar) -> Tensor:
-    """_add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(product, Tensor)
-        if plain and type(beta) in rt.REAL_NUMBERS and type(alpha) in rt.REAL_NUMBERS:
-            return _add_product_composite(input, product, beta, alpha)
-    except Exception as error:
-        _ADD_PRODUCT.excuse(error, input, product, beta, alpha)
-    return _ADD_PRODUCT.dispatch(input, product, beta, alpha)
+    return _ADD_PRODUCT.run(input, product, beta, alpha)
 
 
 def _addmm_composite(self: Any, mat1: Any, mat2: Any, beta: Any, alpha: Any) -> Any:
@@ -597,7 +503,7 @@ def addmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * mm(mat1, mat2)`."""
-    return ADDMM.dispatch(input, mat1, mat2, beta, alpha, out=out)
+    return ADDMM.run(input, mat1, mat2, beta, alpha, out=out)
 
 
 def addmm_(
@@ -622,7 +528,7 @@ def addmv(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * mv(mat, vec)`."""
-    return ADDMV.dispatch(input, mat, vec, beta, alpha, out=out)
+    return ADDMV.run(input, mat, vec, beta, alpha, out=out)
 
 
 def addmv_(
@@ -647,14 +553,7 @@ def addr(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * outer(vec1, vec2)`."""
-    try:
-        plain = out is None and isinstance(input, Tensor) and isinstance(vec1, Tensor)
-        plain = plain and isinstance(vec2, Tensor) and type(beta) in rt.REAL_NUMBERS
-        if plain and type(alpha) in rt.REAL_NUMBERS:
-            return _addr_composite(input, vec1, vec2, beta, alpha)
-    except Exception as error:
-        ADDR.excuse(error, input, vec1, vec2, beta, alpha)
-    return ADDR.dispatch(input, vec1, vec2, beta, alpha, out=out)
+    return ADDR.run(input, vec1, vec2, beta, alpha, out=out)
 
 
 def addr_(
@@ -679,7 +578,7 @@ def baddbmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * bmm(batch1, batch2)`."""
-    return BADDBMM.dispatch(input, batch1, batch2, beta, alpha, out=out)
+    return BADDBMM.run(input, batch1, batch2, beta, alpha, out=out)
 
 
 def baddbmm_(
@@ -706,7 +605,7 @@ def addbmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * bmm(batch1, batch2).sum(0)`."""
-    return ADDBMM.dispatch(input, batch1, batch2, beta, alpha, out=out)
+    return ADDBMM.run(input, batch1, batch2, beta, alpha, out=out)
 
 
 def addbmm_(
@@ -723,25 +622,25 @@ def _rows_on_arrays(self: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 MATMUL = rt.Operator("matmul(Tensor self, Tensor other) -> Tensor", matmul,
-    forward=_matmul_forward, backward=MatmulBackward0, promote=("same", ("self", "other")),
-    factors=("self", "other"), complex=True,
+    forward=_matmul_forward, backward=MatmulBackward0, promote="same", factors=("self", "other"),
+    complex=True,
     axes="k, k ->; k, ... k n -> ... n; ... m k, k -> ... m; ... m k, ... k n -> ... m n",
     combine="sum", fresh=True)
 _ROWS = rt.Operator("_rows(Tensor self) -> Tensor", _rows, composite=_rows_composite)
 _GRAM = rt.Operator("_gram(Tensor self) -> Tensor", _gram, forward=_gram_forward,
     composite=_gram_composite, backward=GramBackward0, complex=True, axes="(k n) -> (n n)")
 MM = rt.Operator("mm(Tensor self, Tensor mat2) -> Tensor", mm, forward=_mm_forward,
-    backward=MmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
-    complex=True, axes="m k, k n -> m n", combine="sum", fresh=True)
+    backward=MmBackward0, promote="same", factors=("self", "mat2"), complex=True,
+    axes="m k, k n -> m n", combine="sum", fresh=True)
 BMM = rt.Operator("bmm(Tensor self, Tensor mat2) -> Tensor", bmm, forward=_bmm_forward,
-    backward=BmmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
-    complex=True, axes="b m k, b k n -> b m n", combine="sum")
+    backward=BmmBackward0, promote="same", factors=("self", "mat2"), complex=True,
+    axes="b m k, b k n -> b m n", combine="sum")
 MV = rt.Operator("mv(Tensor self, Tensor vec) -> Tensor", mv, forward=_mv_forward,
-    backward=MvBackward0, promote=("same", ("self", "vec")), factors=("self", "vec"), complex=True,
-    axes="m k, k -> m", combine="sum")
+    backward=MvBackward0, promote="same", factors=("self", "vec"), complex=True, axes="m k, k -> m",
+    combine="sum")
 DOT = rt.Operator("dot(Tensor self, Tensor other) -> Tensor", dot, forward=_dot_forward,
-    backward=DotBackward0, promote=("same", ("self", "other")), factors=("self", "other"),
-    complex=True, axes="k, k ->", combine="sum")
+    backward=DotBackward0, promote="same", factors=("self", "other"), complex=True, axes="k, k ->",
+    combine="sum")
 VDOT = rt.Operator("vdot(Tensor self, Tensor other) -> Tensor", vdot, composite=_vdot_composite,
     complex=True)
 OUTER = rt.Operator("outer(Tensor self, Tensor vec2) -> Tensor", outer,
@@ -749,20 +648,13 @@ OUTER = rt.Operator("outer(Tensor self, Tensor vec2) -> Tensor", outer,
 _ADD_PRODUCT = rt.Operator("_add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha) -> Tensor",
     _add_product, composite=_add_product_composite, complex=True)
 ADDMM = rt.Operator("addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    addmm, composite=_addmm_composite, promote=("same", ("self", "mat1", "mat2")), layout=("rows",),
-    complex=True)
+    addmm, composite=_addmm_composite, promote="same", layout=("rows",), complex=True)
 ADDMV = rt.Operator("addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    addmv, composite=_addmv_composite, promote=("same", ("self", "mat", "vec")), complex=True)
+    addmv, composite=_addmv_composite, promote="same", complex=True)
 ADDR = rt.Operator("addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
     addr, composite=_addr_composite, complex=True)
 BADDBMM = rt.Operator("baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    baddbmm, composite=_baddbmm_composite, promote=("same", ("self", "batch1", "batch2")),
-    layout=("rows",), complex=True)
+    baddbmm, composite=_baddbmm_composite, promote="same", layout=("rows",), complex=True)
 ADDBMM = rt.Operator("addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    addbmm, composite=_addbmm_composite, promote=("same", ("self", "batch1", "batch2")),
-    complex=True)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "matmul": [MATMUL], "_rows": [_ROWS], "_gram": [_GRAM], "mm": [MM], "bmm": [BMM], "mv": [MV],
-    "dot": [DOT], "vdot": [VDOT], "outer": [OUTER], "ger": [OUTER], "_add_product": [_ADD_PRODUCT],
-    "addmm": [ADDMM], "addmv": [ADDMV], "addr": [ADDR], "baddbmm": [BADDBMM], "addbmm": [ADDBMM],
-}
+    addbmm, composite=_addbmm_composite, promote="same", complex=True)
+OPERATORS = rt.by_name(globals(), ger="outer")

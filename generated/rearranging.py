@@ -26,25 +26,17 @@ def _diagonal_forward_where(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any
     return {"d": d}
 
 
-class DiagonalBackward0(rt.Node):
-    """diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor"""
-
-    @staticmethod
+class DiagonalBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset, self_shape = options
         # self: _on_diagonal(grad, self.shape, offset, dim1, dim2)
         return (kernels.patches.Patch(kernels.rearranging.add_diagonal, grad, offset, dim1, dim2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset, self_shape = options
-        # self: _on_diagonal(grad, self.shape, offset, dim1, dim2)
         return (ops._on_diagonal(grad, self_shape, offset, dim1, dim2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim1", "dim2", "offset", "self.shape")
-    forward_mode, assumes_real = "linear", False
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -68,42 +60,21 @@ def _on_diagonal_forward(self: Any, shape: Any, offset: Any, dim1: Any, dim2: An
     return kernels.rearranging.on_diagonal(self, shape, offset, dim1, dim2)
 
 
-class OnDiagonalBackward0(rt.Node):
-    """_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor"""
-
-    @staticmethod
+class OnDiagonalBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset = options
         # self: diagonal(grad, offset, dim1, dim2)
         return (kernels.rearranging.diagonal(grad, offset, dim1, dim2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset = options
-        # self: diagonal(grad, offset, dim1, dim2)
         return (ops.diagonal(grad, offset, dim1, dim2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim1", "dim2", "offset")
-    forward_mode = "linear"
 
 
 def _on_diagonal(input: Tensor, shape: rt.Ints, offset: int, dim1: int, dim2: int) -> Tensor:
-    """_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor"""
-    try:
-        self_array, record, shape = input._array, rt.mode.record, rt.ints(shape)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(offset) is int
-        if plain and type(dim1) is int and type(dim2) is int:
-            result = rt.fresh(_on_diagonal_forward(self_array, shape, offset, dim1, dim2))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(OnDiagonalBackward0, result, (input._edge,), (), (dim1, dim2, offset))
-            return rt.wrap(result)
-    except Exception as error:
-        _ON_DIAGONAL.excuse(error, input, shape, offset, dim1, dim2)
-    return _ON_DIAGONAL.dispatch(input, shape, offset, dim1, dim2)
+    return _ON_DIAGONAL.run(input, shape, offset, dim1, dim2)
 
 
 def _diag_embed_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -115,13 +86,7 @@ def _diag_embed_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices with the last axis on a diagonal, and zeros elsewhere."""
-    try:
-        plain = isinstance(input, Tensor) and type(offset) is int and type(dim1) is int
-        if plain and type(dim2) is int:
-            return _diag_embed_composite(input, offset, dim1, dim2)
-    except Exception as error:
-        DIAG_EMBED.excuse(error, input, offset, dim1, dim2)
-    return DIAG_EMBED.dispatch(input, offset, dim1, dim2)
+    return DIAG_EMBED.run(input, offset, dim1, dim2)
 
 
 def _diag_composite(self: Any, diagonal: Any) -> Any:
@@ -138,12 +103,7 @@ def _diag_composite(self: Any, diagonal: Any) -> Any:
 
 def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(diagonal) is int:
-            return _diag_composite(input, diagonal)
-    except Exception as error:
-        DIAG.excuse(error, input, diagonal)
-    return DIAG.dispatch(input, diagonal, out=out)
+    return DIAG.run(input, diagonal, out=out)
 
 
 def _diagflat_composite(self: Any, offset: Any) -> Any:
@@ -153,22 +113,14 @@ def _diagflat_composite(self: Any, offset: Any) -> Any:
 
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """The matrix with all the elements on a diagonal."""
-    try:
-        if isinstance(input, Tensor) and type(offset) is int:
-            return _diagflat_composite(input, offset)
-    except Exception as error:
-        DIAGFLAT.excuse(error, input, offset)
-    return DIAGFLAT.dispatch(input, offset)
+    return DIAGFLAT.run(input, offset)
 
 
 def _diagonal_scatter_forward(self: Any, src: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     return kernels.rearranging.diagonal_scatter(self, src, offset, dim1, dim2)
 
 
-class DiagonalScatterBackward0(rt.Node):
-    """diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor"""
-
-    @staticmethod
+class DiagonalScatterBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset, src_shape = options
         grad_self = grad_src = None
@@ -182,24 +134,18 @@ class DiagonalScatterBackward0(rt.Node):
             grad_src = kernels.rearranging.diagonal(grad, offset, dim1, dim2)
         return grad_self, grad_src
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset, src_shape = options
         grad_self = grad_src = None
         if wanted[0]:
-            # self: diagonal_scatter(grad, zeros(src.shape, dtype=grad.dtype), offset, dim1, dim2)
             grad_self = ops.diagonal_scatter(
                 grad, ops.zeros(src_shape, dtype=grad.dtype), offset, dim1, dim2
             )
         if wanted[1]:
-            # src: diagonal(grad, offset, dim1, dim2)
             grad_src = ops.diagonal(grad, offset, dim1, dim2)
         return grad_self, grad_src
 
-    __slots__ = ()
-    inputs = ("self", "src")
     notes = ("dim1", "dim2", "offset", "src.shape")
-    forward_mode = "linear"
 
 
 def diagonal_scatter(
@@ -231,10 +177,7 @@ def _block_diag_forward_where(tensors: Any) -> Any:
     return {"m": m, "n": n}
 
 
-class BlockDiagBackward0(rt.Node):
-    """block_diag(Tensor[] tensors) -> Tensor"""
-
-    @staticmethod
+class BlockDiagBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensors_count, tensors_shape = options
         shapes: Any
@@ -248,11 +191,9 @@ class BlockDiagBackward0(rt.Node):
         ]
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensors_count, tensors_shape = options
         shapes: Any
-        # tensors: as quoted above
         shapes = tensors_shape
         grad_tensors = [
             ops.reshape(ops._slice(grad, key), shape)
@@ -260,10 +201,7 @@ class BlockDiagBackward0(rt.Node):
         ]
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
-    __slots__ = ()
-    inputs = ("tensors",)
     notes = ("len(tensors)", "tensors.shape")
-    forward_mode = "linear"
 
 
 def block_diag(tensors: Sequence[Tensor]) -> Tensor:
@@ -293,12 +231,7 @@ def _above_composite(rows: Any, columns: Any, diagonal: Any) -> Any:
 
 def _above(rows: int, columns: int, diagonal: int) -> Tensor:
     """How far each element of a matrix lies above a diagonal."""
-    try:
-        if type(rows) is int and type(columns) is int and type(diagonal) is int:
-            return _above_composite(rows, columns, diagonal)
-    except Exception as error:
-        _ABOVE.excuse(error, rows, columns, diagonal)
-    return _ABOVE.dispatch(rows, columns, diagonal)
+    return _ABOVE.run(rows, columns, diagonal)
 
 
 def _tril_forward(self: Any, diagonal: Any) -> Any:
@@ -310,25 +243,17 @@ def _tril_composite(self: Any, diagonal: Any) -> Any:
     return ops.masked_fill(self, ops._above(self.shape[-2], self.shape[-1], diagonal) > 0, 0)
 
 
-class TrilBackward0(rt.Node):
-    """tril(Tensor self, int diagonal=0) -> Tensor"""
-
-    @staticmethod
+class TrilBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (diagonal,) = options
         # self: tril(grad, diagonal)
         return (kernels.rearranging.triangle(grad, diagonal, False),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (diagonal,) = options
-        # self: tril(grad, diagonal)
         return (ops.tril(grad, diagonal),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("diagonal",)
-    forward_mode = "linear"
 
 
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
@@ -361,25 +286,17 @@ def _triu_composite(self: Any, diagonal: Any) -> Any:
     return ops.masked_fill(self, ops._above(self.shape[-2], self.shape[-1], diagonal) < 0, 0)
 
 
-class TriuBackward0(rt.Node):
-    """triu(Tensor self, int diagonal=0) -> Tensor"""
-
-    @staticmethod
+class TriuBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (diagonal,) = options
         # self: triu(grad, diagonal)
         return (kernels.rearranging.triangle(grad, diagonal, True),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (diagonal,) = options
-        # self: triu(grad, diagonal)
         return (ops.triu(grad, diagonal),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("diagonal",)
-    forward_mode = "linear"
 
 
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
@@ -412,25 +329,17 @@ def _unfold_forward_where(self: Any, dimension: Any, size: Any, step: Any) -> An
     return {"count": count}
 
 
-class UnfoldBackward0(rt.Node):
-    """unfold(Tensor self, int dimension, int size, int step) -> Tensor"""
-
-    @staticmethod
+class UnfoldBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dimension, self_shape, size, step = options
         # self: _fold_windows(grad, self.shape, dimension, size, step)
         return (kernels.rearranging.fold(grad, self_shape, dimension, size, step),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dimension, self_shape, size, step = options
-        # self: _fold_windows(grad, self.shape, dimension, size, step)
         return (ops._fold_windows(grad, self_shape, dimension, size, step),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dimension", "self.shape", "size", "step")
-    forward_mode, assumes_real = "linear", False
 
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
@@ -454,68 +363,38 @@ def _fold_windows_forward(self: Any, shape: Any, dimension: Any, size: Any, step
     return kernels.rearranging.fold(self, shape, dimension, size, step)
 
 
-class FoldWindowsBackward0(rt.Node):
-    """_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor"""
-
-    @staticmethod
+class FoldWindowsBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dimension, size, step = options
         # self: unfold(grad, dimension, size, step)
         return (kernels.rearranging.unfold(grad, dimension, size, step),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dimension, size, step = options
-        # self: unfold(grad, dimension, size, step)
         return (ops.unfold(grad, dimension, size, step),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dimension", "size", "step")
-    forward_mode = "linear"
 
 
 def _fold_windows(input: Tensor, shape: rt.Ints, dimension: int, size: int, step: int) -> Tensor:
-    """_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor"""
-    try:
-        self_array, record, shape = input._array, rt.mode.record, rt.ints(shape)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(dimension) is int
-        if plain and type(size) is int and type(step) is int:
-            result = rt.fresh(_fold_windows_forward(self_array, shape, dimension, size, step))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (dimension, size, step)
-                return record(FoldWindowsBackward0, result, (input._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _FOLD_WINDOWS.excuse(error, input, shape, dimension, size, step)
-    return _FOLD_WINDOWS.dispatch(input, shape, dimension, size, step)
+    return _FOLD_WINDOWS.run(input, shape, dimension, size, step)
 
 
 def _flip_forward(self: Any, dims: Any) -> Any:
     return kernels.rearranging.flip(self, dims)
 
 
-class FlipBackward0(rt.Node):
-    """flip(Tensor self, int[] dims) -> Tensor"""
-
-    @staticmethod
+class FlipBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dims,) = options
         # self: flip(grad, dims)
         return (kernels.rearranging.flip(grad, dims),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dims,) = options
-        # self: flip(grad, dims)
         return (ops.flip(grad, dims),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dims",)
-    forward_mode = "linear"
 
 
 def flip(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
@@ -543,12 +422,7 @@ def _fliplr_composite(self: Any) -> Any:
 
 def fliplr(input: Tensor) -> Tensor:
     """A copy with the second axis reversed."""
-    try:
-        if isinstance(input, Tensor):
-            return _fliplr_composite(input)
-    except Exception as error:
-        FLIPLR.excuse(error, input)
-    return FLIPLR.dispatch(input)
+    return FLIPLR.run(input)
 
 
 def _flipud_composite(self: Any) -> Any:
@@ -558,12 +432,7 @@ def _flipud_composite(self: Any) -> Any:
 
 def flipud(input: Tensor) -> Tensor:
     """A copy with the first axis reversed."""
-    try:
-        if isinstance(input, Tensor):
-            return _flipud_composite(input)
-    except Exception as error:
-        FLIPUD.excuse(error, input)
-    return FLIPUD.dispatch(input)
+    return FLIPUD.run(input)
 
 
 def _roll_forward(self: Any, shifts: Any, dims: Any) -> Any:
@@ -587,25 +456,17 @@ def _roll_composite(self: Any, shifts: Any, dims: Any) -> Any:
     return ops.reshape(x, self.shape)
 
 
-class RollBackward0(rt.Node):
-    """roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor"""
-
-    @staticmethod
+class RollBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dims, shifts = options
         # self: roll(grad, tuple([-shift for shift in shifts]), dims)
         return (kernels.rearranging.roll(grad, tuple([-shift for shift in shifts]), dims),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dims, shifts = options
-        # self: roll(grad, tuple([-shift for shift in shifts]), dims)
         return (ops.roll(grad, tuple([-shift for shift in shifts]), dims),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dims", "shifts")
-    forward_mode = "linear"
 
 
 def roll(input: Tensor, shifts: rt.Ints, dims: rt.Ints | None = None) -> Tensor:
@@ -639,13 +500,7 @@ def _rot90_composite(self: Any, k: Any, dims: Any) -> Any:
 
 def rot90(input: Tensor, k: int = 1, dims: rt.Ints = (0, 1)) -> Tensor:
     """A copy that is turned `k` quarter turns, from the first of `dims` towards the second."""
-    try:
-        dims = rt.ints(dims)
-        if isinstance(input, Tensor) and type(k) is int and dims is not None:
-            return _rot90_composite(input, k, dims)
-    except Exception as error:
-        ROT90.excuse(error, input, k, dims)
-    return ROT90.dispatch(input, k, dims)
+    return ROT90.run(input, k, dims)
 
 
 def _repeat_composite(self: Any, repeats: Any) -> Any:
@@ -660,13 +515,7 @@ def repeat(input: Tensor, repeats: rt.Ints, *more: int) -> Tensor:
     """Copies of the whole tensor, so many along each axis."""
     if more:
         repeats = rt.ints((repeats, *more))
-    try:
-        repeats = rt.ints(repeats)
-        if isinstance(input, Tensor) and repeats is not None:
-            return _repeat_composite(input, repeats)
-    except Exception as error:
-        REPEAT.excuse(error, input, repeats)
-    return REPEAT.dispatch(input, repeats)
+    return REPEAT.run(input, repeats)
 
 
 def _tile_composite(self: Any, dims: Any) -> Any:
@@ -678,13 +527,7 @@ def tile(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
     """As `repeat`, with one copy along the leading axes that `dims` leaves out."""
     if more:
         dims = rt.ints((dims, *more))
-    try:
-        dims = rt.ints(dims)
-        if isinstance(input, Tensor) and dims is not None:
-            return _tile_composite(input, dims)
-    except Exception as error:
-        TILE.excuse(error, input, dims)
-    return TILE.dispatch(input, dims)
+    return TILE.run(input, dims)
 
 
 def _repeat_interleave_int_composite(self: Any, repeats: Any, dim: Any, output_size: Any) -> Any:
@@ -710,14 +553,7 @@ def repeat_interleave_int(
     **spelling: Any,
 ) -> Tensor:
     """Each position of an axis, or each element, several times in a row."""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and type(repeats) is int
-        plain = plain and (dim is None or type(dim) is int)
-        if plain and (output_size is None or type(output_size) is int):
-            return _repeat_interleave_int_composite(input, repeats, dim, output_size)
-    except Exception as error:
-        REPEAT_INTERLEAVE_INT.excuse(error, input, repeats, dim, output_size)
-    return REPEAT_INTERLEAVE_INT.dispatch(input, repeats, dim, output_size, spelling=spelling)
+    return REPEAT_INTERLEAVE_INT.run(input, repeats, dim, output_size, spelling=spelling)
 
 
 def _repeat_interleave_tensor_composite(self: Any, repeats: Any, dim: Any, output_size: Any) -> Any:
@@ -741,14 +577,7 @@ def repeat_interleave_tensor(
     **spelling: Any,
 ) -> Tensor:
     """Each position of an axis, or each element, as many times in a row as its count."""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and isinstance(repeats, Tensor)
-        plain = plain and (dim is None or type(dim) is int)
-        if plain and (output_size is None or type(output_size) is int):
-            return _repeat_interleave_tensor_composite(input, repeats, dim, output_size)
-    except Exception as error:
-        REPEAT_INTERLEAVE_TENSOR.excuse(error, input, repeats, dim, output_size)
-    return REPEAT_INTERLEAVE_TENSOR.dispatch(input, repeats, dim, output_size, spelling=spelling)
+    return REPEAT_INTERLEAVE_TENSOR.run(input, repeats, dim, output_size, spelling=spelling)
 
 
 def _repeat_interleave_counts_composite(self: Any, output_size: Any) -> Any:
@@ -758,12 +587,7 @@ def _repeat_interleave_counts_composite(self: Any, output_size: Any) -> Any:
 
 def repeat_interleave_counts(input: Tensor, *, output_size: int | None = None) -> Tensor:
     """Each position of a vector of counts, that many times."""
-    try:
-        if isinstance(input, Tensor) and (output_size is None or type(output_size) is int):
-            return _repeat_interleave_counts_composite(input, output_size)
-    except Exception as error:
-        REPEAT_INTERLEAVE_COUNTS.excuse(error, input, output_size)
-    return REPEAT_INTERLEAVE_COUNTS.dispatch(input, output_size)
+    return REPEAT_INTERLEAVE_COUNTS.run(input, output_size)
 
 
 @overload
@@ -805,17 +629,7 @@ def _repeated_positions_forward(self: Any, size: Any, total: Any) -> Any:
 
 
 def _repeated_positions(input: Tensor, size: int, total: int | None) -> Tensor:
-    """_repeated_positions(Tensor self, int size, int? total) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(size) is int and (total is None or type(total) is int):
-            result = rt.fresh(_repeated_positions_forward(self_array, size, total))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _REPEATED_POSITIONS.excuse(error, input, size, total)
-    return _REPEATED_POSITIONS.dispatch(input, size, total)
+    return _REPEATED_POSITIONS.run(input, size, total)
 
 
 def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
@@ -841,16 +655,15 @@ DIAGONAL_SCATTER = rt.Operator("diagonal_scatter(Tensor self, Tensor src, int of
     kind=("linear",), layout=("first",), complex=True,
     axes="... (m@dim1 n@dim2), ... (_) -> self=... (m@dim1 n@dim2)", dtype=("self",))
 BLOCK_DIAG = rt.Operator("block_diag(Tensor[] tensors) -> Tensor", block_diag,
-    forward=_block_diag_forward, backward=BlockDiagBackward0, kind=("linear",),
-    promote=("common", ("tensors",)), complex=True, axes="(*_) -> (m n)",
-    where=_block_diag_forward_where)
+    forward=_block_diag_forward, backward=BlockDiagBackward0, kind=("linear",), promote="common",
+    complex=True, axes="(*_) -> (m n)", where=_block_diag_forward_where)
 _ABOVE = rt.Operator("_above(int rows, int columns, int diagonal) -> Tensor", _above,
     composite=_above_composite)
 TRIL = rt.Operator("tril(Tensor self, int diagonal=0) -> Tensor", tril, forward=_tril_forward,
-    composite=_tril_composite, backward=TrilBackward0, kind=("linear",), complex=True,
+    composite=_tril_composite, backward=TrilBackward0, kind=("linear", "copy"), complex=True,
     axes="... (m n)")
 TRIU = rt.Operator("triu(Tensor self, int diagonal=0) -> Tensor", triu, forward=_triu_forward,
-    composite=_triu_composite, backward=TriuBackward0, kind=("linear",), complex=True,
+    composite=_triu_composite, backward=TriuBackward0, kind=("linear", "copy"), complex=True,
     axes="... (m n)")
 UNFOLD = rt.Operator("unfold(Tensor self, int dimension, int size, int step) -> Tensor", unfold,
     forward=_unfold_forward, backward=UnfoldBackward0, kind=("view", "linear"), complex=True,
@@ -860,13 +673,13 @@ _FOLD_WINDOWS = rt.Operator("_fold_windows(Tensor self, int[] shape, int dimensi
     _fold_windows, forward=_fold_windows_forward, backward=FoldWindowsBackward0, kind=("linear",),
     complex=True, axes="... (_@dimension _) -> shape=... (_@dimension)")
 FLIP = rt.Operator("flip(Tensor self, int[] dims) -> Tensor", flip, forward=_flip_forward,
-    backward=FlipBackward0, kind=("linear",), layout=("first",), complex=True,
+    backward=FlipBackward0, kind=("linear", "copy"), layout=("first",), complex=True,
     axes="... (*r@dims) if dims; ...")
 FLIPLR = rt.Operator("fliplr(Tensor self) -> Tensor", fliplr, composite=_fliplr_composite)
 FLIPUD = rt.Operator("flipud(Tensor self) -> Tensor", flipud, composite=_flipud_composite)
 ROLL = rt.Operator("roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor", roll,
-    forward=_roll_forward, composite=_roll_composite, backward=RollBackward0, kind=("linear",),
-    complex=True, axes="... (*r@dims) if dims; (*s)")
+    forward=_roll_forward, composite=_roll_composite, backward=RollBackward0,
+    kind=("linear", "copy"), complex=True, axes="... (*r@dims) if dims; (*s)")
 ROT90 = rt.Operator("rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor", rot90,
     composite=_rot90_composite)
 REPEAT = rt.Operator("repeat(Tensor self, int[] repeats) -> Tensor", repeat,
@@ -882,12 +695,4 @@ _REPEATED_POSITIONS = rt.Operator("_repeated_positions(Tensor self, int size, in
     _repeated_positions, forward=_repeated_positions_forward,
     axes="(*_) -> (total) if total; (*_) -> (?)", dtype=("int64",))
 _REPEAT_INTERLEAVE_OVERLOADS = rt.Overloads(REPEAT_INTERLEAVE_INT, REPEAT_INTERLEAVE_TENSOR, REPEAT_INTERLEAVE_COUNTS)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "diagonal": [DIAGONAL], "_on_diagonal": [_ON_DIAGONAL], "diag_embed": [DIAG_EMBED],
-    "diag": [DIAG], "diagflat": [DIAGFLAT], "diagonal_scatter": [DIAGONAL_SCATTER],
-    "block_diag": [BLOCK_DIAG], "_above": [_ABOVE], "tril": [TRIL], "triu": [TRIU],
-    "unfold": [UNFOLD], "_fold_windows": [_FOLD_WINDOWS], "flip": [FLIP], "fliplr": [FLIPLR],
-    "flipud": [FLIPUD], "roll": [ROLL], "rot90": [ROT90], "repeat": [REPEAT], "tile": [TILE],
-    "repeat_interleave": [REPEAT_INTERLEAVE_INT, REPEAT_INTERLEAVE_TENSOR, REPEAT_INTERLEAVE_COUNTS],
-    "_repeated_positions": [_REPEATED_POSITIONS],
-}
+OPERATORS = rt.by_name(globals())

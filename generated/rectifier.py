@@ -23,25 +23,17 @@ def _relu_composite(self: Any) -> Any:
     return ops.where(self <= 0, 0, self)
 
 
-class ReluBackward0(rt.Node):
-    """relu(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ReluBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: _relu_backward(grad, result)
         return (kernels.activations.relu_backward(grad, result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: _relu_backward(grad, result)
         return (ops._relu_backward(grad, result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode = "pointwise"
 
 
 def relu(input: Tensor) -> Tensor:
@@ -74,10 +66,7 @@ def _relu_backward_composite(grad_output: Any, output: Any) -> Any:
     return ops.where(output == 0, 0, grad_output)
 
 
-class ReluBackwardBackward0(rt.Node):
-    """_relu_backward(Tensor grad_output, Tensor output) -> Tensor"""
-
-    @staticmethod
+class ReluBackwardBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (output,) = saved
         grad_grad_output = grad_output_ = None
@@ -89,42 +78,20 @@ class ReluBackwardBackward0(rt.Node):
             grad_output_ = _full_forward(grad.shape, 0, grad.dtype)
         return grad_grad_output, grad_output_
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (output,) = saved
         grad_grad_output = grad_output_ = None
         if wanted[0]:
-            # grad_output: _relu_backward(grad, output)
             grad_grad_output = ops._relu_backward(grad, output)
         if wanted[1]:
-            # output: zeros_like(grad)
             grad_output_ = ops.zeros_like(grad)
         return grad_grad_output, grad_output_
 
-    __slots__ = ()
-    inputs = ("grad_output", "output")
     saves = {"output": ("grad_output",)}
-    forward_mode = "pointwise"
 
 
 def _relu_backward(grad_output: Tensor, output: rt.Operand) -> Tensor:
-    """_relu_backward(Tensor grad_output, Tensor output) -> Tensor"""
-    try:
-        grad_output_array, output_array, record = grad_output._array, output._array, rt.mode.record
-        plain = grad_output_array.dtype in rt.NOT_COMPLEX
-        plain = plain and output_array.dtype == grad_output_array.dtype
-        if plain and grad_output_array.size + output_array.size < rt.LARGE:
-            result = rt.fresh(_relu_backward_forward(grad_output_array, output_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, grad_output_array, output_array)
-            if record and (grad_output._edge or output._edge):
-                edges = (grad_output._edge, output._edge)
-                saved = (output_array if grad_output._edge else None,)
-                return record(ReluBackwardBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _RELU_BACKWARD.excuse(error, grad_output, output)
-    return _RELU_BACKWARD.dispatch(grad_output, output)
+    return _RELU_BACKWARD.run(grad_output, output)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -136,12 +103,9 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 RELU = rt.Operator("relu(Tensor self) -> Tensor", relu, forward=_relu_forward,
-    composite=_relu_composite, backward=ReluBackward0, kind=("pointwise",),
-    promote=("common", ("self",)))
+    composite=_relu_composite, backward=ReluBackward0, kind=("pointwise", "selection"),
+    promote="common", switch="kink")
 _RELU_BACKWARD = rt.Operator("_relu_backward(Tensor grad_output, Tensor output) -> Tensor",
     _relu_backward, forward=_relu_backward_forward, composite=_relu_backward_composite,
-    backward=ReluBackwardBackward0, kind=("pointwise",),
-    promote=("common", ("grad_output", "output")), factors=("grad_output",))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "relu": [RELU], "_relu_backward": [_RELU_BACKWARD],
-}
+    backward=ReluBackwardBackward0, kind=("pointwise",), promote="common", factors=("grad_output",))
+OPERATORS = rt.by_name(globals())

@@ -24,25 +24,17 @@ def _sum_forward_term(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
     return self
 
 
-class SumBackward0(rt.Node):
-    """sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
-
-    @staticmethod
+class SumBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, self_shape = options
         # self: _spread(grad, self.shape, dim)
         return (kernels.axes.spread(grad, self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, self_shape = options
-        # self: _spread(grad, self.shape, dim)
         return (ops._spread(grad, self_shape, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim", "self.shape")
-    forward_mode = "linear"
 
 
 def sum_op(
@@ -79,25 +71,17 @@ def _mean_forward_term(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
     return self
 
 
-class MeanBackward0(rt.Node):
-    """mean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
-
-    @staticmethod
+class MeanBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, self_shape = options
         # self: _spread(grad / kernels.axes.count(self.shape, dim), self.shape, dim)
         return (kernels.axes.spread(grad / kernels.axes.count(self_shape, dim), self_shape, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, self_shape = options
-        # self: _spread(grad / kernels.axes.count(self.shape, dim), self.shape, dim)
         return (ops._spread(grad / kernels.axes.count(self_shape, dim), self_shape, dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim", "self.shape")
-    forward_mode = "linear"
 
 
 def mean(
@@ -134,14 +118,7 @@ def _kept_composite(self: Any, size: Any, dim: Any) -> Any:
 def _kept(
     input: Tensor, size: rt.Ints, dim: rt.Ints | None = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_kept(Tensor self, int[] size, int[]? dim) -> Tensor"""
-    try:
-        size, dim = rt.ints(size), rt.ints(dim)
-        if not spelling and isinstance(input, Tensor) and size is not None:
-            return _kept_composite(input, size, dim)
-    except Exception as error:
-        _KEPT.excuse(error, input, size, dim)
-    return _KEPT.dispatch(input, size, dim, spelling=spelling)
+    return _KEPT.run(input, size, dim, spelling=spelling)
 
 
 def _as_reduced_composite(self: Any, size: Any, dim: Any, keepdim: Any) -> Any:
@@ -152,15 +129,7 @@ def _as_reduced_composite(self: Any, size: Any, dim: Any, keepdim: Any) -> Any:
 def _as_reduced(
     input: Tensor, size: rt.Ints, dim: rt.Ints | None, keepdim: bool, **spelling: Any
 ) -> Tensor:
-    """_as_reduced(Tensor self, int[] size, int[]? dim, bool keepdim) -> Tensor"""
-    try:
-        size, dim = rt.ints(size), rt.ints(dim)
-        plain = not spelling and isinstance(input, Tensor) and size is not None
-        if plain and type(keepdim) is bool:
-            return _as_reduced_composite(input, size, dim, keepdim)
-    except Exception as error:
-        _AS_REDUCED.excuse(error, input, size, dim, keepdim)
-    return _AS_REDUCED.dispatch(input, size, dim, keepdim, spelling=spelling)
+    return _AS_REDUCED.run(input, size, dim, keepdim, spelling=spelling)
 
 
 def _spread_forward(self: Any, size: Any, dim: Any) -> Any:
@@ -175,18 +144,7 @@ def _spread_composite(self: Any, size: Any, dim: Any) -> Any:
 def _spread(
     input: Tensor, size: rt.Ints, dim: rt.Ints | None = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_spread(Tensor self, int[] size, int[]? dim) -> Tensor"""
-    try:
-        self_array, record, size = input._array, rt.mode.record, rt.ints(size)
-        dim = rt.ints(dim)
-        if not spelling and size is not None and not (record and input._edge):
-            result = rt.fresh(_spread_forward(self_array, size, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _SPREAD.excuse(error, input, size, dim)
-    return _SPREAD.dispatch(input, size, dim, spelling=spelling)
+    return _SPREAD.run(input, size, dim, spelling=spelling)
 
 
 def _sum_to_size_composite(self: Any, size: Any) -> Any:
@@ -201,13 +159,7 @@ def sum_to_size(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """Sums over the axes along which `size` would be broadcast to this tensor's shape."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size = rt.ints(size)
-        if isinstance(input, Tensor) and size is not None:
-            return _sum_to_size_composite(input, size)
-    except Exception as error:
-        SUM_TO_SIZE.excuse(error, input, size)
-    return SUM_TO_SIZE.dispatch(input, size)
+    return SUM_TO_SIZE.run(input, size)
 
 
 def _trace_composite(self: Any) -> Any:
@@ -222,12 +174,7 @@ def _trace_composite(self: Any) -> Any:
 
 def trace(input: Tensor) -> Tensor:
     """The sum of the diagonal of a matrix."""
-    try:
-        if isinstance(input, Tensor):
-            return _trace_composite(input)
-    except Exception as error:
-        TRACE.excuse(error, input)
-    return TRACE.dispatch(input)
+    return TRACE.run(input)
 
 
 def _nansum_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -245,13 +192,7 @@ def nansum(
     **spelling: Any,
 ) -> Tensor:
     """`sum`, leaving out NaN."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        if out is None and not spelling and isinstance(input, Tensor) and type(keepdim) is bool:
-            return _nansum_composite(input, dim, keepdim, dtype)
-    except Exception as error:
-        NANSUM.excuse(error, input, dim, keepdim, dtype)
-    return NANSUM.dispatch(input, dim, keepdim, dtype, out=out, spelling=spelling)
+    return NANSUM.run(input, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _nanmean_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -272,13 +213,7 @@ def nanmean(
     **spelling: Any,
 ) -> Tensor:
     """`mean`, leaving out NaN."""
-    try:
-        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
-        if out is None and not spelling and isinstance(input, Tensor) and type(keepdim) is bool:
-            return _nanmean_composite(input, dim, keepdim, dtype)
-    except Exception as error:
-        NANMEAN.excuse(error, input, dim, keepdim, dtype)
-    return NANMEAN.dispatch(input, dim, keepdim, dtype, out=out, spelling=spelling)
+    return NANMEAN.run(input, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _prod_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -289,10 +224,7 @@ def _prod_forward_term(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
     return self
 
 
-class ProdBackward0(rt.Node):
-    """prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
-
-    @staticmethod
+class ProdBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         dim, dtype, self_shape = options
@@ -305,16 +237,13 @@ class ProdBackward0(rt.Node):
             ).conj(),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         dim, dtype, self_shape = options
-        # self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
         return (
             ops._kept(grad, self_shape, dim) * ops.conj(ops._cofactors(ops._as(self, dtype), dim)),
         )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, dim, keepdim, dtype = arguments
@@ -323,11 +252,8 @@ class ProdBackward0(rt.Node):
             ops.sum(self_t * ops._cofactors(ops._as(self, dtype), dim), dim, keepdim, dtype=dtype),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("dim", "dtype", "self.shape")
-    forward_mode = "formula"
 
 
 def prod(
@@ -363,14 +289,7 @@ def _as_composite(self: Any, dtype: Any) -> Any:
 
 
 def _as(input: Tensor, dtype: rt.DType | None) -> Tensor:
-    """_as(Tensor self, ScalarType? dtype) -> Tensor"""
-    try:
-        dtype = rt.scalar_type(dtype)
-        if isinstance(input, Tensor):
-            return _as_composite(input, dtype)
-    except Exception as error:
-        _AS.excuse(error, input, dtype)
-    return _AS.dispatch(input, dtype)
+    return _AS.run(input, dtype)
 
 
 def _cofactors_forward(self: Any, dim: Any) -> Any:
@@ -396,19 +315,9 @@ def _cofactors_composite(self: Any, dim: Any) -> Any:
 def _cofactors(
     input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any
 ) -> Tensor:
-    """_cofactors(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
-    try:
-        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
-        if not spelling and not (record and input._edge):
-            result = rt.fresh(_cofactors_forward(self_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _COFACTORS.excuse(error, input, dim)
-    return _COFACTORS.dispatch(input, dim, spelling=spelling)
+    return _COFACTORS.run(input, dim, spelling=spelling)
 
 
 def _all_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -510,8 +419,8 @@ _KEPT = rt.Operator("_kept(Tensor self, int[] size, int[]? dim) -> Tensor", _kep
 _AS_REDUCED = rt.Operator("_as_reduced(Tensor self, int[] size, int[]? dim, bool keepdim) -> Tensor",
     _as_reduced, composite=_as_reduced_composite)
 _SPREAD = rt.Operator("_spread(Tensor self, int[] size, int[]? dim) -> Tensor", _spread,
-    forward=_spread_forward, composite=_spread_composite, factors=("self",), complex=True,
-    axes="(*_) -> size=(*_)")
+    forward=_spread_forward, composite=_spread_composite, kind=("copy",), factors=("self",),
+    complex=True, axes="(*_) -> size=(*_)")
 SUM_TO_SIZE = rt.Operator("sum_to_size(Tensor self, int[] size) -> Tensor", sum_to_size,
     composite=_sum_to_size_composite)
 TRACE = rt.Operator("trace(Tensor self) -> Tensor", trace, composite=_trace_composite)
@@ -536,9 +445,4 @@ ANY = rt.Operator("any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tens
 COUNT_NONZERO = rt.Operator("count_nonzero(Tensor self, int[]? dim=None) -> Tensor",
     count_nonzero, forward=_count_nonzero_forward, axes="... *r@dim -> ...", dtype=("int64",),
     combine="sum", term=_count_nonzero_forward_term)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "sum": [SUM], "mean": [MEAN], "_kept": [_KEPT], "_as_reduced": [_AS_REDUCED],
-    "_spread": [_SPREAD], "sum_to_size": [SUM_TO_SIZE], "trace": [TRACE], "nansum": [NANSUM],
-    "nanmean": [NANMEAN], "prod": [PROD], "_as": [_AS], "_cofactors": [_COFACTORS], "all": [ALL],
-    "any": [ANY], "count_nonzero": [COUNT_NONZERO],
-}
+OPERATORS = rt.by_name(globals())

@@ -35,13 +35,7 @@ def rand(
     """Uniform in [0, 1)."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
-        if size is not None:
-            return _rand_composite(size, generator, dtype)
-    except Exception as error:
-        RAND.excuse(error, size, generator, dtype)
-    return RAND.dispatch(size, generator, dtype)
+    return RAND.run(size, generator, dtype)
 
 
 def _randn_composite(size: Any, generator: Any, dtype: Any) -> Any:
@@ -61,13 +55,7 @@ def randn(
     """Standard normal."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
-        if size is not None:
-            return _randn_composite(size, generator, dtype)
-    except Exception as error:
-        RANDN.excuse(error, size, generator, dtype)
-    return RANDN.dispatch(size, generator, dtype)
+    return RANDN.run(size, generator, dtype)
 
 
 def _randint_high_composite(high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -83,13 +71,7 @@ def randint_high(
     dtype: rt.DType | None = None,
 ) -> Tensor:
     """Integers from `low`, or 0, up to but not including `high`."""
-    try:
-        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
-        if type(high) is int and size is not None:
-            return _randint_high_composite(high, size, generator, dtype)
-    except Exception as error:
-        RANDINT_HIGH.excuse(error, high, size, generator, dtype)
-    return RANDINT_HIGH.dispatch(high, size, generator, dtype)
+    return RANDINT_HIGH.run(high, size, generator, dtype)
 
 
 def _randint_low_composite(low: Any, high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -108,13 +90,7 @@ def randint_low(
     dtype: rt.DType | None = None,
 ) -> Tensor:
     """Integers from `low` up to but not including `high`."""
-    try:
-        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
-        if type(low) is int and type(high) is int and size is not None:
-            return _randint_low_composite(low, high, size, generator, dtype)
-    except Exception as error:
-        RANDINT_LOW.excuse(error, low, high, size, generator, dtype)
-    return RANDINT_LOW.dispatch(low, high, size, generator, dtype)
+    return RANDINT_LOW.run(low, high, size, generator, dtype)
 
 
 @overload
@@ -154,7 +130,7 @@ def rand_like(
     input: Tensor, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
 ) -> Tensor:
     """Uniform in [0, 1), with the shape and dtype of `self`."""
-    return RAND_LIKE.dispatch(input, generator, dtype)
+    return RAND_LIKE.run(input, generator, dtype)
 
 
 def _randn_like_composite(self: Any, generator: Any, dtype: Any) -> Any:
@@ -166,7 +142,7 @@ def randn_like(
     input: Tensor, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
 ) -> Tensor:
     """Standard normal, with the shape and dtype of `self`."""
-    return RANDN_LIKE.dispatch(input, generator, dtype)
+    return RANDN_LIKE.run(input, generator, dtype)
 
 
 def _randint_like_high_composite(self: Any, high: Any, generator: Any, dtype: Any) -> Any:
@@ -182,7 +158,7 @@ def randint_like_high(
     dtype: rt.DType | None = None,
 ) -> Tensor:
     """As `randint`, with the shape and dtype of `self`."""
-    return RANDINT_LIKE_HIGH.dispatch(input, high, generator, dtype)
+    return RANDINT_LIKE_HIGH.run(input, high, generator, dtype)
 
 
 def _randint_like_low_composite(self: Any, low: Any, high: Any, generator: Any, dtype: Any) -> Any:
@@ -201,7 +177,7 @@ def randint_like_low(
     dtype: rt.DType | None = None,
 ) -> Tensor:
     """As `randint`, with the shape and dtype of `self`."""
-    return RANDINT_LIKE_LOW.dispatch(input, low, high, generator, dtype)
+    return RANDINT_LIKE_LOW.run(input, low, high, generator, dtype)
 
 
 @overload
@@ -240,16 +216,7 @@ def randperm(
     n: int, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
 ) -> Tensor:
     """The integers below `n` in random order."""
-    try:
-        _, generator, dtype = rt.mode.record, rt.numpy_generator(generator), rt.scalar_type(dtype)
-        if type(n) is int:
-            result = rt.fresh(_randperm_forward(n, generator, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        RANDPERM.excuse(error, n, generator, dtype)
-    return RANDPERM.dispatch(n, generator, dtype)
+    return RANDPERM.run(n, generator, dtype)
 
 
 def _normal_tensor_composite(mean: Any, std: Any, generator: Any) -> Any:
@@ -263,7 +230,7 @@ def normal_tensor(
     mean: Tensor, std: rt.Operand = 1.0, *, generator: rt.Generator | None = None
 ) -> Tensor:
     """Normal with these means and deviations."""
-    return NORMAL_TENSOR.dispatch(mean, std, generator)
+    return NORMAL_TENSOR.run(mean, std, generator)
 
 
 def _normal_size_composite(mean: Any, std: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -286,13 +253,7 @@ def normal_size(
     dtype: rt.DType | None = None,
 ) -> Tensor:
     """Normal with one mean and deviation."""
-    try:
-        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
-        if type(mean) is float and type(std) is float and size is not None:
-            return _normal_size_composite(mean, std, size, generator, dtype)
-    except Exception as error:
-        NORMAL_SIZE.excuse(error, mean, std, size, generator, dtype)
-    return NORMAL_SIZE.dispatch(mean, std, size, generator, dtype)
+    return NORMAL_SIZE.run(mean, std, size, generator, dtype)
 
 
 @overload
@@ -325,15 +286,7 @@ def _bernoulli_forward(self: Any, generator: Any) -> Any:
 
 def bernoulli_default(input: Tensor, *, generator: rt.Generator | None = None) -> Tensor:
     """One with each of these probabilities, and otherwise zero."""
-    try:
-        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
-        result = rt.fresh(_bernoulli_forward(self_array, generator))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        BERNOULLI.excuse(error, input, generator)
-    return BERNOULLI.dispatch(input, generator)
+    return BERNOULLI.run(input, generator)
 
 
 def _bernoulli_p_composite(self: Any, p: Any, generator: Any) -> Any:
@@ -345,13 +298,7 @@ def _bernoulli_p_composite(self: Any, p: Any, generator: Any) -> Any:
 
 def bernoulli_p(input: Tensor, p: float, *, generator: rt.Generator | None = None) -> Tensor:
     """One with probability `p`, in the shape and dtype of `self`."""
-    try:
-        generator = rt.numpy_generator(generator)
-        if isinstance(input, Tensor) and type(p) is float:
-            return _bernoulli_p_composite(input, p, generator)
-    except Exception as error:
-        BERNOULLI_P.excuse(error, input, p, generator)
-    return BERNOULLI_P.dispatch(input, p, generator)
+    return BERNOULLI_P.run(input, p, generator)
 
 
 @overload
@@ -375,15 +322,7 @@ def _poisson_forward(self: Any, generator: Any) -> Any:
 
 def poisson(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
     """Poisson counts with these rates."""
-    try:
-        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
-        result = rt.fresh(_poisson_forward(self_array, generator))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        POISSON.excuse(error, input, generator)
-    return POISSON.dispatch(input, generator)
+    return POISSON.run(input, generator)
 
 
 def _binomial_forward(count: Any, prob: Any, generator: Any) -> Any:
@@ -392,16 +331,7 @@ def _binomial_forward(count: Any, prob: Any, generator: Any) -> Any:
 
 def binomial(count: Tensor, prob: Tensor, generator: rt.Generator | None = None) -> Tensor:
     """The successes in `count` trials, each of which has the probability `prob`."""
-    try:
-        count_array, prob_array, _ = count._array, prob._array, rt.mode.record
-        generator = rt.numpy_generator(generator)
-        result = rt.fresh(_binomial_forward(count_array, prob_array, generator))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        BINOMIAL.excuse(error, count, prob, generator)
-    return BINOMIAL.dispatch(count, prob, generator)
+    return BINOMIAL.run(count, prob, generator)
 
 
 def _multinomial_forward(self: Any, num_samples: Any, replacement: Any, generator: Any) -> Any:
@@ -417,16 +347,7 @@ def multinomial(
     out: Tensor | None = None,
 ) -> Tensor:
     """Positions drawn in proportion to the weights in each row."""
-    try:
-        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
-        if out is None and type(num_samples) is int and type(replacement) is bool:
-            result = rt.fresh(_multinomial_forward(self_array, num_samples, replacement, generator))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        MULTINOMIAL.excuse(error, input, num_samples, replacement, generator)
-    return MULTINOMIAL.dispatch(input, num_samples, replacement, generator, out=out)
+    return MULTINOMIAL.run(input, num_samples, replacement, generator, out=out)
 
 
 def _multinomial_counts_forward(self: Any, count: Any, generator: Any) -> Any:
@@ -434,17 +355,7 @@ def _multinomial_counts_forward(self: Any, count: Any, generator: Any) -> Any:
 
 
 def _multinomial_counts(input: Tensor, count: int, generator: rt.Generator | None = None) -> Tensor:
-    """_multinomial_counts(Tensor self, int count, Generator? generator=None) -> Tensor"""
-    try:
-        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
-        if type(count) is int:
-            result = rt.fresh(_multinomial_counts_forward(self_array, count, generator))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _MULTINOMIAL_COUNTS.excuse(error, input, count, generator)
-    return _MULTINOMIAL_COUNTS.dispatch(input, count, generator)
+    return _MULTINOMIAL_COUNTS.run(input, count, generator)
 
 
 def _von_mises_forward(self: Any, generator: Any) -> Any:
@@ -452,16 +363,7 @@ def _von_mises_forward(self: Any, generator: Any) -> Any:
 
 
 def _von_mises(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
-    """_von_mises(Tensor self, Generator? generator=None) -> Tensor"""
-    try:
-        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
-        result = rt.fresh(_von_mises_forward(self_array, generator))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _VON_MISES.excuse(error, input, generator)
-    return _VON_MISES.dispatch(input, generator)
+    return _VON_MISES.run(input, generator)
 
 
 def _log_gamma_noise_forward(self: Any, generator: Any) -> Any:
@@ -469,16 +371,7 @@ def _log_gamma_noise_forward(self: Any, generator: Any) -> Any:
 
 
 def _log_gamma_noise(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
-    """_log_gamma_noise(Tensor self, Generator? generator=None) -> Tensor"""
-    try:
-        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
-        result = rt.fresh(_log_gamma_noise_forward(self_array, generator))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _LOG_GAMMA_NOISE.excuse(error, input, generator)
-    return _LOG_GAMMA_NOISE.dispatch(input, generator)
+    return _LOG_GAMMA_NOISE.run(input, generator)
 
 
 @rt.blockwise
@@ -486,43 +379,22 @@ def _at_gamma_quantile_forward(self: Any, logarithm: Any) -> Any:
     return np.broadcast_arrays(self, logarithm)[1]
 
 
-class AtGammaQuantileBackward0(rt.Node):
-    """_at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor"""
-
-    @staticmethod
+class AtGammaQuantileBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: grad * _log_gamma_slope(self, result)
         return (grad * arrays._log_gamma_slope(self, result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * _log_gamma_slope(self, result)
         return (grad * ops._log_gamma_slope(self, result),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _at_gamma_quantile(input: Tensor, logarithm: rt.Operand) -> Tensor:
-    """_at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor"""
-    try:
-        self_array, logarithm_array, record = input._array, logarithm._array, rt.mode.record
-        plain = self_array.dtype == np.float64 and logarithm_array.dtype == self_array.dtype
-        if plain and self_array.size + logarithm_array.size < rt.LARGE:
-            result = rt.fresh(_at_gamma_quantile_forward(self_array, logarithm_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, logarithm_array)
-            if record and input._edge:
-                saved = (self_array, result)
-                return record(AtGammaQuantileBackward0, result, (input._edge,), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _AT_GAMMA_QUANTILE.excuse(error, input, logarithm)
-    return _AT_GAMMA_QUANTILE.dispatch(input, logarithm)
+    return _AT_GAMMA_QUANTILE.run(input, logarithm)
 
 
 @rt.blockwise
@@ -543,19 +415,7 @@ def _log_gamma_slope_composite(self: Any, logarithm: Any) -> Any:
 
 
 def _log_gamma_slope(input: Tensor, logarithm: rt.Operand) -> Tensor:
-    """_log_gamma_slope(Tensor self, Tensor logarithm) -> Tensor"""
-    try:
-        self_array, logarithm_array, record = input._array, logarithm._array, rt.mode.record
-        plain = self_array.dtype == np.float64 and logarithm_array.dtype == self_array.dtype
-        plain = plain and self_array.size + logarithm_array.size < rt.LARGE
-        if plain and not (record and (input._edge or logarithm._edge)):
-            result = rt.fresh(_log_gamma_slope_forward(self_array, logarithm_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, logarithm_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _LOG_GAMMA_SLOPE.excuse(error, input, logarithm)
-    return _LOG_GAMMA_SLOPE.dispatch(input, logarithm)
+    return _LOG_GAMMA_SLOPE.run(input, logarithm)
 
 
 def _noise_forward(self: Any, size: Any, generator: Any) -> Any:
@@ -563,18 +423,7 @@ def _noise_forward(self: Any, size: Any, generator: Any) -> Any:
 
 
 def _noise(input: Tensor, size: rt.Ints, generator: rt.Generator | None) -> Tensor:
-    """_noise(Tensor self, int[] size, Generator? generator) -> Tensor"""
-    try:
-        self_array, _, size = input._array, rt.mode.record, rt.ints(size)
-        generator = rt.numpy_generator(generator)
-        if size is not None:
-            result = rt.fresh(_noise_forward(self_array, size, generator))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _NOISE.excuse(error, input, size, generator)
-    return _NOISE.dispatch(input, size, generator)
+    return _NOISE.run(input, size, generator)
 
 
 def _uniform_forward(low: Any, high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -589,18 +438,7 @@ def _uniform(
     generator: rt.Generator | None = None,
     dtype: rt.DType,
 ) -> Tensor:
-    """_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
-    try:
-        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        if type(low) is float and type(high) is float and size is not None and dtype is not None:
-            result = rt.fresh(_uniform_forward(low, high, size, generator, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _UNIFORM.excuse(error, low, high, size, generator, dtype)
-    return _UNIFORM.dispatch(low, high, size, generator, dtype)
+    return _UNIFORM.run(low, high, size, generator, dtype)
 
 
 def _normal_forward(mean: Any, std: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -615,18 +453,7 @@ def _normal(
     generator: rt.Generator | None = None,
     dtype: rt.DType,
 ) -> Tensor:
-    """_normal(float mean, float std, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
-    try:
-        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        if type(mean) is float and type(std) is float and size is not None and dtype is not None:
-            result = rt.fresh(_normal_forward(mean, std, size, generator, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _NORMAL.excuse(error, mean, std, size, generator, dtype)
-    return _NORMAL.dispatch(mean, std, size, generator, dtype)
+    return _NORMAL.run(mean, std, size, generator, dtype)
 
 
 def _exponential_forward(rate: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -636,18 +463,7 @@ def _exponential_forward(rate: Any, size: Any, generator: Any, dtype: Any) -> An
 def _exponential(
     rate: float, size: rt.Ints, *, generator: rt.Generator | None = None, dtype: rt.DType
 ) -> Tensor:
-    """_exponential(float rate, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
-    try:
-        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        if type(rate) is float and size is not None and dtype is not None:
-            result = rt.fresh(_exponential_forward(rate, size, generator, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _EXPONENTIAL.excuse(error, rate, size, generator, dtype)
-    return _EXPONENTIAL.dispatch(rate, size, generator, dtype)
+    return _EXPONENTIAL.run(rate, size, generator, dtype)
 
 
 def _cauchy_forward(median: Any, scale: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -662,19 +478,7 @@ def _cauchy(
     generator: rt.Generator | None = None,
     dtype: rt.DType,
 ) -> Tensor:
-    """_cauchy(float median, float scale, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
-    try:
-        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = type(median) is float and type(scale) is float and size is not None
-        if plain and dtype is not None:
-            result = rt.fresh(_cauchy_forward(median, scale, size, generator, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _CAUCHY.excuse(error, median, scale, size, generator, dtype)
-    return _CAUCHY.dispatch(median, scale, size, generator, dtype)
+    return _CAUCHY.run(median, scale, size, generator, dtype)
 
 
 def _geometric_forward(p: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -684,18 +488,7 @@ def _geometric_forward(p: Any, size: Any, generator: Any, dtype: Any) -> Any:
 def _geometric(
     p: float, size: rt.Ints, *, generator: rt.Generator | None = None, dtype: rt.DType
 ) -> Tensor:
-    """_geometric(float p, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
-    try:
-        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        if type(p) is float and size is not None and dtype is not None:
-            result = rt.fresh(_geometric_forward(p, size, generator, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _GEOMETRIC.excuse(error, p, size, generator, dtype)
-    return _GEOMETRIC.dispatch(p, size, generator, dtype)
+    return _GEOMETRIC.run(p, size, generator, dtype)
 
 
 def _integers_forward(low: Any, high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -710,19 +503,7 @@ def _integers(
     generator: rt.Generator | None = None,
     dtype: rt.DType,
 ) -> Tensor:
-    """_integers(int low, int? high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
-    try:
-        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = type(low) is int and (high is None or type(high) is int) and size is not None
-        if plain and dtype is not None:
-            result = rt.fresh(_integers_forward(low, high, size, generator, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _INTEGERS.excuse(error, low, high, size, generator, dtype)
-    return _INTEGERS.dispatch(low, high, size, generator, dtype)
+    return _INTEGERS.run(low, high, size, generator, dtype)
 
 
 # What the runtime knows of each entry.
@@ -746,7 +527,7 @@ RANDINT_LIKE_LOW = rt.Operator("randint_like.low(Tensor self, int low, int high,
 RANDPERM = rt.Operator("randperm(int n, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
     randperm, forward=_randperm_forward, axes="-> (n)", dtype=("int64",))
 NORMAL_TENSOR = rt.Operator("normal.Tensor(Tensor mean, Tensor std=1.0, *, Generator? generator=None) -> Tensor",
-    normal_tensor, composite=_normal_tensor_composite, promote=("float", ("mean", "std")))
+    normal_tensor, composite=_normal_tensor_composite, promote="float")
 NORMAL_SIZE = rt.Operator("normal.size(float mean, float std, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
     normal_size, composite=_normal_size_composite)
 BERNOULLI = rt.Operator("bernoulli(Tensor self, *, Generator? generator=None) -> Tensor",
@@ -768,10 +549,10 @@ _LOG_GAMMA_NOISE = rt.Operator("_log_gamma_noise(Tensor self, Generator? generat
     _log_gamma_noise, forward=_log_gamma_noise_forward, axes="...")
 _AT_GAMMA_QUANTILE = rt.Operator("_at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor",
     _at_gamma_quantile, forward=_at_gamma_quantile_forward, backward=AtGammaQuantileBackward0,
-    kind=("pointwise",), promote=("float64", ("self", "logarithm")))
+    kind=("pointwise",), promote="float64")
 _LOG_GAMMA_SLOPE = rt.Operator("_log_gamma_slope(Tensor self, Tensor logarithm) -> Tensor",
     _log_gamma_slope, forward=_log_gamma_slope_forward, composite=_log_gamma_slope_composite,
-    kind=("pointwise",), promote=("float64", ("self", "logarithm")))
+    kind=("pointwise",), promote="float64")
 _NOISE = rt.Operator("_noise(Tensor self, int[] size, Generator? generator) -> Tensor", _noise,
     forward=_noise_forward, axes="(*_) -> size=(*_)")
 _UNIFORM = rt.Operator("_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
@@ -790,15 +571,4 @@ _RANDINT_OVERLOADS = rt.Overloads(RANDINT_HIGH, RANDINT_LOW)
 _RANDINT_LIKE_OVERLOADS = rt.Overloads(RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW)
 _NORMAL_OVERLOADS = rt.Overloads(NORMAL_TENSOR, NORMAL_SIZE)
 _BERNOULLI_OVERLOADS = rt.Overloads(BERNOULLI, BERNOULLI_P)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "rand": [RAND], "randn": [RANDN], "randint": [RANDINT_HIGH, RANDINT_LOW],
-    "rand_like": [RAND_LIKE], "randn_like": [RANDN_LIKE],
-    "randint_like": [RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW], "randperm": [RANDPERM],
-    "normal": [NORMAL_TENSOR, NORMAL_SIZE], "bernoulli": [BERNOULLI, BERNOULLI_P],
-    "poisson": [POISSON], "binomial": [BINOMIAL], "multinomial": [MULTINOMIAL],
-    "_multinomial_counts": [_MULTINOMIAL_COUNTS], "_von_mises": [_VON_MISES],
-    "_log_gamma_noise": [_LOG_GAMMA_NOISE], "_at_gamma_quantile": [_AT_GAMMA_QUANTILE],
-    "_log_gamma_slope": [_LOG_GAMMA_SLOPE], "_noise": [_NOISE], "_uniform": [_UNIFORM],
-    "_normal": [_NORMAL], "_exponential": [_EXPONENTIAL], "_cauchy": [_CAUCHY],
-    "_geometric": [_GEOMETRIC], "_integers": [_INTEGERS],
-}
+OPERATORS = rt.by_name(globals())

@@ -30,13 +30,7 @@ def _select_scatter_composite(self: Any, src: Any, dim: Any, index: Any) -> Any:
 
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
     """A copy with `src` at one position of an axis."""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and isinstance(src, Tensor)
-        if plain and type(dim) is int and type(index) is int:
-            return _select_scatter_composite(input, src, dim, index)
-    except Exception as error:
-        SELECT_SCATTER.excuse(error, input, src, dim, index)
-    return SELECT_SCATTER.dispatch(input, src, dim, index, spelling=spelling)
+    return SELECT_SCATTER.run(input, src, dim, index, spelling=spelling)
 
 
 def _slice_scatter_composite(self: Any, src: Any, dim: Any, start: Any, end: Any, step: Any) -> Any:
@@ -61,15 +55,7 @@ def slice_scatter(
     **spelling: Any,
 ) -> Tensor:
     """A copy with `src` in a slice of an axis."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and isinstance(src, Tensor) and type(dim) is int
-        plain = plain and (start is None or type(start) is int)
-        if plain and (end is None or type(end) is int) and type(step) is int:
-            return _slice_scatter_composite(input, src, dim, start, end, step)
-    except Exception as error:
-        SLICE_SCATTER.excuse(error, input, src, dim, start, end, step)
-    return SLICE_SCATTER.dispatch(input, src, dim, start, end, step, out=out, spelling=spelling)
+    return SLICE_SCATTER.run(input, src, dim, start, end, step, out=out, spelling=spelling)
 
 
 def _masked_scatter_composite(self: Any, mask: Any, source: Any) -> Any:
@@ -88,7 +74,7 @@ def _masked_scatter_composite(self: Any, mask: Any, source: Any) -> Any:
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source`, in order, where `mask` is true."""
-    return MASKED_SCATTER.dispatch(input, mask, source)
+    return MASKED_SCATTER.run(input, mask, source)
 
 
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
@@ -111,7 +97,7 @@ def _put_composite(self: Any, index: Any, source: Any, accumulate: Any) -> Any:
 
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """A copy with `source` written or added at these positions of the flattened tensor."""
-    return PUT.dispatch(input, index, source, accumulate)
+    return PUT.run(input, index, source, accumulate)
 
 
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
@@ -146,15 +132,7 @@ def _put_rows(
     wrap: bool,
     **spelling: Any,
 ) -> Tensor:
-    """_put_rows(Tensor self, int dim, Tensor index, Tensor values, bool accumulate, bool wrap) -> Tensor"""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and isinstance(index, Tensor)
-        plain = plain and isinstance(values, Tensor) and type(dim) is int
-        if plain and type(accumulate) is bool and type(wrap) is bool:
-            return _put_rows_composite(input, dim, index, values, accumulate, wrap)
-    except Exception as error:
-        _PUT_ROWS.excuse(error, input, dim, index, values, accumulate, wrap)
-    return _PUT_ROWS.dispatch(input, dim, index, values, accumulate, wrap, spelling=spelling)
+    return _PUT_ROWS.run(input, dim, index, values, accumulate, wrap, spelling=spelling)
 
 
 def _index_add_composite(self: Any, dim: Any, index: Any, source: Any, alpha: Any) -> Any:
@@ -178,7 +156,7 @@ def index_add(
     **spelling: Any,
 ) -> Tensor:
     """A copy with each slice of `alpha * source` added at its position of an axis."""
-    return INDEX_ADD.dispatch(input, dim, index, source, alpha, out=out, spelling=spelling)
+    return INDEX_ADD.run(input, dim, index, source, alpha, out=out, spelling=spelling)
 
 
 def index_add_(
@@ -206,7 +184,7 @@ def index_copy(
     **spelling: Any,
 ) -> Tensor:
     """A copy with each slice of `source` at its position of an axis. The last duplicate stays."""
-    return INDEX_COPY.dispatch(input, dim, index, source, out=out, spelling=spelling)
+    return INDEX_COPY.run(input, dim, index, source, out=out, spelling=spelling)
 
 
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor, **spelling: Any) -> Tensor:
@@ -223,7 +201,7 @@ def index_fill_scalar(
     input: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
 ) -> Tensor:
     """A copy with one value at these positions of an axis."""
-    return INDEX_FILL_SCALAR.dispatch(input, dim, index, value, spelling=spelling)
+    return INDEX_FILL_SCALAR.run(input, dim, index, value, spelling=spelling)
 
 
 def _index_fill_tensor_composite(self: Any, dim: Any, index: Any, value: Any) -> Any:
@@ -238,7 +216,7 @@ def index_fill_tensor(
     input: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any
 ) -> Tensor:
     """A copy with a 0-d tensor's value at these positions of an axis."""
-    return INDEX_FILL_TENSOR.dispatch(input, dim, index, value, spelling=spelling)
+    return INDEX_FILL_TENSOR.run(input, dim, index, value, spelling=spelling)
 
 
 @overload
@@ -301,14 +279,7 @@ def index_reduce(
     **spelling: Any,
 ) -> Tensor:
     """As `index_add`, combining by "prod", "mean", "amax" or "amin"."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and isinstance(index, Tensor) and isinstance(source, Tensor)
-        if plain and type(dim) is int and type(reduce) is str and type(include_self) is bool:
-            return _index_reduce_composite(input, dim, index, source, reduce, include_self)
-    except Exception as error:
-        INDEX_REDUCE.excuse(error, input, dim, index, source, reduce, include_self)
-    return INDEX_REDUCE.dispatch(
+    return INDEX_REDUCE.run(
         input, dim, index, source, reduce, include_self, out=out, spelling=spelling
     )
 
@@ -352,13 +323,7 @@ def _scattered(input: Tensor, shape: rt.Ints, *more: int) -> Tensor:
     """The part of a scatter's source that an index of this shape covers."""
     if more:
         shape = rt.ints((shape, *more))
-    try:
-        shape = rt.ints(shape)
-        if isinstance(input, Tensor) and shape is not None:
-            return _scattered_composite(input, shape)
-    except Exception as error:
-        _SCATTERED.excuse(error, input, shape)
-    return _SCATTERED.dispatch(input, shape)
+    return _SCATTERED.run(input, shape)
 
 
 def _scatter_src_composite(self: Any, dim: Any, index: Any, src: Any, reduce: Any) -> Any:
@@ -389,7 +354,7 @@ def scatter_src(
     **spelling: Any,
 ) -> Tensor:
     """A copy with `src` written where `gather` would read. The last duplicate stays."""
-    return SCATTER_SRC.dispatch(input, dim, index, src, reduce, out=out, spelling=spelling)
+    return SCATTER_SRC.run(input, dim, index, src, reduce, out=out, spelling=spelling)
 
 
 def _scatter_value_composite(self: Any, dim: Any, index: Any, value: Any, reduce: Any) -> Any:
@@ -410,14 +375,7 @@ def scatter_value(
     **spelling: Any,
 ) -> Tensor:
     """A copy with one value written where `gather` would read."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and isinstance(index, Tensor) and type(dim) is int
-        if plain and type(value) in rt.REAL_NUMBERS and (reduce is None or type(reduce) is str):
-            return _scatter_value_composite(input, dim, index, value, reduce)
-    except Exception as error:
-        SCATTER_VALUE.excuse(error, input, dim, index, value, reduce)
-    return SCATTER_VALUE.dispatch(input, dim, index, value, reduce, out=out, spelling=spelling)
+    return SCATTER_VALUE.run(input, dim, index, value, reduce, out=out, spelling=spelling)
 
 
 @overload
@@ -495,7 +453,7 @@ def scatter_add(
     **spelling: Any,
 ) -> Tensor:
     """A copy with `src` added where `gather` would read."""
-    return SCATTER_ADD.dispatch(input, dim, index, src, out=out, spelling=spelling)
+    return SCATTER_ADD.run(input, dim, index, src, out=out, spelling=spelling)
 
 
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
@@ -507,10 +465,7 @@ def _scatter_add_forward_(self: Any, dim: Any, index: Any, src: Any) -> Any:
     return kernels.gathering.scatter_add(self, dim, index, src)
 
 
-class ScatterAddBackward0(rt.Node):
-    """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor"""
-
-    @staticmethod
+class ScatterAddBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
@@ -523,43 +478,23 @@ class ScatterAddBackward0(rt.Node):
             grad_src = kernels.gathering.gather(grad, dim, index)
         return grad_self, grad_src
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
         grad_self = grad_src = None
         if wanted[0]:
-            # self: grad
             grad_self = grad
         if wanted[1]:
-            # src: gather(grad, dim, index)
             grad_src = ops.gather(grad, dim, index)
         return grad_self, grad_src
 
-    __slots__ = ()
     inputs = ("self", "src")
     saves = {"index": ("src",)}
     notes = ("dim",)
-    forward_mode = "linear"
 
 
 def _scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
-    """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor"""
-    try:
-        self_array, index_array, src_array = input._array, index._array, src._array
-        record = rt.mode.record
-        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX
-        if plain and src_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
-            result = rt.fresh(_scatter_add_forward_(self_array, dim, index_array, src_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or src._edge):
-                saved = (index_array if src._edge else None,)
-                return record(ScatterAddBackward0, result, (input._edge, src._edge), saved, (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SCATTER_ADD.excuse(error, input, dim, index, src)
-    return _SCATTER_ADD.dispatch(input, dim, index, src, spelling=spelling)
+    return _SCATTER_ADD.run(input, dim, index, src, spelling=spelling)
 
 
 def _scatter_reduce_composite(
@@ -603,7 +538,7 @@ def scatter_reduce(
     **spelling: Any,
 ) -> Tensor:
     """As `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
-    return SCATTER_REDUCE.dispatch(
+    return SCATTER_REDUCE.run(
         input, dim, index, src, reduce, include_self, out=out, spelling=spelling
     )
 
@@ -659,15 +594,7 @@ def _sum_at_composite(self: Any, offsets: Any, values: Any, include_self: Any, a
 def _sum_at(
     input: Tensor, offsets: Tensor, values: Tensor, include_self: bool, average: bool
 ) -> Tensor:
-    """_sum_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool average) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(offsets, Tensor)
-        plain = plain and isinstance(values, Tensor) and type(include_self) is bool
-        if plain and type(average) is bool:
-            return _sum_at_composite(input, offsets, values, include_self, average)
-    except Exception as error:
-        _SUM_AT.excuse(error, input, offsets, values, include_self, average)
-    return _SUM_AT.dispatch(input, offsets, values, include_self, average)
+    return _SUM_AT.run(input, offsets, values, include_self, average)
 
 
 def _product_at_forward(self: Any, offsets: Any, values: Any, include_self: Any) -> Any:
@@ -698,21 +625,7 @@ def _product_at_composite(self: Any, offsets: Any, values: Any, include_self: An
 
 
 def _product_at(input: Tensor, offsets: Tensor, values: Tensor, include_self: bool) -> Tensor:
-    """_product_at(Tensor self, Tensor offsets, Tensor values, bool include_self) -> Tensor"""
-    try:
-        self_array, offsets_array, values_array = input._array, offsets._array, values._array
-        record = rt.mode.record
-        plain = type(include_self) is bool
-        if plain and not (record and (input._edge or offsets._edge or values._edge)):
-            result = rt.fresh(
-                _product_at_forward(self_array, offsets_array, values_array, include_self)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _PRODUCT_AT.excuse(error, input, offsets, values, include_self)
-    return _PRODUCT_AT.dispatch(input, offsets, values, include_self)
+    return _PRODUCT_AT.run(input, offsets, values, include_self)
 
 
 def _stable_order_forward(self: Any) -> Any:
@@ -720,16 +633,7 @@ def _stable_order_forward(self: Any) -> Any:
 
 
 def _stable_order(input: Tensor) -> Tensor:
-    """_stable_order(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_stable_order_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _STABLE_ORDER.excuse(error, input)
-    return _STABLE_ORDER.dispatch(input)
+    return _STABLE_ORDER.run(input)
 
 
 def _extreme_at_forward(
@@ -740,10 +644,7 @@ def _extreme_at_forward(
     )
 
 
-class ExtremeAtBackward0(rt.Node):
-    """_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor"""
-
-    @staticmethod
+class ExtremeAtBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, offsets, values, result = saved
         (include_self,) = options
@@ -751,19 +652,14 @@ class ExtremeAtBackward0(rt.Node):
         #     own, given = _extreme_shares(self, offsets, values, result, include_self)
         #     return (grad * own, index(grad, [offsets]) * given)
         own, given = kernels.gathering.shares(self, offsets, values, result, include_self)
-        grad_self, grad_values = (grad * own, kernels.indexing.index(grad, [offsets]) * given)
-        return grad_self, grad_values
+        return (grad * own, kernels.indexing.index(grad, [offsets]) * given)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, offsets, values, result = saved
         (include_self,) = options
-        # self, values: as quoted above
         own, given = ops._extreme_shares(self, offsets, values, result, include_self)
-        grad_self, grad_values = (grad * own, ops.index(grad, [offsets]) * given)
-        return grad_self, grad_values
+        return (grad * own, ops.index(grad, [offsets]) * given)
 
-    __slots__ = ()
     inputs = ("self", "values")
     saves = {
         "self": ("self", "values"),
@@ -772,31 +668,12 @@ class ExtremeAtBackward0(rt.Node):
         "result": ("self", "values"),
     }
     notes = ("include_self",)
-    forward_mode = "transpose"
 
 
 def _extreme_at(
     input: Tensor, offsets: Tensor, values: Tensor, include_self: bool, largest: bool
 ) -> Tensor:
-    """_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor"""
-    try:
-        self_array, offsets_array, values_array = input._array, offsets._array, values._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and values_array.dtype in rt.NOT_COMPLEX
-        if plain and type(include_self) is bool and type(largest) is bool:
-            result = rt.fresh(
-                _extreme_at_forward(self_array, offsets_array, values_array, include_self, largest)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or values._edge):
-                edges = (input._edge, values._edge)
-                saved = (self_array, offsets_array, values_array, result)
-                return record(ExtremeAtBackward0, result, edges, saved, (include_self,))
-            return rt.wrap(result)
-    except Exception as error:
-        _EXTREME_AT.excuse(error, input, offsets, values, include_self, largest)
-    return _EXTREME_AT.dispatch(input, offsets, values, include_self, largest)
+    return _EXTREME_AT.run(input, offsets, values, include_self, largest)
 
 
 def _extreme_shares_forward(
@@ -808,25 +685,7 @@ def _extreme_shares_forward(
 def _extreme_shares(
     input: Tensor, offsets: Tensor, values: Tensor, extremes: Tensor, include_self: bool
 ) -> tuple[Tensor, Tensor]:
-    """_extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)"""
-    try:
-        self_array, offsets_array, values_array = input._array, offsets._array, values._array
-        extremes_array, _ = extremes._array, rt.mode.record
-        if type(include_self) is bool:
-            result0, result1 = rt.fresh_each(
-                _extreme_shares_forward(
-                    self_array, offsets_array, values_array, extremes_array, include_self
-                ),
-                2,
-            )
-            if result0.ndim > 1:
-                rt.lay_out("rows", result0)
-            if result1.ndim > 1:
-                rt.lay_out("rows", result1)
-            return rt.wrap(result0), rt.wrap(result1)
-    except Exception as error:
-        _EXTREME_SHARES.excuse(error, input, offsets, values, extremes, include_self)
-    return _EXTREME_SHARES.dispatch(input, offsets, values, extremes, include_self)
+    return _EXTREME_SHARES.run(input, offsets, values, extremes, include_self)
 
 
 # What the runtime knows of each entry.
@@ -885,14 +744,4 @@ _INDEX_FILL_OVERLOADS = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
 _INDEX_FILL_IN_PLACE = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
 _SCATTER_OVERLOADS = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
 _SCATTER_IN_PLACE = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "select_scatter": [SELECT_SCATTER], "slice_scatter": [SLICE_SCATTER],
-    "masked_scatter": [MASKED_SCATTER], "put": [PUT], "_put_rows": [_PUT_ROWS],
-    "index_add": [INDEX_ADD], "index_copy": [INDEX_COPY],
-    "index_fill": [INDEX_FILL_SCALAR, INDEX_FILL_TENSOR], "index_reduce": [INDEX_REDUCE],
-    "_scattered": [_SCATTERED], "scatter": [SCATTER_SRC, SCATTER_VALUE],
-    "scatter_add": [SCATTER_ADD], "_scatter_add": [_SCATTER_ADD],
-    "scatter_reduce": [SCATTER_REDUCE], "_sum_at": [_SUM_AT], "_product_at": [_PRODUCT_AT],
-    "_stable_order": [_STABLE_ORDER], "_extreme_at": [_EXTREME_AT],
-    "_extreme_shares": [_EXTREME_SHARES],
-}
+OPERATORS = rt.by_name(globals())

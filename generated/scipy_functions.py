@@ -20,10 +20,7 @@ ops = __pack__.ops
 arrays = __pack__.arrays
 
 
-class GammaincinvBackward0(rt.Node):
-    """_gammaincinv(Tensor a, Tensor self) -> Tensor"""
-
-    @staticmethod
+class GammaincinvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
         grad_a = grad_self = None
@@ -35,46 +32,23 @@ class GammaincinvBackward0(rt.Node):
             grad_self = grad / kernels.gamma.density_derivative(a, result, 0)
         return grad_a, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
         grad_a = grad_self = None
         if wanted[0]:
-            # a: grad * _gamma_quantile_slope(a, result)
             grad_a = grad * ops._gamma_quantile_slope(a, result)
         if wanted[1]:
-            # self: grad / _gamma_density(a, result, 0)
             grad_self = grad / ops._gamma_density(a, result, 0)
         return grad_a, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "self")
     saves = {"a": ("a", "self"), "result": ("a", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _gammaincinv(a: Tensor, input: rt.Operand) -> Tensor:
-    """_gammaincinv(Tensor a, Tensor self) -> Tensor"""
-    try:
-        a_array, self_array, record = a._array, input._array, rt.mode.record
-        plain = a_array.dtype in rt.REAL and self_array.dtype == a_array.dtype
-        if plain and a_array.size + self_array.size < rt.LARGE:
-            result = sp.gammaincinv(a_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, self_array)
-            if record and (a._edge or input._edge):
-                edges = (a._edge, input._edge)
-                return record(GammaincinvBackward0, result, edges, (a_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _GAMMAINCINV.excuse(error, a, input)
-    return _GAMMAINCINV.dispatch(a, input)
+    return _GAMMAINCINV.run(a, input)
 
 
-class GammainccinvBackward0(rt.Node):
-    """_gammainccinv(Tensor a, Tensor self) -> Tensor"""
-
-    @staticmethod
+class GammainccinvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
         grad_a = grad_self = None
@@ -86,40 +60,20 @@ class GammainccinvBackward0(rt.Node):
             grad_self = -grad / kernels.gamma.density_derivative(a, result, 0)
         return grad_a, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
         grad_a = grad_self = None
         if wanted[0]:
-            # a: grad * _gamma_quantile_slope(a, result)
             grad_a = grad * ops._gamma_quantile_slope(a, result)
         if wanted[1]:
-            # self: -grad / _gamma_density(a, result, 0)
             grad_self = -grad / ops._gamma_density(a, result, 0)
         return grad_a, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "self")
     saves = {"a": ("a", "self"), "result": ("a", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _gammainccinv(a: Tensor, input: rt.Operand) -> Tensor:
-    """_gammainccinv(Tensor a, Tensor self) -> Tensor"""
-    try:
-        a_array, self_array, record = a._array, input._array, rt.mode.record
-        plain = a_array.dtype in rt.REAL and self_array.dtype == a_array.dtype
-        if plain and a_array.size + self_array.size < rt.LARGE:
-            result = sp.gammainccinv(a_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, self_array)
-            if record and (a._edge or input._edge):
-                edges = (a._edge, input._edge)
-                return record(GammainccinvBackward0, result, edges, (a_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _GAMMAINCCINV.excuse(error, a, input)
-    return _GAMMAINCCINV.dispatch(a, input)
+    return _GAMMAINCCINV.run(a, input)
 
 
 def _gamma_quantile_slope_composite(a: Any, self: Any) -> Any:
@@ -133,19 +87,10 @@ def _gamma_quantile_slope_composite(a: Any, self: Any) -> Any:
 
 
 def _gamma_quantile_slope(a: Tensor, input: rt.Operand) -> Tensor:
-    """_gamma_quantile_slope(Tensor a, Tensor self) -> Tensor"""
-    try:
-        if isinstance(a, Tensor) and isinstance(input, Tensor):
-            return _gamma_quantile_slope_composite(a, input)
-    except Exception as error:
-        _GAMMA_QUANTILE_SLOPE.excuse(error, a, input)
-    return _GAMMA_QUANTILE_SLOPE.dispatch(a, input)
+    return _GAMMA_QUANTILE_SLOPE.run(a, input)
 
 
-class BetaincinvBackward0(rt.Node):
-    """_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BetaincinvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
         grad_a = grad_b = grad_self = None
@@ -160,51 +105,25 @@ class BetaincinvBackward0(rt.Node):
             grad_self = grad / _beta_density_on_arrays(a, b, result)
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
         grad_a = grad_b = grad_self = None
         if wanted[0]:
-            # a: grad * _beta_quantile_slope(a, b, result, (1, 0))
             grad_a = grad * ops._beta_quantile_slope(a, b, result, (1, 0))
         if wanted[1]:
-            # b: grad * _beta_quantile_slope(a, b, result, (0, 1))
             grad_b = grad * ops._beta_quantile_slope(a, b, result, (0, 1))
         if wanted[2]:
-            # self: grad / _beta_density(a, b, result)
             grad_self = grad / ops._beta_density(a, b, result)
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "result": ("a", "b", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _betaincinv(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = sp.betaincinv(a_array, b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                edges = (a._edge, b._edge, input._edge)
-                return record(BetaincinvBackward0, result, edges, (a_array, b_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _BETAINCINV.excuse(error, a, b, input)
-    return _BETAINCINV.dispatch(a, b, input)
+    return _BETAINCINV.run(a, b, input)
 
 
-class BetainccinvBackward0(rt.Node):
-    """_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class BetainccinvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
         grad_a = grad_b = grad_self = None
@@ -219,45 +138,22 @@ class BetainccinvBackward0(rt.Node):
             grad_self = -grad / _beta_density_on_arrays(a, b, result)
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
         grad_a = grad_b = grad_self = None
         if wanted[0]:
-            # a: grad * _beta_quantile_slope(a, b, result, (1, 0))
             grad_a = grad * ops._beta_quantile_slope(a, b, result, (1, 0))
         if wanted[1]:
-            # b: grad * _beta_quantile_slope(a, b, result, (0, 1))
             grad_b = grad * ops._beta_quantile_slope(a, b, result, (0, 1))
         if wanted[2]:
-            # self: -grad / _beta_density(a, b, result)
             grad_self = -grad / ops._beta_density(a, b, result)
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "result": ("a", "b", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _betainccinv(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = sp.betainccinv(a_array, b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                edges = (a._edge, b._edge, input._edge)
-                return record(BetainccinvBackward0, result, edges, (a_array, b_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _BETAINCCINV.excuse(error, a, b, input)
-    return _BETAINCCINV.dispatch(a, b, input)
+    return _BETAINCCINV.run(a, b, input)
 
 
 def _beta_quantile_slope_composite(a: Any, b: Any, self: Any, powers: Any) -> Any:
@@ -273,21 +169,10 @@ def _beta_quantile_slope_composite(a: Any, b: Any, self: Any, powers: Any) -> An
 
 
 def _beta_quantile_slope(a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints) -> Tensor:
-    """_beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor"""
-    try:
-        powers = rt.ints(powers)
-        plain = isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor)
-        if plain and powers is not None:
-            return _beta_quantile_slope_composite(a, b, input, powers)
-    except Exception as error:
-        _BETA_QUANTILE_SLOPE.excuse(error, a, b, input, powers)
-    return _BETA_QUANTILE_SLOPE.dispatch(a, b, input, powers)
+    return _BETA_QUANTILE_SLOPE.run(a, b, input, powers)
 
 
-class StdtritBackward0(rt.Node):
-    """_stdtrit(Tensor df, Tensor self) -> Tensor"""
-
-    @staticmethod
+class StdtritBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, result = saved
         (df_dtype,) = options
@@ -324,14 +209,12 @@ class StdtritBackward0(rt.Node):
             grad_self = grad / shared
         return grad_df, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, result = saved
         (df_dtype,) = options
         grad_df = grad_self = None
         shared = ops._student_density(df, result)
         if wanted[0]:
-            # df: as quoted above
             shared2 = 2 * df
             shared1 = df / 2
             median = result == 0
@@ -345,70 +228,32 @@ class StdtritBackward0(rt.Node):
             )
             grad_df = grad * ops.where(median, at_median, slope)
         if wanted[1]:
-            # self: grad / _student_density(df, result)
             grad_self = grad / shared
         return grad_df, grad_self
 
-    __slots__ = ()
-    inputs = ("df", "self")
     saves = {"df": ("df", "self"), "result": ("df", "self")}
     notes = ("df.dtype",)
-    forward_mode = "pointwise"
 
 
 def _stdtrit(df: Tensor, input: rt.Operand) -> Tensor:
-    """_stdtrit(Tensor df, Tensor self) -> Tensor"""
-    try:
-        df_array, self_array, record = df._array, input._array, rt.mode.record
-        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
-        if plain and df_array.size + self_array.size < rt.LARGE:
-            result = sp.stdtrit(df_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, df_array, self_array)
-            if record and (df._edge or input._edge):
-                edges, saved = (df._edge, input._edge), (df_array, result)
-                return record(StdtritBackward0, result, edges, saved, (df_array.dtype,))
-            return rt.wrap(result)
-    except Exception as error:
-        _STDTRIT.excuse(error, df, input)
-    return _STDTRIT.dispatch(df, input)
+    return _STDTRIT.run(df, input)
 
 
-class NdtriExpBackward0(rt.Node):
-    """_ndtri_exp(Tensor self) -> Tensor"""
-
-    @staticmethod
+class NdtriExpBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * special_erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2)
         return (grad * sp.erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad * special_erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2)
         return (grad * ops.special_erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _ndtri_exp(input: Tensor) -> Tensor:
-    """_ndtri_exp(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.ndtri_exp(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(NdtriExpBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _NDTRI_EXP.excuse(error, input)
-    return _NDTRI_EXP.dispatch(input)
+    return _NDTRI_EXP.run(input)
 
 
 def _chdtr_composite(df: Any, self: Any) -> Any:
@@ -417,19 +262,7 @@ def _chdtr_composite(df: Any, self: Any) -> Any:
 
 
 def _chdtr(df: Tensor, input: rt.Operand) -> Tensor:
-    """_chdtr(Tensor df, Tensor self) -> Tensor"""
-    try:
-        df_array, self_array, record = df._array, input._array, rt.mode.record
-        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
-        plain = plain and df_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (df._edge or input._edge)):
-            result = sp.chdtr(df_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, df_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _CHDTR.excuse(error, df, input)
-    return _CHDTR.dispatch(df, input)
+    return _CHDTR.run(df, input)
 
 
 def _chdtrc_composite(df: Any, self: Any) -> Any:
@@ -438,19 +271,7 @@ def _chdtrc_composite(df: Any, self: Any) -> Any:
 
 
 def _chdtrc(df: Tensor, input: rt.Operand) -> Tensor:
-    """_chdtrc(Tensor df, Tensor self) -> Tensor"""
-    try:
-        df_array, self_array, record = df._array, input._array, rt.mode.record
-        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
-        plain = plain and df_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (df._edge or input._edge)):
-            result = sp.chdtrc(df_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, df_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _CHDTRC.excuse(error, df, input)
-    return _CHDTRC.dispatch(df, input)
+    return _CHDTRC.run(df, input)
 
 
 def _chdtri_composite(df: Any, self: Any) -> Any:
@@ -459,19 +280,7 @@ def _chdtri_composite(df: Any, self: Any) -> Any:
 
 
 def _chdtri(df: Tensor, input: rt.Operand) -> Tensor:
-    """_chdtri(Tensor df, Tensor self) -> Tensor"""
-    try:
-        df_array, self_array, record = df._array, input._array, rt.mode.record
-        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
-        plain = plain and df_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (df._edge or input._edge)):
-            result = sp.chdtri(df_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, df_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _CHDTRI.excuse(error, df, input)
-    return _CHDTRI.dispatch(df, input)
+    return _CHDTRI.run(df, input)
 
 
 def _gdtr_composite(rate: Any, a: Any, self: Any) -> Any:
@@ -480,21 +289,7 @@ def _gdtr_composite(rate: Any, a: Any, self: Any) -> Any:
 
 
 def _gdtr(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
-    """_gdtr(Tensor rate, Tensor a, Tensor self) -> Tensor"""
-    try:
-        rate_array, a_array, self_array = rate._array, a._array, input._array
-        record = rt.mode.record
-        plain = rate_array.dtype in rt.REAL and a_array.dtype == rate_array.dtype
-        plain = plain and self_array.dtype == rate_array.dtype
-        plain = plain and rate_array.size + a_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (rate._edge or a._edge or input._edge)):
-            result = sp.gdtr(rate_array, a_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, rate_array, a_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _GDTR.excuse(error, rate, a, input)
-    return _GDTR.dispatch(rate, a, input)
+    return _GDTR.run(rate, a, input)
 
 
 def _gdtrc_composite(rate: Any, a: Any, self: Any) -> Any:
@@ -503,21 +298,7 @@ def _gdtrc_composite(rate: Any, a: Any, self: Any) -> Any:
 
 
 def _gdtrc(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
-    """_gdtrc(Tensor rate, Tensor a, Tensor self) -> Tensor"""
-    try:
-        rate_array, a_array, self_array = rate._array, a._array, input._array
-        record = rt.mode.record
-        plain = rate_array.dtype in rt.REAL and a_array.dtype == rate_array.dtype
-        plain = plain and self_array.dtype == rate_array.dtype
-        plain = plain and rate_array.size + a_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (rate._edge or a._edge or input._edge)):
-            result = sp.gdtrc(rate_array, a_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, rate_array, a_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _GDTRC.excuse(error, rate, a, input)
-    return _GDTRC.dispatch(rate, a, input)
+    return _GDTRC.run(rate, a, input)
 
 
 def _gdtrix_composite(rate: Any, a: Any, self: Any) -> Any:
@@ -526,21 +307,7 @@ def _gdtrix_composite(rate: Any, a: Any, self: Any) -> Any:
 
 
 def _gdtrix(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
-    """_gdtrix(Tensor rate, Tensor a, Tensor self) -> Tensor"""
-    try:
-        rate_array, a_array, self_array = rate._array, a._array, input._array
-        record = rt.mode.record
-        plain = rate_array.dtype in rt.REAL and a_array.dtype == rate_array.dtype
-        plain = plain and self_array.dtype == rate_array.dtype
-        plain = plain and rate_array.size + a_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (rate._edge or a._edge or input._edge)):
-            result = sp.gdtrix(rate_array, a_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, rate_array, a_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _GDTRIX.excuse(error, rate, a, input)
-    return _GDTRIX.dispatch(rate, a, input)
+    return _GDTRIX.run(rate, a, input)
 
 
 def _gdtria_composite(self: Any, a: Any, x: Any) -> Any:
@@ -549,21 +316,7 @@ def _gdtria_composite(self: Any, a: Any, x: Any) -> Any:
 
 
 def _gdtria(input: Tensor, a: rt.Operand, x: rt.Operand) -> Tensor:
-    """_gdtria(Tensor self, Tensor a, Tensor x) -> Tensor"""
-    try:
-        self_array, a_array, x_array = input._array, a._array, x._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and a_array.dtype == self_array.dtype
-        plain = plain and x_array.dtype == self_array.dtype
-        plain = plain and self_array.size + a_array.size + x_array.size < rt.LARGE
-        if plain and not (record and (input._edge or a._edge or x._edge)):
-            result = sp.gdtria(self_array, a_array, x_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, a_array, x_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _GDTRIA.excuse(error, input, a, x)
-    return _GDTRIA.dispatch(input, a, x)
+    return _GDTRIA.run(input, a, x)
 
 
 def _pdtr_composite(k: Any, self: Any) -> Any:
@@ -572,19 +325,7 @@ def _pdtr_composite(k: Any, self: Any) -> Any:
 
 
 def _pdtr(k: Tensor, input: rt.Operand) -> Tensor:
-    """_pdtr(Tensor k, Tensor self) -> Tensor"""
-    try:
-        k_array, self_array, record = k._array, input._array, rt.mode.record
-        plain = k_array.dtype in rt.REAL and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or input._edge)):
-            result = sp.pdtr(k_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _PDTR.excuse(error, k, input)
-    return _PDTR.dispatch(k, input)
+    return _PDTR.run(k, input)
 
 
 def _pdtrc_composite(k: Any, self: Any) -> Any:
@@ -593,19 +334,7 @@ def _pdtrc_composite(k: Any, self: Any) -> Any:
 
 
 def _pdtrc(k: Tensor, input: rt.Operand) -> Tensor:
-    """_pdtrc(Tensor k, Tensor self) -> Tensor"""
-    try:
-        k_array, self_array, record = k._array, input._array, rt.mode.record
-        plain = k_array.dtype in rt.REAL and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or input._edge)):
-            result = sp.pdtrc(k_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _PDTRC.excuse(error, k, input)
-    return _PDTRC.dispatch(k, input)
+    return _PDTRC.run(k, input)
 
 
 def _pdtri_composite(k: Any, self: Any) -> Any:
@@ -614,19 +343,7 @@ def _pdtri_composite(k: Any, self: Any) -> Any:
 
 
 def _pdtri(k: Tensor, input: rt.Operand) -> Tensor:
-    """_pdtri(Tensor k, Tensor self) -> Tensor"""
-    try:
-        k_array, self_array, record = k._array, input._array, rt.mode.record
-        plain = k_array.dtype in rt.REAL and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or input._edge)):
-            result = sp.pdtri(k_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _PDTRI.excuse(error, k, input)
-    return _PDTRI.dispatch(k, input)
+    return _PDTRI.run(k, input)
 
 
 def _fdtr_composite(m: Any, n: Any, self: Any) -> Any:
@@ -635,21 +352,7 @@ def _fdtr_composite(m: Any, n: Any, self: Any) -> Any:
 
 
 def _fdtr(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_fdtr(Tensor m, Tensor n, Tensor self) -> Tensor"""
-    try:
-        m_array, n_array, self_array = m._array, n._array, input._array
-        record = rt.mode.record
-        plain = m_array.dtype in rt.REAL and n_array.dtype == m_array.dtype
-        plain = plain and self_array.dtype == m_array.dtype
-        plain = plain and m_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (m._edge or n._edge or input._edge)):
-            result = sp.fdtr(m_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, m_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _FDTR.excuse(error, m, n, input)
-    return _FDTR.dispatch(m, n, input)
+    return _FDTR.run(m, n, input)
 
 
 def _fdtrc_composite(m: Any, n: Any, self: Any) -> Any:
@@ -665,21 +368,7 @@ def _fdtrc_composite(m: Any, n: Any, self: Any) -> Any:
 
 
 def _fdtrc(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_fdtrc(Tensor m, Tensor n, Tensor self) -> Tensor"""
-    try:
-        m_array, n_array, self_array = m._array, n._array, input._array
-        record = rt.mode.record
-        plain = m_array.dtype in rt.REAL and n_array.dtype == m_array.dtype
-        plain = plain and self_array.dtype == m_array.dtype
-        plain = plain and m_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (m._edge or n._edge or input._edge)):
-            result = sp.fdtrc(m_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, m_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _FDTRC.excuse(error, m, n, input)
-    return _FDTRC.dispatch(m, n, input)
+    return _FDTRC.run(m, n, input)
 
 
 def _fdtri_composite(m: Any, n: Any, self: Any) -> Any:
@@ -688,21 +377,7 @@ def _fdtri_composite(m: Any, n: Any, self: Any) -> Any:
 
 
 def _fdtri(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_fdtri(Tensor m, Tensor n, Tensor self) -> Tensor"""
-    try:
-        m_array, n_array, self_array = m._array, n._array, input._array
-        record = rt.mode.record
-        plain = m_array.dtype in rt.REAL and n_array.dtype == m_array.dtype
-        plain = plain and self_array.dtype == m_array.dtype
-        plain = plain and m_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (m._edge or n._edge or input._edge)):
-            result = sp.fdtri(m_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, m_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _FDTRI.excuse(error, m, n, input)
-    return _FDTRI.dispatch(m, n, input)
+    return _FDTRI.run(m, n, input)
 
 
 def _bdtr_composite(k: Any, n: Any, self: Any) -> Any:
@@ -716,21 +391,7 @@ def _bdtr_composite(k: Any, n: Any, self: Any) -> Any:
 
 
 def _bdtr(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_bdtr(Tensor k, Tensor n, Tensor self) -> Tensor"""
-    try:
-        k_array, n_array, self_array = k._array, n._array, input._array
-        record = rt.mode.record
-        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
-        plain = plain and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or n._edge or input._edge)):
-            result = sp.bdtr(k_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _BDTR.excuse(error, k, n, input)
-    return _BDTR.dispatch(k, n, input)
+    return _BDTR.run(k, n, input)
 
 
 def _bdtrc_composite(k: Any, n: Any, self: Any) -> Any:
@@ -746,21 +407,7 @@ def _bdtrc_composite(k: Any, n: Any, self: Any) -> Any:
 
 
 def _bdtrc(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_bdtrc(Tensor k, Tensor n, Tensor self) -> Tensor"""
-    try:
-        k_array, n_array, self_array = k._array, n._array, input._array
-        record = rt.mode.record
-        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
-        plain = plain and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or n._edge or input._edge)):
-            result = sp.bdtrc(k_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _BDTRC.excuse(error, k, n, input)
-    return _BDTRC.dispatch(k, n, input)
+    return _BDTRC.run(k, n, input)
 
 
 def _bdtri_composite(k: Any, n: Any, self: Any) -> Any:
@@ -769,21 +416,7 @@ def _bdtri_composite(k: Any, n: Any, self: Any) -> Any:
 
 
 def _bdtri(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_bdtri(Tensor k, Tensor n, Tensor self) -> Tensor"""
-    try:
-        k_array, n_array, self_array = k._array, n._array, input._array
-        record = rt.mode.record
-        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
-        plain = plain and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or n._edge or input._edge)):
-            result = sp.bdtri(k_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _BDTRI.excuse(error, k, n, input)
-    return _BDTRI.dispatch(k, n, input)
+    return _BDTRI.run(k, n, input)
 
 
 def _nbdtr_composite(k: Any, n: Any, self: Any) -> Any:
@@ -792,21 +425,7 @@ def _nbdtr_composite(k: Any, n: Any, self: Any) -> Any:
 
 
 def _nbdtr(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_nbdtr(Tensor k, Tensor n, Tensor self) -> Tensor"""
-    try:
-        k_array, n_array, self_array = k._array, n._array, input._array
-        record = rt.mode.record
-        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
-        plain = plain and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or n._edge or input._edge)):
-            result = sp.nbdtr(k_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _NBDTR.excuse(error, k, n, input)
-    return _NBDTR.dispatch(k, n, input)
+    return _NBDTR.run(k, n, input)
 
 
 def _nbdtrc_composite(k: Any, n: Any, self: Any) -> Any:
@@ -815,21 +434,7 @@ def _nbdtrc_composite(k: Any, n: Any, self: Any) -> Any:
 
 
 def _nbdtrc(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_nbdtrc(Tensor k, Tensor n, Tensor self) -> Tensor"""
-    try:
-        k_array, n_array, self_array = k._array, n._array, input._array
-        record = rt.mode.record
-        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
-        plain = plain and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or n._edge or input._edge)):
-            result = sp.nbdtrc(k_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _NBDTRC.excuse(error, k, n, input)
-    return _NBDTRC.dispatch(k, n, input)
+    return _NBDTRC.run(k, n, input)
 
 
 def _nbdtri_composite(k: Any, n: Any, self: Any) -> Any:
@@ -838,21 +443,7 @@ def _nbdtri_composite(k: Any, n: Any, self: Any) -> Any:
 
 
 def _nbdtri(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
-    """_nbdtri(Tensor k, Tensor n, Tensor self) -> Tensor"""
-    try:
-        k_array, n_array, self_array = k._array, n._array, input._array
-        record = rt.mode.record
-        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
-        plain = plain and self_array.dtype == k_array.dtype
-        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (k._edge or n._edge or input._edge)):
-            result = sp.nbdtri(k_array, n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, k_array, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _NBDTRI.excuse(error, k, n, input)
-    return _NBDTRI.dispatch(k, n, input)
+    return _NBDTRI.run(k, n, input)
 
 
 def _kl_div_composite(self: Any, other: Any) -> Any:
@@ -861,19 +452,7 @@ def _kl_div_composite(self: Any, other: Any) -> Any:
 
 
 def _kl_div(input: Tensor, other: rt.Operand) -> Tensor:
-    """_kl_div(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        plain = plain and self_array.size + other_array.size < rt.LARGE
-        if plain and not (record and (input._edge or other._edge)):
-            result = sp.kl_div(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _KL_DIV.excuse(error, input, other)
-    return _KL_DIV.dispatch(input, other)
+    return _KL_DIV.run(input, other)
 
 
 def _radian_composite(degrees: Any, minutes: Any, self: Any) -> Any:
@@ -882,21 +461,7 @@ def _radian_composite(degrees: Any, minutes: Any, self: Any) -> Any:
 
 
 def _radian(degrees: Tensor, minutes: rt.Operand, input: rt.Operand) -> Tensor:
-    """_radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor"""
-    try:
-        degrees_array, minutes_array, self_array = degrees._array, minutes._array, input._array
-        record = rt.mode.record
-        plain = degrees_array.dtype in rt.REAL and minutes_array.dtype == degrees_array.dtype
-        plain = plain and self_array.dtype == degrees_array.dtype
-        plain = plain and degrees_array.size + minutes_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (degrees._edge or minutes._edge or input._edge)):
-            result = sp.radian(degrees_array, minutes_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, degrees_array, minutes_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _RADIAN.excuse(error, degrees, minutes, input)
-    return _RADIAN.dispatch(degrees, minutes, input)
+    return _RADIAN.run(degrees, minutes, input)
 
 
 def _agm_composite(self: Any, other: Any) -> Any:
@@ -908,25 +473,10 @@ def _agm_composite(self: Any, other: Any) -> Any:
 
 
 def _agm(input: Tensor, other: rt.Operand) -> Tensor:
-    """_agm(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        plain = plain and self_array.size + other_array.size < rt.LARGE
-        if plain and not (record and (input._edge or other._edge)):
-            result = sp.agm(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _AGM.excuse(error, input, other)
-    return _AGM.dispatch(input, other)
+    return _AGM.run(input, other)
 
 
-class ChndtrBackward0(rt.Node):
-    """_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor"""
-
-    @staticmethod
+class ChndtrBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, df, nc = saved
         grad_self = grad_df = grad_nc = None
@@ -945,53 +495,26 @@ class ChndtrBackward0(rt.Node):
             grad_nc = -grad * np.exp(_noncentral_log_density_on_arrays(self, df + 2, nc))
         return grad_self, grad_df, grad_nc
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, df, nc = saved
         grad_self = grad_df = grad_nc = None
         if wanted[0]:
-            # self: grad * exp(_noncentral_log_density(self, df, nc))
             grad_self = grad * ops.exp(ops._noncentral_log_density(self, df, nc))
         if wanted[1]:
-            # df: not_implemented('scipy.special.chndtr has no derivative here in its degrees of freedom')
             grad_df = rt.not_implemented(
                 "_chndtr",
                 "df",
                 "scipy.special.chndtr has no derivative here in its degrees of freedom",
             )
         if wanted[2]:
-            # nc: -grad * exp(_noncentral_log_density(self, df + 2, nc))
             grad_nc = -grad * ops.exp(ops._noncentral_log_density(self, df + 2, nc))
         return grad_self, grad_df, grad_nc
 
-    __slots__ = ()
-    inputs = ("self", "df", "nc")
     saves = {"self": ("self", "nc"), "df": ("self", "nc"), "nc": ("self", "nc")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _chndtr(input: Tensor, df: rt.Operand, nc: rt.Operand) -> Tensor:
-    """_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor"""
-    try:
-        self_array, df_array, nc_array = input._array, df._array, nc._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and df_array.dtype == self_array.dtype
-        plain = plain and nc_array.dtype == self_array.dtype
-        if plain and self_array.size + df_array.size + nc_array.size < rt.LARGE:
-            result = sp.chndtr(self_array, df_array, nc_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, df_array, nc_array)
-            if record and (input._edge or df._edge or nc._edge):
-                saved = (
-                    self_array if input._edge or nc._edge else None,
-                    df_array if input._edge or nc._edge else None,
-                    nc_array if input._edge or nc._edge else None,
-                )
-                return record(ChndtrBackward0, result, (input._edge, df._edge, nc._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _CHNDTR.excuse(error, input, df, nc)
-    return _CHNDTR.dispatch(input, df, nc)
+    return _CHNDTR.run(input, df, nc)
 
 
 def _noncentral_log_density_composite(self: Any, df: Any, nc: Any) -> Any:
@@ -1025,13 +548,7 @@ def _noncentral_log_density_composite(self: Any, df: Any, nc: Any) -> Any:
 
 
 def _noncentral_log_density(input: Tensor, df: rt.Operand, nc: rt.Operand) -> Tensor:
-    """_noncentral_log_density(Tensor self, Tensor df, Tensor nc) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(df, Tensor) and isinstance(nc, Tensor):
-            return _noncentral_log_density_composite(input, df, nc)
-    except Exception as error:
-        _NONCENTRAL_LOG_DENSITY.excuse(error, input, df, nc)
-    return _NONCENTRAL_LOG_DENSITY.dispatch(input, df, nc)
+    return _NONCENTRAL_LOG_DENSITY.run(input, df, nc)
 
 
 @rt.blockwise
@@ -1044,36 +561,18 @@ def _normal_log_density_composite(self: Any) -> Any:
     return -0.5 * (self * self) - math.log(2 * math.pi) / 2
 
 
-class NormalLogDensityBackward0(rt.Node):
-    """_normal_log_density(Tensor self) -> Tensor"""
-
-    @staticmethod
+class NormalLogDensityBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * self
         return (-grad * self,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _normal_log_density(input: Tensor) -> Tensor:
-    """_normal_log_density(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = rt.fresh(_normal_log_density_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(NormalLogDensityBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _NORMAL_LOG_DENSITY.excuse(error, input)
-    return _NORMAL_LOG_DENSITY.dispatch(input)
+    return _NORMAL_LOG_DENSITY.run(input)
 
 
 @rt.blockwise
@@ -1086,42 +585,21 @@ def _log1p_square_composite(self: Any) -> Any:
     return ops.log1p(self * self)
 
 
-class Log1pSquareBackward0(rt.Node):
-    """_log1p_square(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Log1pSquareBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * (2 * self / (1 + self * self))
         return (grad * (2 * self / (1 + self * self)),)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _log1p_square(input: Tensor) -> Tensor:
-    """_log1p_square(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = np.log1p(self_array * self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(Log1pSquareBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _LOG1P_SQUARE.excuse(error, input)
-    return _LOG1P_SQUARE.dispatch(input)
+    return _LOG1P_SQUARE.run(input)
 
 
-class OwensTBackward0(rt.Node):
-    """_owens_t(Tensor self, Tensor a) -> Tensor"""
-
-    @staticmethod
+class OwensTBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, a = saved
         grad_self = grad_a = None
@@ -1140,13 +618,11 @@ class OwensTBackward0(rt.Node):
             grad_a = grad * np.exp(shared * shared1 / 2) / (2 * math.pi * shared1)
         return grad_self, grad_a
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, a = saved
         grad_self = grad_a = None
         shared = -self * self
         if wanted[0]:
-            # self: -grad * exp(-self * self / 2) * erf(a * self / math.sqrt(2)) / math.sqrt(8 * math.pi)
             grad_self = (
                 -grad
                 * ops.exp(shared / 2)
@@ -1154,39 +630,18 @@ class OwensTBackward0(rt.Node):
                 / math.sqrt(8 * math.pi)
             )
         if wanted[1]:
-            # a: grad * exp(-self * self * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a))
             shared1 = 1 + a * a
             grad_a = grad * ops.exp(shared * shared1 / 2) / (2 * math.pi * shared1)
         return grad_self, grad_a
 
-    __slots__ = ()
-    inputs = ("self", "a")
     saves = {"self": ("self", "a"), "a": ("self", "a")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _owens_t(input: Tensor, a: rt.Operand) -> Tensor:
-    """_owens_t(Tensor self, Tensor a) -> Tensor"""
-    try:
-        self_array, a_array, record = input._array, a._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and a_array.dtype == self_array.dtype
-        if plain and self_array.size + a_array.size < rt.LARGE:
-            result = sp.owens_t(self_array, a_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, a_array)
-            if record and (input._edge or a._edge):
-                edges = (input._edge, a._edge)
-                return record(OwensTBackward0, result, edges, (self_array, a_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _OWENS_T.excuse(error, input, a)
-    return _OWENS_T.dispatch(input, a)
+    return _OWENS_T.run(input, a)
 
 
-class Hyp0f1Backward0(rt.Node):
-    """_hyp0f1(Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class Hyp0f1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         b, self = saved
         grad_b = grad_self = None
@@ -1200,48 +655,25 @@ class Hyp0f1Backward0(rt.Node):
             grad_self = grad * sp.hyp0f1(b + 1, self) / b
         return grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         b, self = saved
         grad_b = grad_self = None
         if wanted[0]:
-            # b: not_implemented('scipy.special.hyp0f1 has no derivative here in its parameter')
             grad_b = rt.not_implemented(
                 "_hyp0f1", "b", "scipy.special.hyp0f1 has no derivative here in its parameter"
             )
         if wanted[1]:
-            # self: grad * _hyp0f1(b + 1, self) / b
             grad_self = grad * ops._hyp0f1(b + 1, self) / b
         return grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("b", "self")
     saves = {"b": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _hyp0f1(b: Tensor, input: rt.Operand) -> Tensor:
-    """_hyp0f1(Tensor b, Tensor self) -> Tensor"""
-    try:
-        b_array, self_array, record = b._array, input._array, rt.mode.record
-        plain = b_array.dtype in rt.REAL and self_array.dtype == b_array.dtype
-        if plain and b_array.size + self_array.size < rt.LARGE:
-            result = sp.hyp0f1(b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, b_array, self_array)
-            if record and (b._edge or input._edge):
-                saved = (b_array if input._edge else None, self_array if input._edge else None)
-                return record(Hyp0f1Backward0, result, (b._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _HYP0F1.excuse(error, b, input)
-    return _HYP0F1.dispatch(b, input)
+    return _HYP0F1.run(b, input)
 
 
-class Hyp1f1Backward0(rt.Node):
-    """_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class Hyp1f1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
@@ -1260,59 +692,29 @@ class Hyp1f1Backward0(rt.Node):
             grad_self = grad * a / b * sp.hyp1f1(a + 1, b + 1, self)
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
         if wanted[0]:
-            # a: not_implemented('scipy.special.hyp1f1 has no derivative here in its parameters')
             grad_a = rt.not_implemented(
                 "_hyp1f1", "a", "scipy.special.hyp1f1 has no derivative here in its parameters"
             )
         if wanted[1]:
-            # b: not_implemented('scipy.special.hyp1f1 has no derivative here in its parameters')
             grad_b = rt.not_implemented(
                 "_hyp1f1", "b", "scipy.special.hyp1f1 has no derivative here in its parameters"
             )
         if wanted[2]:
-            # self: grad * a / b * _hyp1f1(a + 1, b + 1, self)
             grad_self = grad * a / b * ops._hyp1f1(a + 1, b + 1, self)
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _hyp1f1(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = sp.hyp1f1(a_array, b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                saved = (
-                    a_array if input._edge else None,
-                    b_array if input._edge else None,
-                    self_array if input._edge else None,
-                )
-                return record(Hyp1f1Backward0, result, (a._edge, b._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _HYP1F1.excuse(error, a, b, input)
-    return _HYP1F1.dispatch(a, b, input)
+    return _HYP1F1.run(a, b, input)
 
 
-class Hyp2f1Backward0(rt.Node):
-    """_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor"""
-
-    @staticmethod
+class Hyp2f1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, c, self = saved
         grad_a = grad_b = grad_c = grad_self = None
@@ -1336,66 +738,33 @@ class Hyp2f1Backward0(rt.Node):
             grad_self = grad * a * b / c * sp.hyp2f1(a + 1, b + 1, c + 1, self)
         return grad_a, grad_b, grad_c, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, c, self = saved
         grad_a = grad_b = grad_c = grad_self = None
         if wanted[0]:
-            # a: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
             grad_a = rt.not_implemented(
                 "_hyp2f1", "a", "scipy.special.hyp2f1 has no derivative here in its parameters"
             )
         if wanted[1]:
-            # b: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
             grad_b = rt.not_implemented(
                 "_hyp2f1", "b", "scipy.special.hyp2f1 has no derivative here in its parameters"
             )
         if wanted[2]:
-            # c: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
             grad_c = rt.not_implemented(
                 "_hyp2f1", "c", "scipy.special.hyp2f1 has no derivative here in its parameters"
             )
         if wanted[3]:
-            # self: grad * a * b / c * _hyp2f1(a + 1, b + 1, c + 1, self)
             grad_self = grad * a * b / c * ops._hyp2f1(a + 1, b + 1, c + 1, self)
         return grad_a, grad_b, grad_c, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "c", "self")
     saves = {"a": ("self",), "b": ("self",), "c": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _hyp2f1(a: Tensor, b: rt.Operand, c: rt.Operand, input: rt.Operand) -> Tensor:
-    """_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor"""
-    try:
-        a_array, b_array, c_array = a._array, b._array, c._array
-        self_array, record = input._array, rt.mode.record
-        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
-        plain = plain and c_array.dtype == a_array.dtype and self_array.dtype == a_array.dtype
-        if plain and a_array.size + b_array.size + c_array.size + self_array.size < rt.LARGE:
-            result = sp.hyp2f1(a_array, b_array, c_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, c_array, self_array)
-            if record and (a._edge or b._edge or c._edge or input._edge):
-                edges = (a._edge, b._edge, c._edge, input._edge)
-                saved = (
-                    a_array if input._edge else None,
-                    b_array if input._edge else None,
-                    c_array if input._edge else None,
-                    self_array if input._edge else None,
-                )
-                return record(Hyp2f1Backward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _HYP2F1.excuse(error, a, b, c, input)
-    return _HYP2F1.dispatch(a, b, c, input)
+    return _HYP2F1.run(a, b, c, input)
 
 
-class HyperuBackward0(rt.Node):
-    """_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class HyperuBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
@@ -1414,96 +783,46 @@ class HyperuBackward0(rt.Node):
             grad_self = -grad * a * sp.hyperu(a + 1, b + 1, self)
         return grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         grad_a = grad_b = grad_self = None
         if wanted[0]:
-            # a: not_implemented('scipy.special.hyperu has no derivative here in its parameters')
             grad_a = rt.not_implemented(
                 "_hyperu", "a", "scipy.special.hyperu has no derivative here in its parameters"
             )
         if wanted[1]:
-            # b: not_implemented('scipy.special.hyperu has no derivative here in its parameters')
             grad_b = rt.not_implemented(
                 "_hyperu", "b", "scipy.special.hyperu has no derivative here in its parameters"
             )
         if wanted[2]:
-            # self: -grad * a * _hyperu(a + 1, b + 1, self)
             grad_self = -grad * a * ops._hyperu(a + 1, b + 1, self)
         return grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("a", "b", "self")
     saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _hyperu(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        a_array, b_array, self_array = a._array, b._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = sp.hyperu(a_array, b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, a_array, b_array, self_array)
-            if record and (a._edge or b._edge or input._edge):
-                saved = (
-                    a_array if input._edge else None,
-                    b_array if input._edge else None,
-                    self_array if input._edge else None,
-                )
-                return record(HyperuBackward0, result, (a._edge, b._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _HYPERU.excuse(error, a, b, input)
-    return _HYPERU.dispatch(a, b, input)
+    return _HYPERU.run(a, b, input)
 
 
-class ExprelBackward0(rt.Node):
-    """_exprel(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ExprelBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _hyp1f1(2.0, 3.0, self) / 2
         return (grad * sp.hyp1f1(2.0, 3.0, self) / 2,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _hyp1f1(2.0, 3.0, self) / 2
         return (grad * ops._hyp1f1(2.0, 3.0, self) / 2,)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _exprel(input: Tensor) -> Tensor:
-    """_exprel(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.exprel(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ExprelBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _EXPREL.excuse(error, input)
-    return _EXPREL.dispatch(input)
+    return _EXPREL.run(input)
 
 
-class BoxcoxBackward0(rt.Node):
-    """_boxcox(Tensor self, Tensor power) -> Tensor"""
-
-    @staticmethod
+class BoxcoxBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
         grad_self = grad_power = None
@@ -1515,46 +834,23 @@ class BoxcoxBackward0(rt.Node):
             grad_power = grad * _boxcox_by_power_on_arrays(np.log(self), power)
         return grad_self, grad_power
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
         grad_self = grad_power = None
         if wanted[0]:
-            # self: grad * self ** (power - 1)
             grad_self = grad * self ** (power - 1)
         if wanted[1]:
-            # power: grad * _boxcox_by_power(log(self), power)
             grad_power = grad * ops._boxcox_by_power(ops.log(self), power)
         return grad_self, grad_power
 
-    __slots__ = ()
-    inputs = ("self", "power")
     saves = {"self": ("self", "power"), "power": ("self", "power")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _boxcox(input: Tensor, power: rt.Operand) -> Tensor:
-    """_boxcox(Tensor self, Tensor power) -> Tensor"""
-    try:
-        self_array, power_array, record = input._array, power._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
-        if plain and self_array.size + power_array.size < rt.LARGE:
-            result = sp.boxcox(self_array, power_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, power_array)
-            if record and (input._edge or power._edge):
-                edges = (input._edge, power._edge)
-                return record(BoxcoxBackward0, result, edges, (self_array, power_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BOXCOX.excuse(error, input, power)
-    return _BOXCOX.dispatch(input, power)
+    return _BOXCOX.run(input, power)
 
 
-class Boxcox1pBackward0(rt.Node):
-    """_boxcox1p(Tensor self, Tensor power) -> Tensor"""
-
-    @staticmethod
+class Boxcox1pBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
         grad_self = grad_power = None
@@ -1566,46 +862,23 @@ class Boxcox1pBackward0(rt.Node):
             grad_power = grad * _boxcox_by_power_on_arrays(np.log1p(self), power)
         return grad_self, grad_power
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
         grad_self = grad_power = None
         if wanted[0]:
-            # self: grad * (1 + self) ** (power - 1)
             grad_self = grad * (1 + self) ** (power - 1)
         if wanted[1]:
-            # power: grad * _boxcox_by_power(log1p(self), power)
             grad_power = grad * ops._boxcox_by_power(ops.log1p(self), power)
         return grad_self, grad_power
 
-    __slots__ = ()
-    inputs = ("self", "power")
     saves = {"self": ("self", "power"), "power": ("self", "power")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _boxcox1p(input: Tensor, power: rt.Operand) -> Tensor:
-    """_boxcox1p(Tensor self, Tensor power) -> Tensor"""
-    try:
-        self_array, power_array, record = input._array, power._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
-        if plain and self_array.size + power_array.size < rt.LARGE:
-            result = sp.boxcox1p(self_array, power_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, power_array)
-            if record and (input._edge or power._edge):
-                edges = (input._edge, power._edge)
-                return record(Boxcox1pBackward0, result, edges, (self_array, power_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _BOXCOX1P.excuse(error, input, power)
-    return _BOXCOX1P.dispatch(input, power)
+    return _BOXCOX1P.run(input, power)
 
 
-class InvBoxcoxBackward0(rt.Node):
-    """_inv_boxcox(Tensor self, Tensor power) -> Tensor"""
-
-    @staticmethod
+class InvBoxcoxBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         power, result = saved
         grad_self = grad_power = None
@@ -1618,47 +891,24 @@ class InvBoxcoxBackward0(rt.Node):
             grad_power = -grad * shared * _boxcox_by_power_on_arrays(np.log(result), power)
         return grad_self, grad_power
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         power, result = saved
         grad_self = grad_power = None
         shared = result ** (1 - power)
         if wanted[0]:
-            # self: grad * result ** (1 - power)
             grad_self = grad * shared
         if wanted[1]:
-            # power: -grad * result ** (1 - power) * _boxcox_by_power(log(result), power)
             grad_power = -grad * shared * ops._boxcox_by_power(ops.log(result), power)
         return grad_self, grad_power
 
-    __slots__ = ()
-    inputs = ("self", "power")
     saves = {"power": ("self", "power"), "result": ("self", "power")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _inv_boxcox(input: Tensor, power: rt.Operand) -> Tensor:
-    """_inv_boxcox(Tensor self, Tensor power) -> Tensor"""
-    try:
-        self_array, power_array, record = input._array, power._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
-        if plain and self_array.size + power_array.size < rt.LARGE:
-            result = sp.inv_boxcox(self_array, power_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, power_array)
-            if record and (input._edge or power._edge):
-                edges = (input._edge, power._edge)
-                return record(InvBoxcoxBackward0, result, edges, (power_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _INV_BOXCOX.excuse(error, input, power)
-    return _INV_BOXCOX.dispatch(input, power)
+    return _INV_BOXCOX.run(input, power)
 
 
-class InvBoxcox1pBackward0(rt.Node):
-    """_inv_boxcox1p(Tensor self, Tensor power) -> Tensor"""
-
-    @staticmethod
+class InvBoxcox1pBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
         grad_self = grad_power = None
@@ -1676,44 +926,24 @@ class InvBoxcox1pBackward0(rt.Node):
             )
         return grad_self, grad_power
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
         grad_self = grad_power = None
         shared = 1 - power
         if wanted[0]:
-            # self: grad * _inv_boxcox(self, power) ** (1 - power)
             grad_self = grad * ops._inv_boxcox(self, power) ** shared
         if wanted[1]:
-            # power: as quoted above
             logarithm = self / ops._exprel(ops.log1p(self * power))
             grad_power = (
                 -grad * ops.exp(logarithm * shared) * ops._boxcox_by_power(logarithm, power)
             )
         return grad_self, grad_power
 
-    __slots__ = ()
-    inputs = ("self", "power")
     saves = {"self": ("self", "power"), "power": ("self", "power")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _inv_boxcox1p(input: Tensor, power: rt.Operand) -> Tensor:
-    """_inv_boxcox1p(Tensor self, Tensor power) -> Tensor"""
-    try:
-        self_array, power_array, record = input._array, power._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
-        if plain and self_array.size + power_array.size < rt.LARGE:
-            result = sp.inv_boxcox1p(self_array, power_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, power_array)
-            if record and (input._edge or power._edge):
-                edges = (input._edge, power._edge)
-                return record(InvBoxcox1pBackward0, result, edges, (self_array, power_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _INV_BOXCOX1P.excuse(error, input, power)
-    return _INV_BOXCOX1P.dispatch(input, power)
+    return _INV_BOXCOX1P.run(input, power)
 
 
 def _boxcox_by_power_composite(logarithm: Any, power: Any) -> Any:
@@ -1729,19 +959,10 @@ def _boxcox_by_power_composite(logarithm: Any, power: Any) -> Any:
 
 
 def _boxcox_by_power(logarithm: Tensor, power: rt.Operand) -> Tensor:
-    """_boxcox_by_power(Tensor logarithm, Tensor power) -> Tensor"""
-    try:
-        if isinstance(logarithm, Tensor) and isinstance(power, Tensor):
-            return _boxcox_by_power_composite(logarithm, power)
-    except Exception as error:
-        _BOXCOX_BY_POWER.excuse(error, logarithm, power)
-    return _BOXCOX_BY_POWER.dispatch(logarithm, power)
+    return _BOXCOX_BY_POWER.run(logarithm, power)
 
 
-class Powm1Backward0(rt.Node):
-    """_powm1(Tensor self, Tensor exponent) -> Tensor"""
-
-    @staticmethod
+class Powm1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved
         grad_self = grad_exponent = None
@@ -1757,257 +978,120 @@ class Powm1Backward0(rt.Node):
             grad_exponent = grad * kernels.exponential.times_log(self**exponent, self, np.log)
         return grad_self, grad_exponent
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved
         grad_self = grad_exponent = None
         if wanted[0]:
-            # self: grad * exponent * where((exponent == 0) & (self == 0), 1, self) ** (exponent - 1)
             grad_self = (
                 grad
                 * exponent
                 * ops.where((exponent == 0) & (self == 0), 1, self) ** (exponent - 1)
             )
         if wanted[1]:
-            # exponent: grad * xlogy(self ** exponent, self)
             grad_exponent = grad * ops.xlogy(self**exponent, self)
         return grad_self, grad_exponent
 
-    __slots__ = ()
-    inputs = ("self", "exponent")
     saves = {"self": ("self", "exponent"), "exponent": ("self", "exponent")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _powm1(input: Tensor, exponent: rt.Operand) -> Tensor:
-    """_powm1(Tensor self, Tensor exponent) -> Tensor"""
-    try:
-        self_array, exponent_array, record = input._array, exponent._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and exponent_array.dtype == self_array.dtype
-        if plain and self_array.size + exponent_array.size < rt.LARGE:
-            result = sp.powm1(self_array, exponent_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, exponent_array)
-            if record and (input._edge or exponent._edge):
-                edges = (input._edge, exponent._edge)
-                return record(Powm1Backward0, result, edges, (self_array, exponent_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _POWM1.excuse(error, input, exponent)
-    return _POWM1.dispatch(input, exponent)
+    return _POWM1.run(input, exponent)
 
 
-class Cosm1Backward0(rt.Node):
-    """_cosm1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Cosm1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * sin(self)
         return (-grad * np.sin(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * sin(self)
         return (-grad * ops.sin(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _cosm1(input: Tensor) -> Tensor:
-    """_cosm1(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.cosm1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(Cosm1Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _COSM1.excuse(error, input)
-    return _COSM1.dispatch(input)
+    return _COSM1.run(input)
 
 
-class SindgBackward0(rt.Node):
-    """_sindg(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SindgBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _cosdg(self) * (math.pi / 180)
         return (grad * sp.cosdg(self) * (math.pi / 180),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _cosdg(self) * (math.pi / 180)
         return (grad * ops._cosdg(self) * (math.pi / 180),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _sindg(input: Tensor) -> Tensor:
-    """_sindg(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.sindg(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SindgBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SINDG.excuse(error, input)
-    return _SINDG.dispatch(input)
+    return _SINDG.run(input)
 
 
-class CosdgBackward0(rt.Node):
-    """_cosdg(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CosdgBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _sindg(self) * (-math.pi / 180)
         return (grad * sp.sindg(self) * (-math.pi / 180),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _sindg(self) * (-math.pi / 180)
         return (grad * ops._sindg(self) * (-math.pi / 180),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _cosdg(input: Tensor) -> Tensor:
-    """_cosdg(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.cosdg(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(CosdgBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _COSDG.excuse(error, input)
-    return _COSDG.dispatch(input)
+    return _COSDG.run(input)
 
 
-class TandgBackward0(rt.Node):
-    """_tandg(Tensor self) -> Tensor"""
-
-    @staticmethod
+class TandgBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * (1 + result * result) * (math.pi / 180)
         return (grad * (1 + result * result) * (math.pi / 180),)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _tandg(input: Tensor) -> Tensor:
-    """_tandg(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.tandg(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(TandgBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _TANDG.excuse(error, input)
-    return _TANDG.dispatch(input)
+    return _TANDG.run(input)
 
 
-class CotdgBackward0(rt.Node):
-    """_cotdg(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CotdgBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * (1 + result * result) * (-math.pi / 180)
         return (grad * (1 + result * result) * (-math.pi / 180),)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _cotdg(input: Tensor) -> Tensor:
-    """_cotdg(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.cotdg(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(CotdgBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _COTDG.excuse(error, input)
-    return _COTDG.dispatch(input)
+    return _COTDG.run(input)
 
 
-class Exp10Backward0(rt.Node):
-    """_exp10(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Exp10Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * result * math.log(10)
         return (grad * result * math.log(10),)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _exp10(input: Tensor) -> Tensor:
-    """_exp10(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.exp10(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(Exp10Backward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _EXP10.excuse(error, input)
-    return _EXP10.dispatch(input)
+    return _EXP10.run(input)
 
 
-class ScipyHuberBackward0(rt.Node):
-    """_scipy_huber(Tensor delta, Tensor self) -> Tensor"""
-
-    @staticmethod
+class ScipyHuberBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
         grad_delta = grad_self = None
@@ -2022,47 +1106,24 @@ class ScipyHuberBackward0(rt.Node):
             )
         return grad_delta, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
         grad_delta = grad_self = None
         shared = ops.abs(self)
         if wanted[0]:
-            # delta: grad * relu(self.abs() - delta)
             grad_delta = grad * ops.relu(shared - delta)
         if wanted[1]:
-            # self: grad * where(self.abs() <= delta, self, delta * sign(self))
             grad_self = grad * ops.where(shared <= delta, self, delta * ops.sign(self))
         return grad_delta, grad_self
 
-    __slots__ = ()
-    inputs = ("delta", "self")
     saves = {"delta": ("delta", "self"), "self": ("delta", "self")}
-    forward_mode = "pointwise"
 
 
 def _scipy_huber(delta: Tensor, input: rt.Operand) -> Tensor:
-    """_scipy_huber(Tensor delta, Tensor self) -> Tensor"""
-    try:
-        delta_array, self_array, record = delta._array, input._array, rt.mode.record
-        plain = delta_array.dtype in rt.REAL and self_array.dtype == delta_array.dtype
-        if plain and delta_array.size + self_array.size < rt.LARGE:
-            result = sp.huber(delta_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, delta_array, self_array)
-            if record and (delta._edge or input._edge):
-                edges = (delta._edge, input._edge)
-                return record(ScipyHuberBackward0, result, edges, (delta_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _SCIPY_HUBER.excuse(error, delta, input)
-    return _SCIPY_HUBER.dispatch(delta, input)
+    return _SCIPY_HUBER.run(delta, input)
 
 
-class PseudoHuberBackward0(rt.Node):
-    """_pseudo_huber(Tensor delta, Tensor self) -> Tensor"""
-
-    @staticmethod
+class PseudoHuberBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
         grad_delta = grad_self = None
@@ -2078,82 +1139,38 @@ class PseudoHuberBackward0(rt.Node):
             grad_self = grad * self * delta / shared
         return grad_delta, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
         grad_delta = grad_self = None
         shared = ops.hypot(delta, self)
         if wanted[0]:
-            # delta: as quoted above
             length = shared
             grad_delta = grad * (self * self / (length + delta)) ** 2 / length
         if wanted[1]:
-            # self: grad * self * delta / hypot(delta, self)
             grad_self = grad * self * delta / shared
         return grad_delta, grad_self
 
-    __slots__ = ()
-    inputs = ("delta", "self")
     saves = {"delta": ("delta", "self"), "self": ("delta", "self")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _pseudo_huber(delta: Tensor, input: rt.Operand) -> Tensor:
-    """_pseudo_huber(Tensor delta, Tensor self) -> Tensor"""
-    try:
-        delta_array, self_array, record = delta._array, input._array, rt.mode.record
-        plain = delta_array.dtype in rt.REAL and self_array.dtype == delta_array.dtype
-        if plain and delta_array.size + self_array.size < rt.LARGE:
-            result = sp.pseudo_huber(delta_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, delta_array, self_array)
-            if record and (delta._edge or input._edge):
-                edges = (delta._edge, input._edge)
-                return record(PseudoHuberBackward0, result, edges, (delta_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _PSEUDO_HUBER.excuse(error, delta, input)
-    return _PSEUDO_HUBER.dispatch(delta, input)
+    return _PSEUDO_HUBER.run(delta, input)
 
 
-class GammasgnBackward0(rt.Node):
-    """_gammasgn(Tensor self) -> Tensor"""
-
-    @staticmethod
+class GammasgnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: zeros_like(grad)
         return (_full_forward(grad.shape, 0, grad.dtype),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _gammasgn(input: Tensor) -> Tensor:
-    """_gammasgn(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.gammasgn(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(GammasgnBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _GAMMASGN.excuse(error, input)
-    return _GAMMASGN.dispatch(input)
+    return _GAMMASGN.run(input)
 
 
-class PochBackward0(rt.Node):
-    """_poch(Tensor self, Tensor m) -> Tensor"""
-
-    @staticmethod
+class PochBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m, result = saved
         grad_self = grad_m = None
@@ -2165,40 +1182,20 @@ class PochBackward0(rt.Node):
             grad_m = grad * result * sp.digamma(self + m)
         return grad_self, grad_m
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m, result = saved
         grad_self = grad_m = None
         if wanted[0]:
-            # self: grad * _poch_slope(self, m, result)
             grad_self = grad * ops._poch_slope(self, m, result)
         if wanted[1]:
-            # m: grad * result * digamma(self + m)
             grad_m = grad * result * ops.digamma(self + m)
         return grad_self, grad_m
 
-    __slots__ = ()
-    inputs = ("self", "m")
     saves = {"self": ("self", "m"), "m": ("self", "m"), "result": ("self", "m")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _poch(input: Tensor, m: rt.Operand) -> Tensor:
-    """_poch(Tensor self, Tensor m) -> Tensor"""
-    try:
-        self_array, m_array, record = input._array, m._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
-        if plain and self_array.size + m_array.size < rt.LARGE:
-            result = sp.poch(self_array, m_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, m_array)
-            if record and (input._edge or m._edge):
-                saved = (self_array, m_array, result)
-                return record(PochBackward0, result, (input._edge, m._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _POCH.excuse(error, input, m)
-    return _POCH.dispatch(input, m)
+    return _POCH.run(input, m)
 
 
 def _poch_slope_composite(self: Any, m: Any, value: Any) -> Any:
@@ -2224,19 +1221,10 @@ def _poch_slope_composite(self: Any, m: Any, value: Any) -> Any:
 
 
 def _poch_slope(input: Tensor, m: rt.Operand, value: rt.Operand) -> Tensor:
-    """_poch_slope(Tensor self, Tensor m, Tensor value) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(m, Tensor) and isinstance(value, Tensor):
-            return _poch_slope_composite(input, m, value)
-    except Exception as error:
-        _POCH_SLOPE.excuse(error, input, m, value)
-    return _POCH_SLOPE.dispatch(input, m, value)
+    return _POCH_SLOPE.run(input, m, value)
 
 
-class BinomBackward0(rt.Node):
-    """_binom(Tensor self, Tensor k) -> Tensor"""
-
-    @staticmethod
+class BinomBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, k, result = saved
         pole: Any
@@ -2297,7 +1285,6 @@ class BinomBackward0(rt.Node):
             )
         return grad_self, grad_k
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, k, result = saved
         pole: Any
@@ -2307,7 +1294,6 @@ class BinomBackward0(rt.Node):
         shared2 = self + 1
         shared1 = self - k
         if wanted[0]:
-            # self: as quoted above
             shared = shared1 + 1
             pole = (shared1 <= -1) & (shared1 == ops.floor(shared1))
             z, m = (ops.where(pole, shared, 1), ops.where(pole, k, 1))
@@ -2317,7 +1303,6 @@ class BinomBackward0(rt.Node):
             at_pole = ops._poch_slope(z, m, ops._poch(z, m)) * ops._rgamma(m + 1)
             grad_self = grad * ops.where(pole, at_pole, result * regular)
         if wanted[1]:
-            # k: as quoted above
             rest = shared1
             mirrored = (k <= -1) & (k == ops.floor(k))
             pole = mirrored | (rest <= -1) & (rest == ops.floor(rest))
@@ -2343,28 +1328,11 @@ class BinomBackward0(rt.Node):
             )
         return grad_self, grad_k
 
-    __slots__ = ()
-    inputs = ("self", "k")
     saves = {"self": ("self", "k"), "k": ("self", "k"), "result": ("self", "k")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _binom(input: Tensor, k: rt.Operand) -> Tensor:
-    """_binom(Tensor self, Tensor k) -> Tensor"""
-    try:
-        self_array, k_array, record = input._array, k._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and k_array.dtype == self_array.dtype
-        if plain and self_array.size + k_array.size < rt.LARGE:
-            result = sp.binom(self_array, k_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, k_array)
-            if record and (input._edge or k._edge):
-                saved = (self_array, k_array, result)
-                return record(BinomBackward0, result, (input._edge, k._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _BINOM.excuse(error, input, k)
-    return _BINOM.dispatch(input, k)
+    return _BINOM.run(input, k)
 
 
 @rt.blockwise
@@ -2372,10 +1340,7 @@ def _hurwitz_zeta_forward(self: Any, q: Any) -> Any:
     return sp.zeta(self, q)
 
 
-class HurwitzZetaBackward0(rt.Node):
-    """_hurwitz_zeta(Tensor self, Tensor q) -> Tensor"""
-
-    @staticmethod
+class HurwitzZetaBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, q = saved
         grad_self = grad_q = None
@@ -2387,40 +1352,20 @@ class HurwitzZetaBackward0(rt.Node):
             grad_q = -grad * self * sp.zeta(self + 1, q)
         return grad_self, grad_q
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, q = saved
         grad_self = grad_q = None
         if wanted[0]:
-            # self: grad * _zeta_slope(self, q)
             grad_self = grad * ops._zeta_slope(self, q)
         if wanted[1]:
-            # q: -grad * self * _hurwitz_zeta(self + 1, q)
             grad_q = -grad * self * ops._hurwitz_zeta(self + 1, q)
         return grad_self, grad_q
 
-    __slots__ = ()
-    inputs = ("self", "q")
     saves = {"self": ("self", "q"), "q": ("self", "q")}
-    forward_mode = "pointwise"
 
 
 def _hurwitz_zeta(input: Tensor, q: rt.Operand) -> Tensor:
-    """_hurwitz_zeta(Tensor self, Tensor q) -> Tensor"""
-    try:
-        self_array, q_array, record = input._array, q._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and q_array.dtype == self_array.dtype
-        if plain and self_array.size + q_array.size < rt.LARGE:
-            result = rt.fresh(_hurwitz_zeta_forward(self_array, q_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, q_array)
-            if record and (input._edge or q._edge):
-                edges = (input._edge, q._edge)
-                return record(HurwitzZetaBackward0, result, edges, (self_array, q_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _HURWITZ_ZETA.excuse(error, input, q)
-    return _HURWITZ_ZETA.dispatch(input, q)
+    return _HURWITZ_ZETA.run(input, q)
 
 
 @rt.blockwise
@@ -2428,78 +1373,38 @@ def _riemann_zeta_forward(self: Any) -> Any:
     return sp.zeta(self)
 
 
-class RiemannZetaBackward0(rt.Node):
-    """_riemann_zeta(Tensor self) -> Tensor"""
-
-    @staticmethod
+class RiemannZetaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _riemann_slope(self)
         return (grad * _riemann_slope_on_arrays(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _riemann_slope(self)
         return (grad * ops._riemann_slope(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _riemann_zeta(input: Tensor) -> Tensor:
-    """_riemann_zeta(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = rt.fresh(_riemann_zeta_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(RiemannZetaBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _RIEMANN_ZETA.excuse(error, input)
-    return _RIEMANN_ZETA.dispatch(input)
+    return _RIEMANN_ZETA.run(input)
 
 
-class ZetacBackward0(rt.Node):
-    """_zetac(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ZetacBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _riemann_slope(self)
         return (grad * _riemann_slope_on_arrays(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _riemann_slope(self)
         return (grad * ops._riemann_slope(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _zetac(input: Tensor) -> Tensor:
-    """_zetac(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.zetac(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ZetacBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ZETAC.excuse(error, input)
-    return _ZETAC.dispatch(input)
+    return _ZETAC.run(input)
 
 
 def _zeta_slope_composite(self: Any, q: Any) -> Any:
@@ -2541,13 +1446,7 @@ def _zeta_slope_composite(self: Any, q: Any) -> Any:
 
 
 def _zeta_slope(input: Tensor, q: Tensor) -> Tensor:
-    """_zeta_slope(Tensor self, Tensor q) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(q, Tensor):
-            return _zeta_slope_composite(input, q)
-    except Exception as error:
-        _ZETA_SLOPE.excuse(error, input, q)
-    return _ZETA_SLOPE.dispatch(input, q)
+    return _ZETA_SLOPE.run(input, q)
 
 
 def _riemann_slope_composite(self: Any) -> Any:
@@ -2569,56 +1468,27 @@ def _riemann_slope_composite(self: Any) -> Any:
 
 
 def _riemann_slope(input: Tensor) -> Tensor:
-    """_riemann_slope(Tensor self) -> Tensor"""
-    try:
-        if isinstance(input, Tensor):
-            return _riemann_slope_composite(input)
-    except Exception as error:
-        _RIEMANN_SLOPE.excuse(error, input)
-    return _RIEMANN_SLOPE.dispatch(input)
+    return _RIEMANN_SLOPE.run(input)
 
 
-class SpenceBackward0(rt.Node):
-    """_spence(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SpenceBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad / _exprel(log(self))
         return (-grad / sp.exprel(np.log(self)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad / _exprel(log(self))
         return (-grad / ops._exprel(ops.log(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _spence(input: Tensor) -> Tensor:
-    """_spence(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.spence(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpenceBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SPENCE.excuse(error, input)
-    return _SPENCE.dispatch(input)
+    return _SPENCE.run(input)
 
 
-class ExpnBackward0(rt.Node):
-    """_expn(Tensor n, Tensor self) -> Tensor"""
-
-    @staticmethod
+class ExpnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self, result = saved
         # self:
@@ -2634,10 +1504,8 @@ class ExpnBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self, result = saved
-        # self: as quoted above
         first = n < 1
         return (
             -grad
@@ -2648,26 +1516,12 @@ class ExpnBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"n": ("self",), "self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _expn(n: Tensor, input: rt.Operand) -> Tensor:
-    """_expn(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE:
-            result = sp.expn(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            if record and input._edge:
-                return record(ExpnBackward0, result, (input._edge,), (n_array, self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _EXPN.excuse(error, n, input)
-    return _EXPN.dispatch(n, input)
+    return _EXPN.run(n, input)
 
 
 class SiciResult(NamedTuple):
@@ -2675,10 +1529,7 @@ class SiciResult(NamedTuple):
     ci: Tensor
 
 
-class SiciBackward0(rt.Node):
-    """_sici(Tensor self) -> (Tensor si, Tensor ci)"""
-
-    @staticmethod
+class SiciBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grads[0] * sinc(self / math.pi) + grads[1] * cos(self) / self
@@ -2694,10 +1545,8 @@ class SiciBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grads[0] * sinc(self / math.pi) + grads[1] * cos(self) / self
         return (
             rt.sum_terms(
                 wanted[0],
@@ -2706,32 +1555,12 @@ class SiciBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("si", "ci")
     saves = {"self": ("self",)}
-    forward_mode = "transpose"
 
 
 def _sici(input: Tensor) -> SiciResult:
-    """_sici(Tensor self) -> (Tensor si, Tensor ci)"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            si, ci = rt.fresh_each(sp.sici(self_array), 2)
-            if si.ndim > 1:
-                rt.lay_out("operands", si, self_array)
-            if ci.ndim > 1:
-                rt.lay_out("operands", ci, self_array)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array,)
-                return _SICI.packed(
-                    rt.record_several(SiciBackward0, (si, ci), (0, 1), edges, saved)
-                )
-            return SiciResult(rt.wrap(si), rt.wrap(ci))
-    except Exception as error:
-        _SICI.excuse(error, input)
-    return _SICI.dispatch(input)
+    return _SICI.run(input)
 
 
 class ShichiResult(NamedTuple):
@@ -2739,10 +1568,7 @@ class ShichiResult(NamedTuple):
     chi: Tensor
 
 
-class ShichiBackward0(rt.Node):
-    """_shichi(Tensor self) -> (Tensor shi, Tensor chi)"""
-
-    @staticmethod
+class ShichiBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grads[0] * (_exprel(self) + _exprel(-self)) / 2 + grads[1] * cosh(self) / self
@@ -2758,10 +1584,8 @@ class ShichiBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grads[0] * (_exprel(self) + _exprel(-self)) / 2 + grads[1] * cosh(self) / self
         return (
             rt.sum_terms(
                 wanted[0],
@@ -2774,32 +1598,12 @@ class ShichiBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("shi", "chi")
     saves = {"self": ("self",)}
-    forward_mode = "transpose"
 
 
 def _shichi(input: Tensor) -> ShichiResult:
-    """_shichi(Tensor self) -> (Tensor shi, Tensor chi)"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            shi, chi = rt.fresh_each(sp.shichi(self_array), 2)
-            if shi.ndim > 1:
-                rt.lay_out("operands", shi, self_array)
-            if chi.ndim > 1:
-                rt.lay_out("operands", chi, self_array)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array,)
-                return _SHICHI.packed(
-                    rt.record_several(ShichiBackward0, (shi, chi), (0, 1), edges, saved)
-                )
-            return ShichiResult(rt.wrap(shi), rt.wrap(chi))
-    except Exception as error:
-        _SHICHI.excuse(error, input)
-    return _SHICHI.dispatch(input)
+    return _SHICHI.run(input)
 
 
 class FresnelResult(NamedTuple):
@@ -2807,10 +1611,7 @@ class FresnelResult(NamedTuple):
     c: Tensor
 
 
-class FresnelBackward0(rt.Node):
-    """_fresnel(Tensor self) -> (Tensor s, Tensor c)"""
-
-    @staticmethod
+class FresnelBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grads[0] * _sindg(90 * self * self) + grads[1] * _cosdg(90 * self * self)
@@ -2823,10 +1624,8 @@ class FresnelBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grads[0] * _sindg(90 * self * self) + grads[1] * _cosdg(90 * self * self)
         shared = 90 * self * self
         return (
             rt.sum_terms(
@@ -2836,75 +1635,32 @@ class FresnelBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("s", "c")
     saves = {"self": ("self",)}
-    forward_mode = "transpose"
 
 
 def _fresnel(input: Tensor) -> FresnelResult:
-    """_fresnel(Tensor self) -> (Tensor s, Tensor c)"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            s, c = rt.fresh_each(sp.fresnel(self_array), 2)
-            if s.ndim > 1:
-                rt.lay_out("operands", s, self_array)
-            if c.ndim > 1:
-                rt.lay_out("operands", c, self_array)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array,)
-                return _FRESNEL.packed(
-                    rt.record_several(FresnelBackward0, (s, c), (0, 1), edges, saved)
-                )
-            return FresnelResult(rt.wrap(s), rt.wrap(c))
-    except Exception as error:
-        _FRESNEL.excuse(error, input)
-    return _FRESNEL.dispatch(input)
+    return _FRESNEL.run(input)
 
 
-class DawsnBackward0(rt.Node):
-    """_dawsn(Tensor self) -> Tensor"""
-
-    @staticmethod
+class DawsnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _hyp1f1(1.0, 0.5, -self * self)
         return (grad * sp.hyp1f1(1.0, 0.5, -self * self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _hyp1f1(1.0, 0.5, -self * self)
         return (grad * ops._hyp1f1(1.0, 0.5, -self * self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _dawsn(input: Tensor) -> Tensor:
-    """_dawsn(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.dawsn(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(DawsnBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _DAWSN.excuse(error, input)
-    return _DAWSN.dispatch(input)
+    return _DAWSN.run(input)
 
 
-class WofzBackward0(rt.Node):
-    """_wofz(Tensor self) -> Tensor"""
-
-    @staticmethod
+class WofzBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self:
@@ -2922,10 +1678,8 @@ class WofzBackward0(rt.Node):
             ).conj(),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: as quoted above
         far = (ops.abs(self) > 30) & (ops.imag(self) >= 0)
         step = 0.5 / ops.where(far, self, 1) ** 2
         series = -2j / math.sqrt(math.pi) * step * ops._odd_factorial_series(step, 3)
@@ -2933,26 +1687,11 @@ class WofzBackward0(rt.Node):
             grad * ops.conj(ops.where(far, series, 2j / math.sqrt(math.pi) - 2 * self * result)),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode = "pointwise"
 
 
 def _wofz(input: Tensor) -> Tensor:
-    """_wofz(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.wofz(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(WofzBackward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _WOFZ.excuse(error, input)
-    return _WOFZ.dispatch(input)
+    return _WOFZ.run(input)
 
 
 def _odd_factorial_series_composite(self: Any, first: Any) -> Any:
@@ -2969,13 +1708,7 @@ def _odd_factorial_series_composite(self: Any, first: Any) -> Any:
 
 
 def _odd_factorial_series(input: Tensor, first: int) -> Tensor:
-    """_odd_factorial_series(Tensor self, int first) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and type(first) is int:
-            return _odd_factorial_series_composite(input, first)
-    except Exception as error:
-        _ODD_FACTORIAL_SERIES.excuse(error, input, first)
-    return _ODD_FACTORIAL_SERIES.dispatch(input, first)
+    return _ODD_FACTORIAL_SERIES.run(input, first)
 
 
 def _voigt_profile_composite(self: Any, sigma: Any, gamma: Any) -> Any:
@@ -2997,21 +1730,7 @@ def _voigt_profile_composite(self: Any, sigma: Any, gamma: Any) -> Any:
 
 
 def _voigt_profile(input: Tensor, sigma: rt.Operand, gamma: rt.Operand) -> Tensor:
-    """_voigt_profile(Tensor self, Tensor sigma, Tensor gamma) -> Tensor"""
-    try:
-        self_array, sigma_array, gamma_array = input._array, sigma._array, gamma._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and sigma_array.dtype == self_array.dtype
-        plain = plain and gamma_array.dtype == self_array.dtype
-        plain = plain and self_array.size + sigma_array.size + gamma_array.size < rt.LARGE
-        if plain and not (record and (input._edge or sigma._edge or gamma._edge)):
-            result = sp.voigt_profile(self_array, sigma_array, gamma_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, sigma_array, gamma_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _VOIGT_PROFILE.excuse(error, input, sigma, gamma)
-    return _VOIGT_PROFILE.dispatch(input, sigma, gamma)
+    return _VOIGT_PROFILE.run(input, sigma, gamma)
 
 
 @rt.blockwise
@@ -3019,73 +1738,35 @@ def _lambertw_forward(self: Any, k: Any) -> Any:
     return sp.lambertw(self, k, 1e-15)
 
 
-class LambertwBackward0(rt.Node):
-    """_lambertw(Tensor self, int k=0) -> Tensor"""
-
-    @staticmethod
+class LambertwBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * (exp(-result) / (1 + result)).conj()
         return (grad * (np.exp(-result) / (1 + result)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad * (exp(-result) / (1 + result)).conj()
         return (grad * ops.conj(ops.exp(-result) / (1 + result)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _lambertw(input: Tensor, k: int = 0) -> Tensor:
-    """_lambertw(Tensor self, int k=0) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(k) is int and self_array.size < rt.LARGE:
-            result = rt.fresh(_lambertw_forward(self_array, k))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(LambertwBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _LAMBERTW.excuse(error, input, k)
-    return _LAMBERTW.dispatch(input, k)
+    return _LAMBERTW.run(input, k)
 
 
-class WrightomegaBackward0(rt.Node):
-    """_wrightomega(Tensor self) -> Tensor"""
-
-    @staticmethod
+class WrightomegaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * result / (1 + result)
         return (grad * result / (1 + result),)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _wrightomega(input: Tensor) -> Tensor:
-    """_wrightomega(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.wrightomega(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(WrightomegaBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _WRIGHTOMEGA.excuse(error, input)
-    return _WRIGHTOMEGA.dispatch(input)
+    return _WRIGHTOMEGA.run(input)
 
 
 class AiryResult(NamedTuple):
@@ -3095,10 +1776,7 @@ class AiryResult(NamedTuple):
     bip: Tensor
 
 
-class AiryBackward0(rt.Node):
-    """_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)"""
-
-    @staticmethod
+class AiryBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, ai, aip, bi, bip = saved
         # self: grads[0] * aip + grads[1] * self * ai + grads[2] * bip + grads[3] * self * bi
@@ -3113,8 +1791,6 @@ class AiryBackward0(rt.Node):
         )
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("ai", "aip", "bi", "bip")
     saves = {
         "self": ("self",),
@@ -3123,38 +1799,13 @@ class AiryBackward0(rt.Node):
         "bi": ("self",),
         "bip": ("self",),
     }
-    forward_mode = "transpose"
 
 
 def _airy(input: Tensor) -> AiryResult:
-    """_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            ai, aip, bi, bip = rt.fresh_each(sp.airy(self_array), 4)
-            if ai.ndim > 1:
-                rt.lay_out("operands", ai, self_array)
-            if aip.ndim > 1:
-                rt.lay_out("operands", aip, self_array)
-            if bi.ndim > 1:
-                rt.lay_out("operands", bi, self_array)
-            if bip.ndim > 1:
-                rt.lay_out("operands", bip, self_array)
-            if record and input._edge:
-                edges, saved = (input._edge,), (self_array, ai, aip, bi, bip)
-                return _AIRY.packed(
-                    rt.record_several(AiryBackward0, (ai, aip, bi, bip), (0, 1, 2, 3), edges, saved)
-                )
-            return AiryResult(rt.wrap(ai), rt.wrap(aip), rt.wrap(bi), rt.wrap(bip))
-    except Exception as error:
-        _AIRY.excuse(error, input)
-    return _AIRY.dispatch(input)
+    return _AIRY.run(input)
 
 
-class Hankel1Backward0(rt.Node):
-    """_hankel1(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class Hankel1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -3170,50 +1821,27 @@ class Hankel1Backward0(rt.Node):
             )
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: not_implemented('scipy.special.hankel1 has no derivative here in its order')
             grad_order = rt.not_implemented(
                 "_hankel1", "order", "scipy.special.hankel1 has no derivative here in its order"
             )
         if wanted[1]:
-            # self: grad * (_hankel1(order - 1, self) - _hankel1(order + 1, self)).conj() / 2
             grad_self = (
                 grad * ops.conj(ops._hankel1(order - 1, self) - ops._hankel1(order + 1, self)) / 2
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _hankel1(order: Tensor, input: rt.Operand) -> Tensor:
-    """_hankel1(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.NOT_COMPLEX and self_array.dtype in rt.NOT_COMPLEX
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.hankel1(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                saved = (order_array if input._edge else None, self_array if input._edge else None)
-                return record(Hankel1Backward0, result, (order._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _HANKEL1.excuse(error, order, input)
-    return _HANKEL1.dispatch(order, input)
+    return _HANKEL1.run(order, input)
 
 
-class Hankel2Backward0(rt.Node):
-    """_hankel2(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class Hankel2Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -3229,50 +1857,27 @@ class Hankel2Backward0(rt.Node):
             )
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: not_implemented('scipy.special.hankel2 has no derivative here in its order')
             grad_order = rt.not_implemented(
                 "_hankel2", "order", "scipy.special.hankel2 has no derivative here in its order"
             )
         if wanted[1]:
-            # self: grad * (_hankel2(order - 1, self) - _hankel2(order + 1, self)).conj() / 2
             grad_self = (
                 grad * ops.conj(ops._hankel2(order - 1, self) - ops._hankel2(order + 1, self)) / 2
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _hankel2(order: Tensor, input: rt.Operand) -> Tensor:
-    """_hankel2(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.NOT_COMPLEX and self_array.dtype in rt.NOT_COMPLEX
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.hankel2(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                saved = (order_array if input._edge else None, self_array if input._edge else None)
-                return record(Hankel2Backward0, result, (order._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _HANKEL2.excuse(error, order, input)
-    return _HANKEL2.dispatch(order, input)
+    return _HANKEL2.run(order, input)
 
 
-class StruveBackward0(rt.Node):
-    """_struve(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class StruveBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -3294,17 +1899,14 @@ class StruveBackward0(rt.Node):
             )
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: not_implemented('scipy.special.struve has no derivative here in its order')
             grad_order = rt.not_implemented(
                 "_struve", "order", "scipy.special.struve has no derivative here in its order"
             )
         if wanted[1]:
-            # self: grad * (_struve(order - 1, self) - _struve(order + 1, self) + _struve_source(order, self)) / 2
             grad_self = (
                 grad
                 * (
@@ -3316,34 +1918,14 @@ class StruveBackward0(rt.Node):
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _struve(order: Tensor, input: rt.Operand) -> Tensor:
-    """_struve(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.struve(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                saved = (order_array if input._edge else None, self_array if input._edge else None)
-                return record(StruveBackward0, result, (order._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _STRUVE.excuse(error, order, input)
-    return _STRUVE.dispatch(order, input)
+    return _STRUVE.run(order, input)
 
 
-class ModstruveBackward0(rt.Node):
-    """_modstruve(Tensor order, Tensor self) -> Tensor"""
-
-    @staticmethod
+class ModstruveBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
@@ -3365,17 +1947,14 @@ class ModstruveBackward0(rt.Node):
             )
         return grad_order, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         grad_order = grad_self = None
         if wanted[0]:
-            # order: not_implemented('scipy.special.modstruve has no derivative here in its order')
             grad_order = rt.not_implemented(
                 "_modstruve", "order", "scipy.special.modstruve has no derivative here in its order"
             )
         if wanted[1]:
-            # self: grad * (_modstruve(order - 1, self) + _modstruve(order + 1, self) + _struve_source(order, self)) / 2
             grad_self = (
                 grad
                 * (
@@ -3387,28 +1966,11 @@ class ModstruveBackward0(rt.Node):
             )
         return grad_order, grad_self
 
-    __slots__ = ()
-    inputs = ("order", "self")
     saves = {"order": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _modstruve(order: Tensor, input: rt.Operand) -> Tensor:
-    """_modstruve(Tensor order, Tensor self) -> Tensor"""
-    try:
-        order_array, self_array, record = order._array, input._array, rt.mode.record
-        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
-        if plain and order_array.size + self_array.size < rt.LARGE:
-            result = sp.modstruve(order_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, order_array, self_array)
-            if record and (order._edge or input._edge):
-                saved = (order_array if input._edge else None, self_array if input._edge else None)
-                return record(ModstruveBackward0, result, (order._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _MODSTRUVE.excuse(error, order, input)
-    return _MODSTRUVE.dispatch(order, input)
+    return _MODSTRUVE.run(order, input)
 
 
 def _struve_source_composite(order: Any, self: Any) -> Any:
@@ -3417,13 +1979,7 @@ def _struve_source_composite(order: Any, self: Any) -> Any:
 
 
 def _struve_source(order: Tensor, input: rt.Operand) -> Tensor:
-    """_struve_source(Tensor order, Tensor self) -> Tensor"""
-    try:
-        if isinstance(order, Tensor) and isinstance(input, Tensor):
-            return _struve_source_composite(order, input)
-    except Exception as error:
-        _STRUVE_SOURCE.excuse(error, order, input)
-    return _STRUVE_SOURCE.dispatch(order, input)
+    return _STRUVE_SOURCE.run(order, input)
 
 
 @rt.blockwise
@@ -3438,46 +1994,25 @@ def _spherical_bessel_forward_where(n: Any, self: Any, family: Any) -> Any:
     return {"common": common}
 
 
-class SphericalBesselBackward0(rt.Node):
-    """_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor"""
-
-    @staticmethod
+class SphericalBesselBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (family,) = options
         # self: grad * _spherical_bessel_slope(n, self, family)
         return (grad * _spherical_bessel_slope_on_arrays(n, self, family),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (family,) = options
-        # self: grad * _spherical_bessel_slope(n, self, family)
         return (grad * ops._spherical_bessel_slope(n, self, family),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"n": ("self",), "self": ("self",)}
     notes = ("family",)
-    forward_mode = "pointwise"
 
 
 def _spherical_bessel(n: Tensor, input: rt.Operand, family: str) -> Tensor:
-    """_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(family) is str
-        if plain and n_array.size + self_array.size < rt.LARGE:
-            result = rt.fresh(_spherical_bessel_forward(n_array, self_array, family))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            if record and input._edge:
-                saved = (n_array, self_array)
-                return record(SphericalBesselBackward0, result, (input._edge,), saved, (family,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SPHERICAL_BESSEL.excuse(error, n, input, family)
-    return _SPHERICAL_BESSEL.dispatch(n, input, family)
+    return _SPHERICAL_BESSEL.run(n, input, family)
 
 
 def _spherical_bessel_slope_composite(n: Any, self: Any, family: Any) -> Any:
@@ -3493,93 +2028,44 @@ def _spherical_bessel_slope_composite(n: Any, self: Any, family: Any) -> Any:
 
 
 def _spherical_bessel_slope(n: Tensor, input: Tensor, family: str) -> Tensor:
-    """_spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor"""
-    try:
-        if isinstance(n, Tensor) and isinstance(input, Tensor) and type(family) is str:
-            return _spherical_bessel_slope_composite(n, input, family)
-    except Exception as error:
-        _SPHERICAL_BESSEL_SLOPE.excuse(error, n, input, family)
-    return _SPHERICAL_BESSEL_SLOPE.dispatch(n, input, family)
+    return _SPHERICAL_BESSEL_SLOPE.run(n, input, family)
 
 
-class EllipkBackward0(rt.Node):
-    """_ellipk(Tensor self) -> Tensor"""
-
-    @staticmethod
+class EllipkBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8)
         return (grad * sp.hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8)
         return (grad * ops._hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _ellipk(input: Tensor) -> Tensor:
-    """_ellipk(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.ellipk(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(EllipkBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ELLIPK.excuse(error, input)
-    return _ELLIPK.dispatch(input)
+    return _ELLIPK.run(input)
 
 
-class EllipeBackward0(rt.Node):
-    """_ellipe(Tensor self) -> Tensor"""
-
-    @staticmethod
+class EllipeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8)
         return (grad * sp.hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8)
         return (grad * ops._hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _ellipe(input: Tensor) -> Tensor:
-    """_ellipe(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.ellipe(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(EllipeBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ELLIPE.excuse(error, input)
-    return _ELLIPE.dispatch(input)
+    return _ELLIPE.run(input)
 
 
-class Ellipkm1Backward0(rt.Node):
-    """_ellipkm1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class Ellipkm1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self:
@@ -3596,42 +2082,22 @@ class Ellipkm1Backward0(rt.Node):
             * kernels.selection.where(small, near, sp.hyp2f1(1.5, 1.5, 2.0, m) * (-math.pi / 8)),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: as quoted above
         small = self < 0.5
         p, m = (ops.where(small, self, 0.5), ops.where(small, 0, 1 - self))
         shared = 1 - p
         near = (p * result - ops._ellipe(shared)) / (2 * p * shared)
         return (grad * ops.where(small, near, ops._hyp2f1(1.5, 1.5, 2.0, m) * (-math.pi / 8)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _ellipkm1(input: Tensor) -> Tensor:
-    """_ellipkm1(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.ellipkm1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(Ellipkm1Backward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _ELLIPKM1.excuse(error, input)
-    return _ELLIPKM1.dispatch(input)
+    return _ELLIPKM1.run(input)
 
 
-class EllipkincBackward0(rt.Node):
-    """_ellipkinc(Tensor self, Tensor m) -> Tensor"""
-
-    @staticmethod
+class EllipkincBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
         grad_self = grad_m = None
@@ -3643,46 +2109,23 @@ class EllipkincBackward0(rt.Node):
             grad_m = grad * _elliptic_moment_on_arrays(self, m, True) / 2
         return grad_self, grad_m
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
         grad_self = grad_m = None
         if wanted[0]:
-            # self: grad * rsqrt(1 - m * sin(self) ** 2)
             grad_self = grad * ops.rsqrt(1 - m * ops.sin(self) ** 2)
         if wanted[1]:
-            # m: grad * _elliptic_moment(self, m, True) / 2
             grad_m = grad * ops._elliptic_moment(self, m, True) / 2
         return grad_self, grad_m
 
-    __slots__ = ()
-    inputs = ("self", "m")
     saves = {"self": ("self", "m"), "m": ("self", "m")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _ellipkinc(input: Tensor, m: rt.Operand) -> Tensor:
-    """_ellipkinc(Tensor self, Tensor m) -> Tensor"""
-    try:
-        self_array, m_array, record = input._array, m._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
-        if plain and self_array.size + m_array.size < rt.LARGE:
-            result = sp.ellipkinc(self_array, m_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, m_array)
-            if record and (input._edge or m._edge):
-                edges = (input._edge, m._edge)
-                return record(EllipkincBackward0, result, edges, (self_array, m_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _ELLIPKINC.excuse(error, input, m)
-    return _ELLIPKINC.dispatch(input, m)
+    return _ELLIPKINC.run(input, m)
 
 
-class EllipeincBackward0(rt.Node):
-    """_ellipeinc(Tensor self, Tensor m) -> Tensor"""
-
-    @staticmethod
+class EllipeincBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
         grad_self = grad_m = None
@@ -3694,40 +2137,20 @@ class EllipeincBackward0(rt.Node):
             grad_m = -grad * _elliptic_moment_on_arrays(self, m, False) / 2
         return grad_self, grad_m
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
         grad_self = grad_m = None
         if wanted[0]:
-            # self: grad * sqrt(1 - m * sin(self) ** 2)
             grad_self = grad * ops.sqrt(1 - m * ops.sin(self) ** 2)
         if wanted[1]:
-            # m: -grad * _elliptic_moment(self, m, False) / 2
             grad_m = -grad * ops._elliptic_moment(self, m, False) / 2
         return grad_self, grad_m
 
-    __slots__ = ()
-    inputs = ("self", "m")
     saves = {"self": ("self", "m"), "m": ("self", "m")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _ellipeinc(input: Tensor, m: rt.Operand) -> Tensor:
-    """_ellipeinc(Tensor self, Tensor m) -> Tensor"""
-    try:
-        self_array, m_array, record = input._array, m._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
-        if plain and self_array.size + m_array.size < rt.LARGE:
-            result = sp.ellipeinc(self_array, m_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, m_array)
-            if record and (input._edge or m._edge):
-                edges = (input._edge, m._edge)
-                return record(EllipeincBackward0, result, edges, (self_array, m_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _ELLIPEINC.excuse(error, input, m)
-    return _ELLIPEINC.dispatch(input, m)
+    return _ELLIPEINC.run(input, m)
 
 
 class EllipjResult(NamedTuple):
@@ -3737,10 +2160,7 @@ class EllipjResult(NamedTuple):
     ph: Tensor
 
 
-class EllipjBackward0(rt.Node):
-    """_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)"""
-
-    @staticmethod
+class EllipjBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, sn, cn, dn, ph = saved
         grad_self = grad_m = None
@@ -3773,14 +2193,12 @@ class EllipjBackward0(rt.Node):
             )
         return grad_self, grad_m
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, sn, cn, dn, ph = saved
         grad_self = grad_m = None
         shared1 = rt.unless_missing(grads.filled(1) * sn, grads[1] is not None)
         shared = rt.unless_missing(grads.filled(0) * cn, grads[0] is not None)
         if wanted[0]:
-            # self: grads[0] * cn * dn - grads[1] * sn * dn - grads[2] * m * sn * cn + grads[3] * dn
             grad_self = rt.sum_terms(
                 wanted[0],
                 shared * dn if grads[0] is not None else None,
@@ -3789,7 +2207,6 @@ class EllipjBackward0(rt.Node):
                 grads[3] * dn if grads[3] is not None else None,
             )
         if wanted[1]:
-            # m: as quoted above
             lag = -ops._elliptic_moment(ph, m, True) / 2
             by_dn = -m * sn * cn * lag - sn * sn / (2 * dn)
             grad_m = rt.sum_terms(
@@ -3803,8 +2220,6 @@ class EllipjBackward0(rt.Node):
             )
         return grad_self, grad_m
 
-    __slots__ = ()
-    inputs = ("self", "m")
     outputs = ("sn", "cn", "dn", "ph")
     saves = {
         "m": ("self", "m"),
@@ -3813,34 +2228,10 @@ class EllipjBackward0(rt.Node):
         "dn": ("self", "m"),
         "ph": ("m",),
     }
-    forward_mode = "transpose"
 
 
 def _ellipj(input: Tensor, m: rt.Operand) -> EllipjResult:
-    """_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)"""
-    try:
-        self_array, m_array, record = input._array, m._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
-        if plain and self_array.size + m_array.size < rt.LARGE:
-            sn, cn, dn, ph = rt.fresh_each(sp.ellipj(self_array, m_array), 4)
-            if sn.ndim > 1:
-                rt.lay_out("operands", sn, self_array, m_array)
-            if cn.ndim > 1:
-                rt.lay_out("operands", cn, self_array, m_array)
-            if dn.ndim > 1:
-                rt.lay_out("operands", dn, self_array, m_array)
-            if ph.ndim > 1:
-                rt.lay_out("operands", ph, self_array, m_array)
-            if record and (input._edge or m._edge):
-                edges = (input._edge, m._edge)
-                saved = (m_array, sn, cn, dn, ph if m._edge else None)
-                return _ELLIPJ.packed(
-                    rt.record_several(EllipjBackward0, (sn, cn, dn, ph), (0, 1, 2, 3), edges, saved)
-                )
-            return EllipjResult(rt.wrap(sn), rt.wrap(cn), rt.wrap(dn), rt.wrap(ph))
-    except Exception as error:
-        _ELLIPJ.excuse(error, input, m)
-    return _ELLIPJ.dispatch(input, m)
+    return _ELLIPJ.run(input, m)
 
 
 def _elliptic_moment_composite(self: Any, m: Any, cubed: Any) -> Any:
@@ -3879,19 +2270,10 @@ def _elliptic_moment_composite(self: Any, m: Any, cubed: Any) -> Any:
 
 
 def _elliptic_moment(input: Tensor, m: rt.Operand, cubed: bool) -> Tensor:
-    """_elliptic_moment(Tensor self, Tensor m, bool cubed) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(m, Tensor) and type(cubed) is bool:
-            return _elliptic_moment_composite(input, m, cubed)
-    except Exception as error:
-        _ELLIPTIC_MOMENT.excuse(error, input, m, cubed)
-    return _ELLIPTIC_MOMENT.dispatch(input, m, cubed)
+    return _ELLIPTIC_MOMENT.run(input, m, cubed)
 
 
-class EvalJacobiBackward0(rt.Node):
-    """_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalJacobiBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, b, self = saved
         grad_n = grad_a = grad_b = grad_self = None
@@ -3925,31 +2307,26 @@ class EvalJacobiBackward0(rt.Node):
             )
         return grad_n, grad_a, grad_b, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, b, self = saved
         grad_n = grad_a = grad_b = grad_self = None
         if wanted[0]:
-            # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
                 "_eval_jacobi", "n", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # a: not_implemented('scipy.special.eval_jacobi has no derivative here in its parameters')
             grad_a = rt.not_implemented(
                 "_eval_jacobi",
                 "a",
                 "scipy.special.eval_jacobi has no derivative here in its parameters",
             )
         if wanted[2]:
-            # b: not_implemented('scipy.special.eval_jacobi has no derivative here in its parameters')
             grad_b = rt.not_implemented(
                 "_eval_jacobi",
                 "b",
                 "scipy.special.eval_jacobi has no derivative here in its parameters",
             )
         if wanted[3]:
-            # self: grad * where(n == 0, 0, (n + a + b + 1) / 2 * _eval_jacobi(_degree_below(n), a + 1, b + 1, self))
             grad_self = grad * ops.where(
                 n == 0,
                 0,
@@ -3957,42 +2334,14 @@ class EvalJacobiBackward0(rt.Node):
             )
         return grad_n, grad_a, grad_b, grad_self
 
-    __slots__ = ()
-    inputs = ("n", "a", "b", "self")
     saves = {"n": ("self",), "a": ("self",), "b": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _eval_jacobi(n: Tensor, a: rt.Operand, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        n_array, a_array, b_array = n._array, a._array, b._array
-        self_array, record = input._array, rt.mode.record
-        plain = a_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
-        plain = plain and b_array.dtype == a_array.dtype and self_array.dtype == a_array.dtype
-        if plain and n_array.size + a_array.size + b_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_jacobi(n_array, a_array, b_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, a_array, b_array, self_array)
-            if record and (n._edge or a._edge or b._edge or input._edge):
-                edges = (n._edge, a._edge, b._edge, input._edge)
-                saved = (
-                    n_array if input._edge else None,
-                    a_array if input._edge else None,
-                    b_array if input._edge else None,
-                    self_array if input._edge else None,
-                )
-                return record(EvalJacobiBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_JACOBI.excuse(error, n, a, b, input)
-    return _EVAL_JACOBI.dispatch(n, a, b, input)
+    return _EVAL_JACOBI.run(n, a, b, input)
 
 
-class EvalGegenbauerBackward0(rt.Node):
-    """_eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalGegenbauerBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
         grad_n = grad_a = grad_self = None
@@ -4017,56 +2366,28 @@ class EvalGegenbauerBackward0(rt.Node):
             )
         return grad_n, grad_a, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
         grad_n = grad_a = grad_self = None
         if wanted[0]:
-            # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
                 "_eval_gegenbauer", "n", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # a: not_implemented('scipy.special.eval_gegenbauer has no derivative here in its parameter')
             grad_a = rt.not_implemented(
                 "_eval_gegenbauer",
                 "a",
                 "scipy.special.eval_gegenbauer has no derivative here in its parameter",
             )
         if wanted[2]:
-            # self: grad * _gegenbauer_slope(n, a, self)
             grad_self = grad * ops._gegenbauer_slope(n, a, self)
         return grad_n, grad_a, grad_self
 
-    __slots__ = ()
-    inputs = ("n", "a", "self")
     saves = {"n": ("self",), "a": ("self",), "self": ("self",)}
-    forward_mode = "pointwise"
 
 
 def _eval_gegenbauer(n: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
-    """_eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor"""
-    try:
-        n_array, a_array, self_array = n._array, a._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and n_array.size + a_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_gegenbauer(n_array, a_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, a_array, self_array)
-            if record and (n._edge or a._edge or input._edge):
-                edges = (n._edge, a._edge, input._edge)
-                saved = (
-                    n_array if input._edge else None,
-                    a_array if input._edge else None,
-                    self_array if input._edge else None,
-                )
-                return record(EvalGegenbauerBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_GEGENBAUER.excuse(error, n, a, input)
-    return _EVAL_GEGENBAUER.dispatch(n, a, input)
+    return _EVAL_GEGENBAUER.run(n, a, input)
 
 
 def _gegenbauer_slope_composite(n: Any, a: Any, self: Any) -> Any:
@@ -4075,13 +2396,7 @@ def _gegenbauer_slope_composite(n: Any, a: Any, self: Any) -> Any:
 
 
 def _gegenbauer_slope(n: Tensor, a: Tensor, input: Tensor) -> Tensor:
-    """_gegenbauer_slope(Tensor n, Tensor a, Tensor self) -> Tensor"""
-    try:
-        if isinstance(n, Tensor) and isinstance(a, Tensor) and isinstance(input, Tensor):
-            return _gegenbauer_slope_composite(n, a, input)
-    except Exception as error:
-        _GEGENBAUER_SLOPE.excuse(error, n, a, input)
-    return _GEGENBAUER_SLOPE.dispatch(n, a, input)
+    return _GEGENBAUER_SLOPE.run(n, a, input)
 
 
 def _degree_below_composite(self: Any) -> Any:
@@ -4090,19 +2405,10 @@ def _degree_below_composite(self: Any) -> Any:
 
 
 def _degree_below(input: Tensor) -> Tensor:
-    """_degree_below(Tensor self) -> Tensor"""
-    try:
-        if isinstance(input, Tensor):
-            return _degree_below_composite(input)
-    except Exception as error:
-        _DEGREE_BELOW.excuse(error, input)
-    return _DEGREE_BELOW.dispatch(input)
+    return _DEGREE_BELOW.run(input)
 
 
-class EvalLegendreBackward0(rt.Node):
-    """_eval_legendre(Tensor n, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalLegendreBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
@@ -4123,53 +2429,29 @@ class EvalLegendreBackward0(rt.Node):
             )
         return grad_n, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
         grad_n = grad_self = None
         if wanted[0]:
-            # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
                 "_eval_legendre", "n", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # self: grad * _gegenbauer_slope(maximum(n, -n - 1), full((), 0.5, dtype=self.dtype), self)
             grad_self = grad * ops._gegenbauer_slope(
                 ops.maximum(n, -n - 1), ops.full((), 0.5, dtype=self_dtype), self
             )
         return grad_n, grad_self
 
-    __slots__ = ()
-    inputs = ("n", "self")
     saves = {"n": ("self",), "self": ("self",)}
     notes = ("self.dtype",)
-    forward_mode = "pointwise"
 
 
 def _eval_legendre(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_legendre(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
-        if plain and n_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_legendre(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            if record and (n._edge or input._edge):
-                edges = (n._edge, input._edge)
-                saved = (n_array if input._edge else None, self_array if input._edge else None)
-                return record(EvalLegendreBackward0, result, edges, saved, (self_array.dtype,))
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_LEGENDRE.excuse(error, n, input)
-    return _EVAL_LEGENDRE.dispatch(n, input)
+    return _EVAL_LEGENDRE.run(n, input)
 
 
-class EvalChebytBackward0(rt.Node):
-    """_eval_chebyt(Tensor n, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalChebytBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         grad_n = grad_self = None
@@ -4183,48 +2465,25 @@ class EvalChebytBackward0(rt.Node):
             grad_self = grad * n * sp.eval_chebyu(n - 1, self)
         return grad_n, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         grad_n = grad_self = None
         if wanted[0]:
-            # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
                 "_eval_chebyt", "n", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # self: grad * n * _eval_chebyu(n - 1, self)
             grad_self = grad * n * ops._eval_chebyu(n - 1, self)
         return grad_n, grad_self
 
-    __slots__ = ()
-    inputs = ("n", "self")
     saves = {"n": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _eval_chebyt(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_chebyt(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
-        if plain and n_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_chebyt(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            if record and (n._edge or input._edge):
-                saved = (n_array if input._edge else None, self_array if input._edge else None)
-                return record(EvalChebytBackward0, result, (n._edge, input._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_CHEBYT.excuse(error, n, input)
-    return _EVAL_CHEBYT.dispatch(n, input)
+    return _EVAL_CHEBYT.run(n, input)
 
 
-class EvalChebyuBackward0(rt.Node):
-    """_eval_chebyu(Tensor n, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalChebyuBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
@@ -4252,18 +2511,15 @@ class EvalChebyuBackward0(rt.Node):
             )
         return grad_n, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
         grad_n = grad_self = None
         if wanted[0]:
-            # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
                 "_eval_chebyu", "n", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # self: as quoted above
             degree = ops.where(n == -1, 0, ops.maximum(n, -n - 2))
             grad_self = (
                 grad
@@ -4272,36 +2528,15 @@ class EvalChebyuBackward0(rt.Node):
             )
         return grad_n, grad_self
 
-    __slots__ = ()
-    inputs = ("n", "self")
     saves = {"n": ("self",), "self": ("self",)}
     notes = ("self.dtype",)
-    forward_mode = "pointwise"
 
 
 def _eval_chebyu(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_chebyu(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
-        if plain and n_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_chebyu(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            if record and (n._edge or input._edge):
-                edges = (n._edge, input._edge)
-                saved = (n_array if input._edge else None, self_array if input._edge else None)
-                return record(EvalChebyuBackward0, result, edges, saved, (self_array.dtype,))
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_CHEBYU.excuse(error, n, input)
-    return _EVAL_CHEBYU.dispatch(n, input)
+    return _EVAL_CHEBYU.run(n, input)
 
 
-class EvalGenlaguerreBackward0(rt.Node):
-    """_eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalGenlaguerreBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
         grad_n = grad_a = grad_self = None
@@ -4326,133 +2561,66 @@ class EvalGenlaguerreBackward0(rt.Node):
             )
         return grad_n, grad_a, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
         grad_n = grad_a = grad_self = None
         if wanted[0]:
-            # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
                 "_eval_genlaguerre", "n", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # a: not_implemented('scipy.special.eval_genlaguerre has no derivative here in its parameter')
             grad_a = rt.not_implemented(
                 "_eval_genlaguerre",
                 "a",
                 "scipy.special.eval_genlaguerre has no derivative here in its parameter",
             )
         if wanted[2]:
-            # self: -grad * where(n == 0, 0, _eval_genlaguerre(_degree_below(n), a + 1, self))
             grad_self = -grad * ops.where(
                 n == 0, 0, ops._eval_genlaguerre(ops._degree_below(n), a + 1, self)
             )
         return grad_n, grad_a, grad_self
 
-    __slots__ = ()
-    inputs = ("n", "a", "self")
     saves = {"n": ("self",), "a": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _eval_genlaguerre(n: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
-    """_eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor"""
-    try:
-        n_array, a_array, self_array = n._array, a._array, input._array
-        record = rt.mode.record
-        plain = a_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
-        plain = plain and self_array.dtype == a_array.dtype
-        if plain and n_array.size + a_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_genlaguerre(n_array, a_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, a_array, self_array)
-            if record and (n._edge or a._edge or input._edge):
-                edges = (n._edge, a._edge, input._edge)
-                saved = (
-                    n_array if input._edge else None,
-                    a_array if input._edge else None,
-                    self_array if input._edge else None,
-                )
-                return record(EvalGenlaguerreBackward0, result, edges, saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_GENLAGUERRE.excuse(error, n, a, input)
-    return _EVAL_GENLAGUERRE.dispatch(n, a, input)
+    return _EVAL_GENLAGUERRE.run(n, a, input)
 
 
-class EvalHermiteBackward0(rt.Node):
-    """_eval_hermite(Tensor n, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalHermiteBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         # self: grad * 2 * n * _eval_hermite(_degree_below(n), self)
         return (grad * 2 * n * sp.eval_hermite(kernels.selection.where(n == 0, n, n - 1), self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
-        # self: grad * 2 * n * _eval_hermite(_degree_below(n), self)
         return (grad * 2 * n * ops._eval_hermite(ops._degree_below(n), self),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"n": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _eval_hermite(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_hermite(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_hermite(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            if record and input._edge:
-                return record(EvalHermiteBackward0, result, (input._edge,), (n_array, self_array))
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_HERMITE.excuse(error, n, input)
-    return _EVAL_HERMITE.dispatch(n, input)
+    return _EVAL_HERMITE.run(n, input)
 
 
-class EvalHermitenormBackward0(rt.Node):
-    """_eval_hermitenorm(Tensor n, Tensor self) -> Tensor"""
-
-    @staticmethod
+class EvalHermitenormBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         # self: grad * n * _eval_hermitenorm(_degree_below(n), self)
         return (grad * n * sp.eval_hermitenorm(kernels.selection.where(n == 0, n, n - 1), self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
-        # self: grad * n * _eval_hermitenorm(_degree_below(n), self)
         return (grad * n * ops._eval_hermitenorm(ops._degree_below(n), self),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"n": ("self",), "self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _eval_hermitenorm(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_hermitenorm(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        if self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE:
-            result = sp.eval_hermitenorm(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            if record and input._edge:
-                saved = (n_array, self_array)
-                return record(EvalHermitenormBackward0, result, (input._edge,), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_HERMITENORM.excuse(error, n, input)
-    return _EVAL_HERMITENORM.dispatch(n, input)
+    return _EVAL_HERMITENORM.run(n, input)
 
 
 def _eval_laguerre_composite(n: Any, self: Any) -> Any:
@@ -4461,18 +2629,7 @@ def _eval_laguerre_composite(n: Any, self: Any) -> Any:
 
 
 def _eval_laguerre(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_laguerre(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (n._edge or input._edge)):
-            result = sp.eval_laguerre(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_LAGUERRE.excuse(error, n, input)
-    return _EVAL_LAGUERRE.dispatch(n, input)
+    return _EVAL_LAGUERRE.run(n, input)
 
 
 def _eval_chebyc_composite(n: Any, self: Any) -> Any:
@@ -4481,18 +2638,7 @@ def _eval_chebyc_composite(n: Any, self: Any) -> Any:
 
 
 def _eval_chebyc(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_chebyc(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (n._edge or input._edge)):
-            result = sp.eval_chebyc(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_CHEBYC.excuse(error, n, input)
-    return _EVAL_CHEBYC.dispatch(n, input)
+    return _EVAL_CHEBYC.run(n, input)
 
 
 def _eval_chebys_composite(n: Any, self: Any) -> Any:
@@ -4501,18 +2647,7 @@ def _eval_chebys_composite(n: Any, self: Any) -> Any:
 
 
 def _eval_chebys(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_chebys(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (n._edge or input._edge)):
-            result = sp.eval_chebys(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_CHEBYS.excuse(error, n, input)
-    return _EVAL_CHEBYS.dispatch(n, input)
+    return _EVAL_CHEBYS.run(n, input)
 
 
 def _eval_sh_chebyt_composite(n: Any, self: Any) -> Any:
@@ -4521,18 +2656,7 @@ def _eval_sh_chebyt_composite(n: Any, self: Any) -> Any:
 
 
 def _eval_sh_chebyt(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_sh_chebyt(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (n._edge or input._edge)):
-            result = sp.eval_sh_chebyt(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_SH_CHEBYT.excuse(error, n, input)
-    return _EVAL_SH_CHEBYT.dispatch(n, input)
+    return _EVAL_SH_CHEBYT.run(n, input)
 
 
 def _eval_sh_chebyu_composite(n: Any, self: Any) -> Any:
@@ -4541,18 +2665,7 @@ def _eval_sh_chebyu_composite(n: Any, self: Any) -> Any:
 
 
 def _eval_sh_chebyu(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_sh_chebyu(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (n._edge or input._edge)):
-            result = sp.eval_sh_chebyu(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_SH_CHEBYU.excuse(error, n, input)
-    return _EVAL_SH_CHEBYU.dispatch(n, input)
+    return _EVAL_SH_CHEBYU.run(n, input)
 
 
 def _eval_sh_legendre_composite(n: Any, self: Any) -> Any:
@@ -4561,24 +2674,10 @@ def _eval_sh_legendre_composite(n: Any, self: Any) -> Any:
 
 
 def _eval_sh_legendre(n: Tensor, input: rt.Operand) -> Tensor:
-    """_eval_sh_legendre(Tensor n, Tensor self) -> Tensor"""
-    try:
-        n_array, self_array, record = n._array, input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (n._edge or input._edge)):
-            result = sp.eval_sh_legendre(n_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, n_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _EVAL_SH_LEGENDRE.excuse(error, n, input)
-    return _EVAL_SH_LEGENDRE.dispatch(n, input)
+    return _EVAL_SH_LEGENDRE.run(n, input)
 
 
-class LpmvBackward0(rt.Node):
-    """_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor"""
-
-    @staticmethod
+class LpmvBackward0(rt.Backward, forward_mode="pointwise"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, degree, self, result = saved
         (self_dtype,) = options
@@ -4622,19 +2721,16 @@ class LpmvBackward0(rt.Node):
             )
         return grad_degree, grad_self
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, degree, self, result = saved
         (self_dtype,) = options
         v: Any
         grad_degree = grad_self = None
         if wanted[0]:
-            # degree: not_implemented('a polynomial has no derivative here in its degree')
             grad_degree = rt.not_implemented(
                 "_lpmv", "degree", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # self: as quoted above
             k, v, rest = (
                 rt.cast(ops.abs(m), self_dtype),
                 ops.maximum(degree, -degree - 1),
@@ -4659,36 +2755,13 @@ class LpmvBackward0(rt.Node):
             )
         return grad_degree, grad_self
 
-    __slots__ = ()
     inputs = ("degree", "self")
     saves = {"m": ("self",), "degree": ("self",), "self": ("self",), "result": ("self",)}
     notes = ("self.dtype",)
-    forward_mode = "pointwise"
 
 
 def _lpmv(m: Tensor, degree: rt.Operand, input: rt.Operand) -> Tensor:
-    """_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor"""
-    try:
-        m_array, degree_array, self_array = m._array, degree._array, input._array
-        record = rt.mode.record
-        plain = degree_array.dtype in rt.REAL and self_array.dtype == degree_array.dtype
-        if plain and m_array.size + degree_array.size + self_array.size < rt.LARGE:
-            result = sp.lpmv(m_array, degree_array, self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, m_array, degree_array, self_array)
-            if record and (degree._edge or input._edge):
-                edges = (degree._edge, input._edge)
-                saved = (
-                    m_array if input._edge else None,
-                    degree_array if input._edge else None,
-                    self_array if input._edge else None,
-                    result if input._edge else None,
-                )
-                return record(LpmvBackward0, result, edges, saved, (self_array.dtype,))
-            return rt.wrap(result)
-    except Exception as error:
-        _LPMV.excuse(error, m, degree, input)
-    return _LPMV.dispatch(m, degree, input)
+    return _LPMV.run(m, degree, input)
 
 
 def _scipy_eigenvectors_forward(
@@ -4705,8 +2778,7 @@ def _scipy_eigenvectors(
     by_value: Sequence[float] | None,
     problem: int = 1,
 ) -> Tensor:
-    """_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value, int problem=1) -> Tensor"""
-    return _SCIPY_EIGENVECTORS.dispatch(matrices, lower, driver, by_index, by_value, problem)
+    return _SCIPY_EIGENVECTORS.run(matrices, lower, driver, by_index, by_value, problem)
 
 
 def _tridiagonal_vectors_forward(
@@ -4718,8 +2790,7 @@ def _tridiagonal_vectors_forward(
 def _tridiagonal_vectors(
     input: Tensor, beside: Tensor, select: str, bounds: Sequence[float] | None, driver: str
 ) -> Tensor:
-    """_tridiagonal_vectors(Tensor self, Tensor beside, str select, float[]? bounds, str driver) -> Tensor"""
-    return _TRIDIAGONAL_VECTORS.dispatch(input, beside, select, bounds, driver)
+    return _TRIDIAGONAL_VECTORS.run(input, beside, select, bounds, driver)
 
 
 def _never_forward(self: Any, message: Any) -> Any:
@@ -4729,17 +2800,7 @@ def _never_forward(self: Any, message: Any) -> Any:
 
 
 def _never(input: Tensor, message: str) -> Tensor:
-    """_never(Tensor self, str message) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(message) is str:
-            result = rt.fresh(_never_forward(self_array, message))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _NEVER.excuse(error, input, message)
-    return _NEVER.dispatch(input, message)
+    return _NEVER.run(input, message)
 
 
 def _arange_end_on_arrays(end: Any, dtype: Any) -> Any:
@@ -4938,207 +2999,176 @@ def _zeta_slope_on_arrays(self: Any, q: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 _GAMMAINCINV = rt.Operator("_gammaincinv(Tensor a, Tensor self) -> Tensor", _gammaincinv,
-    forward=sp.gammaincinv, backward=GammaincinvBackward0, kind=("pointwise",),
-    promote=("float", ("a", "self")))
+    forward=sp.gammaincinv, backward=GammaincinvBackward0, kind=("pointwise",), promote="float")
 _GAMMAINCCINV = rt.Operator("_gammainccinv(Tensor a, Tensor self) -> Tensor", _gammainccinv,
-    forward=sp.gammainccinv, backward=GammainccinvBackward0, kind=("pointwise",),
-    promote=("float", ("a", "self")))
+    forward=sp.gammainccinv, backward=GammainccinvBackward0, kind=("pointwise",), promote="float")
 _GAMMA_QUANTILE_SLOPE = rt.Operator("_gamma_quantile_slope(Tensor a, Tensor self) -> Tensor",
     _gamma_quantile_slope, composite=_gamma_quantile_slope_composite, kind=("pointwise",))
 _BETAINCINV = rt.Operator("_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor", _betaincinv,
-    forward=sp.betaincinv, backward=BetaincinvBackward0, kind=("pointwise",),
-    promote=("float", ("a", "b", "self")))
+    forward=sp.betaincinv, backward=BetaincinvBackward0, kind=("pointwise",), promote="float")
 _BETAINCCINV = rt.Operator("_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor",
     _betainccinv, forward=sp.betainccinv, backward=BetainccinvBackward0, kind=("pointwise",),
-    promote=("float", ("a", "b", "self")))
+    promote="float")
 _BETA_QUANTILE_SLOPE = rt.Operator("_beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
     _beta_quantile_slope, composite=_beta_quantile_slope_composite, kind=("pointwise",))
 _STDTRIT = rt.Operator("_stdtrit(Tensor df, Tensor self) -> Tensor", _stdtrit,
-    forward=sp.stdtrit, backward=StdtritBackward0, kind=("pointwise",),
-    promote=("float", ("df", "self")))
+    forward=sp.stdtrit, backward=StdtritBackward0, kind=("pointwise",), promote="float")
 _NDTRI_EXP = rt.Operator("_ndtri_exp(Tensor self) -> Tensor", _ndtri_exp, forward=sp.ndtri_exp,
-    backward=NdtriExpBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=NdtriExpBackward0, kind=("pointwise",), promote="float")
 _CHDTR = rt.Operator("_chdtr(Tensor df, Tensor self) -> Tensor", _chdtr, forward=sp.chdtr,
-    composite=_chdtr_composite, kind=("pointwise",), promote=("float", ("df", "self")))
+    composite=_chdtr_composite, kind=("pointwise",), promote="float")
 _CHDTRC = rt.Operator("_chdtrc(Tensor df, Tensor self) -> Tensor", _chdtrc, forward=sp.chdtrc,
-    composite=_chdtrc_composite, kind=("pointwise",), promote=("float", ("df", "self")))
+    composite=_chdtrc_composite, kind=("pointwise",), promote="float")
 _CHDTRI = rt.Operator("_chdtri(Tensor df, Tensor self) -> Tensor", _chdtri, forward=sp.chdtri,
-    composite=_chdtri_composite, kind=("pointwise",), promote=("float", ("df", "self")))
+    composite=_chdtri_composite, kind=("pointwise",), promote="float")
 _GDTR = rt.Operator("_gdtr(Tensor rate, Tensor a, Tensor self) -> Tensor", _gdtr,
-    forward=sp.gdtr, composite=_gdtr_composite, kind=("pointwise",),
-    promote=("float", ("rate", "a", "self")))
+    forward=sp.gdtr, composite=_gdtr_composite, kind=("pointwise",), promote="float")
 _GDTRC = rt.Operator("_gdtrc(Tensor rate, Tensor a, Tensor self) -> Tensor", _gdtrc,
-    forward=sp.gdtrc, composite=_gdtrc_composite, kind=("pointwise",),
-    promote=("float", ("rate", "a", "self")))
+    forward=sp.gdtrc, composite=_gdtrc_composite, kind=("pointwise",), promote="float")
 _GDTRIX = rt.Operator("_gdtrix(Tensor rate, Tensor a, Tensor self) -> Tensor", _gdtrix,
-    forward=sp.gdtrix, composite=_gdtrix_composite, kind=("pointwise",),
-    promote=("float", ("rate", "a", "self")))
+    forward=sp.gdtrix, composite=_gdtrix_composite, kind=("pointwise",), promote="float")
 _GDTRIA = rt.Operator("_gdtria(Tensor self, Tensor a, Tensor x) -> Tensor", _gdtria,
-    forward=sp.gdtria, composite=_gdtria_composite, kind=("pointwise",),
-    promote=("float", ("self", "a", "x")))
+    forward=sp.gdtria, composite=_gdtria_composite, kind=("pointwise",), promote="float")
 _PDTR = rt.Operator("_pdtr(Tensor k, Tensor self) -> Tensor", _pdtr, forward=sp.pdtr,
-    composite=_pdtr_composite, kind=("pointwise",), promote=("float", ("k", "self")))
+    composite=_pdtr_composite, kind=("pointwise",), promote="float")
 _PDTRC = rt.Operator("_pdtrc(Tensor k, Tensor self) -> Tensor", _pdtrc, forward=sp.pdtrc,
-    composite=_pdtrc_composite, kind=("pointwise",), promote=("float", ("k", "self")))
+    composite=_pdtrc_composite, kind=("pointwise",), promote="float")
 _PDTRI = rt.Operator("_pdtri(Tensor k, Tensor self) -> Tensor", _pdtri, forward=sp.pdtri,
-    composite=_pdtri_composite, kind=("pointwise",), promote=("float", ("k", "self")))
+    composite=_pdtri_composite, kind=("pointwise",), promote="float")
 _FDTR = rt.Operator("_fdtr(Tensor m, Tensor n, Tensor self) -> Tensor", _fdtr, forward=sp.fdtr,
-    composite=_fdtr_composite, kind=("pointwise",), promote=("float", ("m", "n", "self")))
+    composite=_fdtr_composite, kind=("pointwise",), promote="float")
 _FDTRC = rt.Operator("_fdtrc(Tensor m, Tensor n, Tensor self) -> Tensor", _fdtrc,
-    forward=sp.fdtrc, composite=_fdtrc_composite, kind=("pointwise",),
-    promote=("float", ("m", "n", "self")))
+    forward=sp.fdtrc, composite=_fdtrc_composite, kind=("pointwise",), promote="float")
 _FDTRI = rt.Operator("_fdtri(Tensor m, Tensor n, Tensor self) -> Tensor", _fdtri,
-    forward=sp.fdtri, composite=_fdtri_composite, kind=("pointwise",),
-    promote=("float", ("m", "n", "self")))
+    forward=sp.fdtri, composite=_fdtri_composite, kind=("pointwise",), promote="float")
 _BDTR = rt.Operator("_bdtr(Tensor k, Tensor n, Tensor self) -> Tensor", _bdtr, forward=sp.bdtr,
-    composite=_bdtr_composite, kind=("pointwise",), promote=("float", ("k", "n", "self")))
+    composite=_bdtr_composite, kind=("pointwise",), promote="float")
 _BDTRC = rt.Operator("_bdtrc(Tensor k, Tensor n, Tensor self) -> Tensor", _bdtrc,
-    forward=sp.bdtrc, composite=_bdtrc_composite, kind=("pointwise",),
-    promote=("float", ("k", "n", "self")))
+    forward=sp.bdtrc, composite=_bdtrc_composite, kind=("pointwise",), promote="float")
 _BDTRI = rt.Operator("_bdtri(Tensor k, Tensor n, Tensor self) -> Tensor", _bdtri,
-    forward=sp.bdtri, composite=_bdtri_composite, kind=("pointwise",),
-    promote=("float", ("k", "n", "self")))
+    forward=sp.bdtri, composite=_bdtri_composite, kind=("pointwise",), promote="float")
 _NBDTR = rt.Operator("_nbdtr(Tensor k, Tensor n, Tensor self) -> Tensor", _nbdtr,
-    forward=sp.nbdtr, composite=_nbdtr_composite, kind=("pointwise",),
-    promote=("float", ("k", "n", "self")))
+    forward=sp.nbdtr, composite=_nbdtr_composite, kind=("pointwise",), promote="float")
 _NBDTRC = rt.Operator("_nbdtrc(Tensor k, Tensor n, Tensor self) -> Tensor", _nbdtrc,
-    forward=sp.nbdtrc, composite=_nbdtrc_composite, kind=("pointwise",),
-    promote=("float", ("k", "n", "self")))
+    forward=sp.nbdtrc, composite=_nbdtrc_composite, kind=("pointwise",), promote="float")
 _NBDTRI = rt.Operator("_nbdtri(Tensor k, Tensor n, Tensor self) -> Tensor", _nbdtri,
-    forward=sp.nbdtri, composite=_nbdtri_composite, kind=("pointwise",),
-    promote=("float", ("k", "n", "self")))
+    forward=sp.nbdtri, composite=_nbdtri_composite, kind=("pointwise",), promote="float")
 _KL_DIV = rt.Operator("_kl_div(Tensor self, Tensor other) -> Tensor", _kl_div,
-    forward=sp.kl_div, composite=_kl_div_composite, kind=("pointwise",),
-    promote=("float", ("self", "other")))
+    forward=sp.kl_div, composite=_kl_div_composite, kind=("pointwise",), promote="float")
 _RADIAN = rt.Operator("_radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor", _radian,
-    forward=sp.radian, composite=_radian_composite, kind=("pointwise",),
-    promote=("float", ("degrees", "minutes", "self")))
+    forward=sp.radian, composite=_radian_composite, kind=("pointwise",), promote="float")
 _AGM = rt.Operator("_agm(Tensor self, Tensor other) -> Tensor", _agm, forward=sp.agm,
-    composite=_agm_composite, kind=("pointwise",), promote=("float", ("self", "other")))
+    composite=_agm_composite, kind=("pointwise",), promote="float")
 _CHNDTR = rt.Operator("_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor", _chndtr,
-    forward=sp.chndtr, backward=ChndtrBackward0, kind=("pointwise",),
-    promote=("float", ("self", "df", "nc")))
+    forward=sp.chndtr, backward=ChndtrBackward0, kind=("pointwise",), promote="float")
 _NONCENTRAL_LOG_DENSITY = rt.Operator("_noncentral_log_density(Tensor self, Tensor df, Tensor nc) -> Tensor",
     _noncentral_log_density, composite=_noncentral_log_density_composite, kind=("pointwise",))
 _NORMAL_LOG_DENSITY = rt.Operator("_normal_log_density(Tensor self) -> Tensor",
     _normal_log_density, forward=_normal_log_density_forward,
     composite=_normal_log_density_composite, backward=NormalLogDensityBackward0,
-    kind=("pointwise",), promote=("float", ("self",)))
+    kind=("pointwise",), promote="float")
 _LOG1P_SQUARE = rt.Operator("_log1p_square(Tensor self) -> Tensor", _log1p_square,
     forward=_log1p_square_forward, composite=_log1p_square_composite, backward=Log1pSquareBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), fresh=True)
+    kind=("pointwise",), promote="float", fresh=True)
 _OWENS_T = rt.Operator("_owens_t(Tensor self, Tensor a) -> Tensor", _owens_t,
-    forward=sp.owens_t, backward=OwensTBackward0, kind=("pointwise",),
-    promote=("float", ("self", "a")))
+    forward=sp.owens_t, backward=OwensTBackward0, kind=("pointwise",), promote="float")
 _HYP0F1 = rt.Operator("_hyp0f1(Tensor b, Tensor self) -> Tensor", _hyp0f1, forward=sp.hyp0f1,
-    backward=Hyp0f1Backward0, kind=("pointwise",), promote=("float", ("b", "self")))
+    backward=Hyp0f1Backward0, kind=("pointwise",), promote="float")
 _HYP1F1 = rt.Operator("_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor", _hyp1f1,
-    forward=sp.hyp1f1, backward=Hyp1f1Backward0, kind=("pointwise",),
-    promote=("float", ("a", "b", "self")))
+    forward=sp.hyp1f1, backward=Hyp1f1Backward0, kind=("pointwise",), promote="float")
 _HYP2F1 = rt.Operator("_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor", _hyp2f1,
-    forward=sp.hyp2f1, backward=Hyp2f1Backward0, kind=("pointwise",),
-    promote=("float", ("a", "b", "c", "self")))
+    forward=sp.hyp2f1, backward=Hyp2f1Backward0, kind=("pointwise",), promote="float")
 _HYPERU = rt.Operator("_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor", _hyperu,
-    forward=sp.hyperu, backward=HyperuBackward0, kind=("pointwise",),
-    promote=("float", ("a", "b", "self")))
+    forward=sp.hyperu, backward=HyperuBackward0, kind=("pointwise",), promote="float")
 _EXPREL = rt.Operator("_exprel(Tensor self) -> Tensor", _exprel, forward=sp.exprel,
-    backward=ExprelBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=ExprelBackward0, kind=("pointwise",), promote="float")
 _BOXCOX = rt.Operator("_boxcox(Tensor self, Tensor power) -> Tensor", _boxcox,
-    forward=sp.boxcox, backward=BoxcoxBackward0, kind=("pointwise",),
-    promote=("float", ("self", "power")))
+    forward=sp.boxcox, backward=BoxcoxBackward0, kind=("pointwise",), promote="float")
 _BOXCOX1P = rt.Operator("_boxcox1p(Tensor self, Tensor power) -> Tensor", _boxcox1p,
-    forward=sp.boxcox1p, backward=Boxcox1pBackward0, kind=("pointwise",),
-    promote=("float", ("self", "power")))
+    forward=sp.boxcox1p, backward=Boxcox1pBackward0, kind=("pointwise",), promote="float")
 _INV_BOXCOX = rt.Operator("_inv_boxcox(Tensor self, Tensor power) -> Tensor", _inv_boxcox,
-    forward=sp.inv_boxcox, backward=InvBoxcoxBackward0, kind=("pointwise",),
-    promote=("float", ("self", "power")))
+    forward=sp.inv_boxcox, backward=InvBoxcoxBackward0, kind=("pointwise",), promote="float")
 _INV_BOXCOX1P = rt.Operator("_inv_boxcox1p(Tensor self, Tensor power) -> Tensor", _inv_boxcox1p,
-    forward=sp.inv_boxcox1p, backward=InvBoxcox1pBackward0, kind=("pointwise",),
-    promote=("float", ("self", "power")))
+    forward=sp.inv_boxcox1p, backward=InvBoxcox1pBackward0, kind=("pointwise",), promote="float")
 _BOXCOX_BY_POWER = rt.Operator("_boxcox_by_power(Tensor logarithm, Tensor power) -> Tensor",
     _boxcox_by_power, composite=_boxcox_by_power_composite, kind=("pointwise",))
 _POWM1 = rt.Operator("_powm1(Tensor self, Tensor exponent) -> Tensor", _powm1, forward=sp.powm1,
-    backward=Powm1Backward0, kind=("pointwise",), promote=("float", ("self", "exponent")))
+    backward=Powm1Backward0, kind=("pointwise",), promote="float")
 _COSM1 = rt.Operator("_cosm1(Tensor self) -> Tensor", _cosm1, forward=sp.cosm1,
-    backward=Cosm1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=Cosm1Backward0, kind=("pointwise",), promote="float")
 _SINDG = rt.Operator("_sindg(Tensor self) -> Tensor", _sindg, forward=sp.sindg,
-    backward=SindgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=SindgBackward0, kind=("pointwise",), promote="float")
 _COSDG = rt.Operator("_cosdg(Tensor self) -> Tensor", _cosdg, forward=sp.cosdg,
-    backward=CosdgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=CosdgBackward0, kind=("pointwise",), promote="float")
 _TANDG = rt.Operator("_tandg(Tensor self) -> Tensor", _tandg, forward=sp.tandg,
-    backward=TandgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=TandgBackward0, kind=("pointwise",), promote="float")
 _COTDG = rt.Operator("_cotdg(Tensor self) -> Tensor", _cotdg, forward=sp.cotdg,
-    backward=CotdgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=CotdgBackward0, kind=("pointwise",), promote="float")
 _EXP10 = rt.Operator("_exp10(Tensor self) -> Tensor", _exp10, forward=sp.exp10,
-    backward=Exp10Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=Exp10Backward0, kind=("pointwise",), promote="float")
 _SCIPY_HUBER = rt.Operator("_scipy_huber(Tensor delta, Tensor self) -> Tensor", _scipy_huber,
-    forward=sp.huber, backward=ScipyHuberBackward0, kind=("pointwise",),
-    promote=("float", ("delta", "self")))
+    forward=sp.huber, backward=ScipyHuberBackward0, kind=("pointwise",), promote="float")
 _PSEUDO_HUBER = rt.Operator("_pseudo_huber(Tensor delta, Tensor self) -> Tensor", _pseudo_huber,
-    forward=sp.pseudo_huber, backward=PseudoHuberBackward0, kind=("pointwise",),
-    promote=("float", ("delta", "self")))
+    forward=sp.pseudo_huber, backward=PseudoHuberBackward0, kind=("pointwise",), promote="float")
 _GAMMASGN = rt.Operator("_gammasgn(Tensor self) -> Tensor", _gammasgn, forward=sp.gammasgn,
-    backward=GammasgnBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=GammasgnBackward0, kind=("pointwise",), promote="float")
 _POCH = rt.Operator("_poch(Tensor self, Tensor m) -> Tensor", _poch, forward=sp.poch,
-    backward=PochBackward0, kind=("pointwise",), promote=("float", ("self", "m")))
+    backward=PochBackward0, kind=("pointwise",), promote="float")
 _POCH_SLOPE = rt.Operator("_poch_slope(Tensor self, Tensor m, Tensor value) -> Tensor",
     _poch_slope, composite=_poch_slope_composite, kind=("pointwise",))
 _BINOM = rt.Operator("_binom(Tensor self, Tensor k) -> Tensor", _binom, forward=sp.binom,
-    backward=BinomBackward0, kind=("pointwise",), promote=("float", ("self", "k")))
+    backward=BinomBackward0, kind=("pointwise",), promote="float")
 _HURWITZ_ZETA = rt.Operator("_hurwitz_zeta(Tensor self, Tensor q) -> Tensor", _hurwitz_zeta,
     forward=_hurwitz_zeta_forward, backward=HurwitzZetaBackward0, kind=("pointwise",),
-    promote=("float", ("self", "q")))
+    promote="float")
 _RIEMANN_ZETA = rt.Operator("_riemann_zeta(Tensor self) -> Tensor", _riemann_zeta,
     forward=_riemann_zeta_forward, backward=RiemannZetaBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    promote="float")
 _ZETAC = rt.Operator("_zetac(Tensor self) -> Tensor", _zetac, forward=sp.zetac,
-    backward=ZetacBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=ZetacBackward0, kind=("pointwise",), promote="float")
 _ZETA_SLOPE = rt.Operator("_zeta_slope(Tensor self, Tensor q) -> Tensor", _zeta_slope,
     composite=_zeta_slope_composite)
 _RIEMANN_SLOPE = rt.Operator("_riemann_slope(Tensor self) -> Tensor", _riemann_slope,
     composite=_riemann_slope_composite, kind=("pointwise",))
 _SPENCE = rt.Operator("_spence(Tensor self) -> Tensor", _spence, forward=sp.spence,
-    backward=SpenceBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=SpenceBackward0, kind=("pointwise",), promote="float")
 _EXPN = rt.Operator("_expn(Tensor n, Tensor self) -> Tensor", _expn, forward=sp.expn,
     backward=ExpnBackward0, kind=("pointwise",), promote=("float", ("self",)))
 _SICI = rt.Operator("_sici(Tensor self) -> (Tensor si, Tensor ci)", _sici, outputs=("si", "ci"),
     returns=SiciResult, forward=sp.sici, backward=SiciBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    promote="float")
 _SHICHI = rt.Operator("_shichi(Tensor self) -> (Tensor shi, Tensor chi)", _shichi,
     outputs=("shi", "chi"), returns=ShichiResult, forward=sp.shichi, backward=ShichiBackward0,
-    kind=("pointwise",), promote=("float", ("self",)))
+    kind=("pointwise",), promote="float")
 _FRESNEL = rt.Operator("_fresnel(Tensor self) -> (Tensor s, Tensor c)", _fresnel,
     outputs=("s", "c"), returns=FresnelResult, forward=sp.fresnel, backward=FresnelBackward0,
-    kind=("pointwise",), promote=("float", ("self",)))
+    kind=("pointwise",), promote="float")
 _DAWSN = rt.Operator("_dawsn(Tensor self) -> Tensor", _dawsn, forward=sp.dawsn,
-    backward=DawsnBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=DawsnBackward0, kind=("pointwise",), promote="float")
 _WOFZ = rt.Operator("_wofz(Tensor self) -> Tensor", _wofz, forward=sp.wofz,
-    backward=WofzBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=WofzBackward0, kind=("pointwise",), promote="float", complex=True)
 _ODD_FACTORIAL_SERIES = rt.Operator("_odd_factorial_series(Tensor self, int first) -> Tensor",
     _odd_factorial_series, composite=_odd_factorial_series_composite, kind=("pointwise",),
     complex=True)
 _VOIGT_PROFILE = rt.Operator("_voigt_profile(Tensor self, Tensor sigma, Tensor gamma) -> Tensor",
     _voigt_profile, forward=sp.voigt_profile, composite=_voigt_profile_composite,
-    kind=("pointwise",), promote=("float", ("self", "sigma", "gamma")))
+    kind=("pointwise",), promote="float")
 _LAMBERTW = rt.Operator("_lambertw(Tensor self, int k=0) -> Tensor", _lambertw,
-    forward=_lambertw_forward, backward=LambertwBackward0, kind=("pointwise",),
-    promote=("common", ("self",)), complex=True, dtype=("complex128",))
+    forward=_lambertw_forward, backward=LambertwBackward0, kind=("pointwise",), promote="common",
+    complex=True, dtype=("complex128",))
 _WRIGHTOMEGA = rt.Operator("_wrightomega(Tensor self) -> Tensor", _wrightomega,
-    forward=sp.wrightomega, backward=WrightomegaBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    forward=sp.wrightomega, backward=WrightomegaBackward0, kind=("pointwise",), promote="float")
 _AIRY = rt.Operator("_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)",
     _airy, outputs=("ai", "aip", "bi", "bip"), returns=AiryResult, forward=sp.airy,
-    backward=AiryBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=AiryBackward0, kind=("pointwise",), promote="float")
 _HANKEL1 = rt.Operator("_hankel1(Tensor order, Tensor self) -> Tensor", _hankel1,
     forward=sp.hankel1, backward=Hankel1Backward0, kind=("pointwise",), complex=True)
 _HANKEL2 = rt.Operator("_hankel2(Tensor order, Tensor self) -> Tensor", _hankel2,
     forward=sp.hankel2, backward=Hankel2Backward0, kind=("pointwise",), complex=True)
 _STRUVE = rt.Operator("_struve(Tensor order, Tensor self) -> Tensor", _struve,
-    forward=sp.struve, backward=StruveBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.struve, backward=StruveBackward0, kind=("pointwise",), promote="float")
 _MODSTRUVE = rt.Operator("_modstruve(Tensor order, Tensor self) -> Tensor", _modstruve,
-    forward=sp.modstruve, backward=ModstruveBackward0, kind=("pointwise",),
-    promote=("float", ("order", "self")))
+    forward=sp.modstruve, backward=ModstruveBackward0, kind=("pointwise",), promote="float")
 _STRUVE_SOURCE = rt.Operator("_struve_source(Tensor order, Tensor self) -> Tensor",
     _struve_source, composite=_struve_source_composite, kind=("pointwise",))
 _SPHERICAL_BESSEL = rt.Operator("_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor",
@@ -5148,20 +3178,18 @@ _SPHERICAL_BESSEL = rt.Operator("_spherical_bessel(Tensor n, Tensor self, str fa
 _SPHERICAL_BESSEL_SLOPE = rt.Operator("_spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor",
     _spherical_bessel_slope, composite=_spherical_bessel_slope_composite)
 _ELLIPK = rt.Operator("_ellipk(Tensor self) -> Tensor", _ellipk, forward=sp.ellipk,
-    backward=EllipkBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=EllipkBackward0, kind=("pointwise",), promote="float")
 _ELLIPE = rt.Operator("_ellipe(Tensor self) -> Tensor", _ellipe, forward=sp.ellipe,
-    backward=EllipeBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=EllipeBackward0, kind=("pointwise",), promote="float")
 _ELLIPKM1 = rt.Operator("_ellipkm1(Tensor self) -> Tensor", _ellipkm1, forward=sp.ellipkm1,
-    backward=Ellipkm1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=Ellipkm1Backward0, kind=("pointwise",), promote="float")
 _ELLIPKINC = rt.Operator("_ellipkinc(Tensor self, Tensor m) -> Tensor", _ellipkinc,
-    forward=sp.ellipkinc, backward=EllipkincBackward0, kind=("pointwise",),
-    promote=("float", ("self", "m")))
+    forward=sp.ellipkinc, backward=EllipkincBackward0, kind=("pointwise",), promote="float")
 _ELLIPEINC = rt.Operator("_ellipeinc(Tensor self, Tensor m) -> Tensor", _ellipeinc,
-    forward=sp.ellipeinc, backward=EllipeincBackward0, kind=("pointwise",),
-    promote=("float", ("self", "m")))
+    forward=sp.ellipeinc, backward=EllipeincBackward0, kind=("pointwise",), promote="float")
 _ELLIPJ = rt.Operator("_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)",
     _ellipj, outputs=("sn", "cn", "dn", "ph"), returns=EllipjResult, forward=sp.ellipj,
-    backward=EllipjBackward0, kind=("pointwise",), promote=("float", ("self", "m")))
+    backward=EllipjBackward0, kind=("pointwise",), promote="float")
 _ELLIPTIC_MOMENT = rt.Operator("_elliptic_moment(Tensor self, Tensor m, bool cubed) -> Tensor",
     _elliptic_moment, composite=_elliptic_moment_composite, kind=("pointwise",))
 _EVAL_JACOBI = rt.Operator("_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor",
@@ -5219,44 +3247,4 @@ _TRIDIAGONAL_VECTORS = rt.Operator("_tridiagonal_vectors(Tensor self, Tensor bes
     _tridiagonal_vectors, forward=_tridiagonal_vectors_forward, axes="(n), (_) -> (n ?)")
 _NEVER = rt.Operator("_never(Tensor self, str message) -> Tensor", _never,
     forward=_never_forward, axes="...")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_gammaincinv": [_GAMMAINCINV], "_gammainccinv": [_GAMMAINCCINV],
-    "_gamma_quantile_slope": [_GAMMA_QUANTILE_SLOPE], "_betaincinv": [_BETAINCINV],
-    "_betainccinv": [_BETAINCCINV], "_beta_quantile_slope": [_BETA_QUANTILE_SLOPE],
-    "_stdtrit": [_STDTRIT], "_ndtri_exp": [_NDTRI_EXP], "_chdtr": [_CHDTR], "_chdtrc": [_CHDTRC],
-    "_chdtri": [_CHDTRI], "_gdtr": [_GDTR], "_gdtrc": [_GDTRC], "_gdtrix": [_GDTRIX],
-    "_gdtria": [_GDTRIA], "_pdtr": [_PDTR], "_pdtrc": [_PDTRC], "_pdtri": [_PDTRI],
-    "_fdtr": [_FDTR], "_fdtrc": [_FDTRC], "_fdtri": [_FDTRI], "_bdtr": [_BDTR], "_bdtrc": [_BDTRC],
-    "_bdtri": [_BDTRI], "_nbdtr": [_NBDTR], "_nbdtrc": [_NBDTRC], "_nbdtri": [_NBDTRI],
-    "_kl_div": [_KL_DIV], "_radian": [_RADIAN], "_agm": [_AGM], "_chndtr": [_CHNDTR],
-    "_noncentral_log_density": [_NONCENTRAL_LOG_DENSITY],
-    "_normal_log_density": [_NORMAL_LOG_DENSITY], "_log1p_square": [_LOG1P_SQUARE],
-    "_owens_t": [_OWENS_T], "_hyp0f1": [_HYP0F1], "_hyp1f1": [_HYP1F1], "_hyp2f1": [_HYP2F1],
-    "_hyperu": [_HYPERU], "_exprel": [_EXPREL], "_boxcox": [_BOXCOX], "_boxcox1p": [_BOXCOX1P],
-    "_inv_boxcox": [_INV_BOXCOX], "_inv_boxcox1p": [_INV_BOXCOX1P],
-    "_boxcox_by_power": [_BOXCOX_BY_POWER], "_powm1": [_POWM1], "_cosm1": [_COSM1],
-    "_sindg": [_SINDG], "_cosdg": [_COSDG], "_tandg": [_TANDG], "_cotdg": [_COTDG],
-    "_exp10": [_EXP10], "_scipy_huber": [_SCIPY_HUBER], "_pseudo_huber": [_PSEUDO_HUBER],
-    "_gammasgn": [_GAMMASGN], "_poch": [_POCH], "_poch_slope": [_POCH_SLOPE], "_binom": [_BINOM],
-    "_hurwitz_zeta": [_HURWITZ_ZETA], "_riemann_zeta": [_RIEMANN_ZETA], "_zetac": [_ZETAC],
-    "_zeta_slope": [_ZETA_SLOPE], "_riemann_slope": [_RIEMANN_SLOPE], "_spence": [_SPENCE],
-    "_expn": [_EXPN], "_sici": [_SICI], "_shichi": [_SHICHI], "_fresnel": [_FRESNEL],
-    "_dawsn": [_DAWSN], "_wofz": [_WOFZ], "_odd_factorial_series": [_ODD_FACTORIAL_SERIES],
-    "_voigt_profile": [_VOIGT_PROFILE], "_lambertw": [_LAMBERTW], "_wrightomega": [_WRIGHTOMEGA],
-    "_airy": [_AIRY], "_hankel1": [_HANKEL1], "_hankel2": [_HANKEL2], "_struve": [_STRUVE],
-    "_modstruve": [_MODSTRUVE], "_struve_source": [_STRUVE_SOURCE],
-    "_spherical_bessel": [_SPHERICAL_BESSEL], "_spherical_bessel_slope": [_SPHERICAL_BESSEL_SLOPE],
-    "_ellipk": [_ELLIPK], "_ellipe": [_ELLIPE], "_ellipkm1": [_ELLIPKM1],
-    "_ellipkinc": [_ELLIPKINC], "_ellipeinc": [_ELLIPEINC], "_ellipj": [_ELLIPJ],
-    "_elliptic_moment": [_ELLIPTIC_MOMENT], "_eval_jacobi": [_EVAL_JACOBI],
-    "_eval_gegenbauer": [_EVAL_GEGENBAUER], "_gegenbauer_slope": [_GEGENBAUER_SLOPE],
-    "_degree_below": [_DEGREE_BELOW], "_eval_legendre": [_EVAL_LEGENDRE],
-    "_eval_chebyt": [_EVAL_CHEBYT], "_eval_chebyu": [_EVAL_CHEBYU],
-    "_eval_genlaguerre": [_EVAL_GENLAGUERRE], "_eval_hermite": [_EVAL_HERMITE],
-    "_eval_hermitenorm": [_EVAL_HERMITENORM], "_eval_laguerre": [_EVAL_LAGUERRE],
-    "_eval_chebyc": [_EVAL_CHEBYC], "_eval_chebys": [_EVAL_CHEBYS],
-    "_eval_sh_chebyt": [_EVAL_SH_CHEBYT], "_eval_sh_chebyu": [_EVAL_SH_CHEBYU],
-    "_eval_sh_legendre": [_EVAL_SH_LEGENDRE], "_lpmv": [_LPMV],
-    "_scipy_eigenvectors": [_SCIPY_EIGENVECTORS], "_tridiagonal_vectors": [_TRIDIAGONAL_VECTORS],
-    "_never": [_NEVER],
-}
+OPERATORS = rt.by_name(globals())

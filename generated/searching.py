@@ -27,15 +27,7 @@ def _argwhere_forward_where(self: Any) -> Any:
 
 def argwhere(input: Tensor) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_argwhere_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        ARGWHERE.excuse(error, input)
-    return ARGWHERE.dispatch(input)
+    return ARGWHERE.run(input)
 
 
 def _nonzero_composite(self: Any) -> Any:
@@ -45,12 +37,7 @@ def _nonzero_composite(self: Any) -> Any:
 
 def nonzero(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _nonzero_composite(input)
-    except Exception as error:
-        NONZERO.excuse(error, input)
-    return NONZERO.dispatch(input, out=out)
+    return NONZERO.run(input, out=out)
 
 
 def _searchsorted_forward(
@@ -79,23 +66,7 @@ def searchsorted(
     out: Tensor | None = None,
 ) -> Tensor:
     """Where each value would be inserted to keep the last axis of a sequence sorted."""
-    try:
-        sorted_sequence_array, self_array = sorted_sequence._array, input._array
-        sorter_array, _ = (None if sorter is None else sorter._array), rt.mode.record
-        plain = out is None and self_array.dtype == sorted_sequence_array.dtype
-        plain = plain and type(out_int32) is bool and type(right) is bool
-        if plain and (side is None or type(side) is str):
-            result = rt.fresh(
-                _searchsorted_forward(
-                    sorted_sequence_array, self_array, out_int32, right, side, sorter_array
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        SEARCHSORTED.excuse(error, sorted_sequence, input, out_int32, right, side, sorter)
-    return SEARCHSORTED.dispatch(sorted_sequence, input, out_int32, right, side, sorter, out=out)
+    return SEARCHSORTED.run(sorted_sequence, input, out_int32, right, side, sorter, out=out)
 
 
 def _bucketize_composite(self: Any, boundaries: Any, out_int32: Any, right: Any) -> Any:
@@ -115,13 +86,7 @@ def bucketize(
     out: Tensor | None = None,
 ) -> Tensor:
     """The bucket between sorted boundaries that each value falls in."""
-    try:
-        plain = out is None and isinstance(input, Tensor) and isinstance(boundaries, Tensor)
-        if plain and type(out_int32) is bool and type(right) is bool:
-            return _bucketize_composite(input, boundaries, out_int32, right)
-    except Exception as error:
-        BUCKETIZE.excuse(error, input, boundaries, out_int32, right)
-    return BUCKETIZE.dispatch(input, boundaries, out_int32, right, out=out)
+    return BUCKETIZE.run(input, boundaries, out_int32, right, out=out)
 
 
 def _isin_forward(elements: Any, test_elements: Any, assume_unique: Any, invert: Any) -> Any:
@@ -137,20 +102,7 @@ def isin(
     out: Tensor | None = None,
 ) -> Tensor:
     """Whether each of `elements` is among `test_elements`."""
-    try:
-        elements_array, test_elements_array = elements._array, test_elements._array
-        _ = rt.mode.record
-        plain = out is None and test_elements_array.dtype == elements_array.dtype
-        if plain and type(assume_unique) is bool and type(invert) is bool:
-            result = rt.fresh(
-                _isin_forward(elements_array, test_elements_array, assume_unique, invert)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        ISIN.excuse(error, elements, test_elements, assume_unique, invert)
-    return ISIN.dispatch(elements, test_elements, assume_unique, invert, out=out)
+    return ISIN.run(elements, test_elements, assume_unique, invert, out=out)
 
 
 def _bincount_composite(self: Any, weights: Any, minlength: Any) -> Any:
@@ -173,13 +125,7 @@ def _bincount_composite(self: Any, weights: Any, minlength: Any) -> Any:
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 occurs, or the sum of its weights."""
-    try:
-        plain = isinstance(input, Tensor) and (weights is None or isinstance(weights, Tensor))
-        if plain and type(minlength) is int:
-            return _bincount_composite(input, weights, minlength)
-    except Exception as error:
-        BINCOUNT.excuse(error, input, weights, minlength)
-    return BINCOUNT.dispatch(input, weights, minlength)
+    return BINCOUNT.run(input, weights, minlength)
 
 
 def _bins_forward(self: Any, minlength: Any) -> Any:
@@ -187,17 +133,7 @@ def _bins_forward(self: Any, minlength: Any) -> Any:
 
 
 def _bins(input: Tensor, minlength: int) -> Tensor:
-    """_bins(Tensor self, int minlength) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(minlength) is int:
-            result = rt.fresh(_bins_forward(self_array, minlength))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _BINS.excuse(error, input, minlength)
-    return _BINS.dispatch(input, minlength)
+    return _BINS.run(input, minlength)
 
 
 class GroupsResult(NamedTuple):
@@ -211,21 +147,7 @@ def _groups_forward(self: Any, consecutive: Any) -> Any:
 
 
 def _groups(input: Tensor, consecutive: bool) -> GroupsResult:
-    """_groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(consecutive) is bool:
-            first, inverse, counts = rt.fresh_each(_groups_forward(self_array, consecutive), 3)
-            if first.ndim > 1:
-                rt.lay_out("rows", first)
-            if inverse.ndim > 1:
-                rt.lay_out("rows", inverse)
-            if counts.ndim > 1:
-                rt.lay_out("rows", counts)
-            return GroupsResult(rt.wrap(first), rt.wrap(inverse), rt.wrap(counts))
-    except Exception as error:
-        _GROUPS.excuse(error, input, consecutive)
-    return _GROUPS.dispatch(input, consecutive)
+    return _GROUPS.run(input, consecutive)
 
 
 # What the runtime knows of each entry.
@@ -240,8 +162,7 @@ SEARCHSORTED = rt.Operator("searchsorted(Tensor sorted_sequence, Tensor self, *,
 BUCKETIZE = rt.Operator("bucketize(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor",
     bucketize, composite=_bucketize_composite)
 ISIN = rt.Operator("isin(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor",
-    isin, forward=_isin_forward, promote=("common", ("elements", "test_elements")),
-    axes="..., (*_) -> ...", dtype=("bool",))
+    isin, forward=_isin_forward, promote="common", axes="..., (*_) -> ...", dtype=("bool",))
 BINCOUNT = rt.Operator("bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor",
     bincount, composite=_bincount_composite)
 _BINS = rt.Operator("_bins(Tensor self, int minlength) -> Tensor", _bins, forward=_bins_forward,
@@ -249,8 +170,4 @@ _BINS = rt.Operator("_bins(Tensor self, int minlength) -> Tensor", _bins, forwar
 _GROUPS = rt.Operator("_groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)",
     _groups, outputs=("first", "inverse", "counts"), returns=GroupsResult, forward=_groups_forward,
     axes="(n *_) -> (?), (n), (?)", dtype=("int64",))
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "argwhere": [ARGWHERE], "nonzero": [NONZERO], "searchsorted": [SEARCHSORTED],
-    "bucketize": [BUCKETIZE], "isin": [ISIN], "bincount": [BINCOUNT], "_bins": [_BINS],
-    "_groups": [_GROUPS],
-}
+OPERATORS = rt.by_name(globals())

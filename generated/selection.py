@@ -23,10 +23,7 @@ def _where_self_forward(condition: Any, self: Any, other: Any) -> Any:
     return kernels.selection.where(condition, self, other)
 
 
-class WhereBackward0(rt.Node):
-    """where.self(Tensor condition, Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class WhereBackward0(rt.Backward, forward_mode="formula", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (condition,) = saved
         grad_self = grad_other = None
@@ -38,29 +35,23 @@ class WhereBackward0(rt.Node):
             grad_other = arrays.where(condition, 0, grad)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (condition,) = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: where(condition, grad, 0)
             grad_self = ops.where(condition, grad, 0)
         if wanted[1]:
-            # other: where(condition, 0, grad)
             grad_other = ops.where(condition, 0, grad)
         return grad_self, grad_other
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         self_t, other_t = tangents
         condition, self, other = arguments
         # result: where(condition, self_t, other_t)
         return (ops.where(condition, rt.or_zeros(self_t, self), rt.or_zeros(other_t, other)),)
 
-    __slots__ = ()
     inputs = ("self", "other")
     saves = {"condition": ("self", "other")}
-    forward_mode, blockwise = "formula", True
 
 
 def where_self(
@@ -94,7 +85,7 @@ def _where_composite(condition: Any) -> Any:
 
 def where_default(condition: Tensor) -> tuple[Tensor, ...]:
     """The positions of the nonzero elements, as one tensor for each dimension."""
-    return WHERE.dispatch(condition)
+    return WHERE.run(condition)
 
 
 @overload
@@ -119,32 +110,24 @@ def _masked_fill_scalar_forward(self: Any, mask: Any, value: Any) -> Any:
     return kernels.selection.masked_fill(self, mask, value)
 
 
-class MaskedFillBackward0(rt.Node):
-    """masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor"""
-
-    @staticmethod
+class MaskedFillBackward0(rt.Backward, forward_mode="formula", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (mask,) = saved
         # self: where(mask, 0, grad)
         return (arrays.where(mask, 0, grad),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (mask,) = saved
-        # self: where(mask, 0, grad)
         return (ops.where(mask, 0, grad),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         self, mask, value = arguments
         # result: masked_fill(self_t, mask, 0)
         return (ops.masked_fill(self_t, mask, 0),)
 
-    __slots__ = ()
     inputs = ("self",)
     saves = {"mask": ("self",)}
-    forward_mode, blockwise = "formula", True
 
 
 def masked_fill_scalar(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor:
@@ -178,7 +161,7 @@ def _masked_fill_tensor_composite(self: Any, mask: Any, value: Any) -> Any:
 
 def masked_fill_tensor(input: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     """`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."""
-    return MASKED_FILL_TENSOR.dispatch(input, mask, value)
+    return MASKED_FILL_TENSOR.run(input, mask, value)
 
 
 @overload
@@ -214,25 +197,10 @@ def _let_through_composite(incoming: Any, mask: Any, self: Any) -> Any:
 
 
 def _let_through(incoming: Tensor, mask: rt.Operand, input: rt.Operand) -> Tensor:
-    """_let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor"""
-    try:
-        incoming_array, mask_array, self_array = incoming._array, mask._array, input._array
-        record = rt.mode.record
-        plain = incoming_array.size + mask_array.size + self_array.size < rt.LARGE
-        if plain and not (record and (incoming._edge or mask._edge or input._edge)):
-            result = rt.fresh(_let_through_forward(incoming_array, mask_array, self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, incoming_array, mask_array, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _LET_THROUGH.excuse(error, incoming, mask, input)
-    return _LET_THROUGH.dispatch(incoming, mask, input)
+    return _LET_THROUGH.run(incoming, mask, input)
 
 
-class MaximumBackward0(rt.Node):
-    """maximum(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class MaximumBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -245,23 +213,17 @@ class MaximumBackward0(rt.Node):
             grad_other = arrays.where(self > other, 0, shared)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = ops.where(self == other, grad / 2, grad)
         if wanted[0]:
-            # self: where(self < other, 0, where(self == other, grad / 2, grad))
             grad_self = ops.where(self < other, 0, shared)
         if wanted[1]:
-            # other: where(self > other, 0, where(self == other, grad / 2, grad))
             grad_other = ops.where(self > other, 0, shared)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def maximum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -283,10 +245,7 @@ def maximum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> T
     return MAXIMUM.dispatch(input, other, out=out)
 
 
-class MinimumBackward0(rt.Node):
-    """minimum(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class MinimumBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -299,23 +258,17 @@ class MinimumBackward0(rt.Node):
             grad_other = arrays.where(self < other, 0, shared)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = ops.where(self == other, grad / 2, grad)
         if wanted[0]:
-            # self: where(self > other, 0, where(self == other, grad / 2, grad))
             grad_self = ops.where(self > other, 0, shared)
         if wanted[1]:
-            # other: where(self < other, 0, where(self == other, grad / 2, grad))
             grad_other = ops.where(self < other, 0, shared)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def minimum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -337,10 +290,7 @@ def minimum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> T
     return MINIMUM.dispatch(input, other, out=out)
 
 
-class FmaxBackward0(rt.Node):
-    """fmax(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class FmaxBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -353,23 +303,17 @@ class FmaxBackward0(rt.Node):
             grad_other = arrays.where(shared, 0, grad)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = (self >= other) | ops.isnan(other)
         if wanted[0]:
-            # self: where((self >= other) | isnan(other), grad, 0)
             grad_self = ops.where(shared, grad, 0)
         if wanted[1]:
-            # other: where((self >= other) | isnan(other), 0, grad)
             grad_other = ops.where(shared, 0, grad)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def fmax(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -391,10 +335,7 @@ def fmax(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tens
     return FMAX.dispatch(input, other, out=out)
 
 
-class FminBackward0(rt.Node):
-    """fmin(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class FminBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -407,23 +348,17 @@ class FminBackward0(rt.Node):
             grad_other = arrays.where(shared, 0, grad)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = (self <= other) | ops.isnan(other)
         if wanted[0]:
-            # self: where((self <= other) | isnan(other), grad, 0)
             grad_self = ops.where(shared, grad, 0)
         if wanted[1]:
-            # other: where((self <= other) | isnan(other), 0, grad)
             grad_other = ops.where(shared, 0, grad)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def fmin(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -450,10 +385,7 @@ def _clamp_forward(self: Any, min: Any, max: Any) -> Any:
     return kernels.selection.clamp(self, min, max)
 
 
-class ClampBackward0(rt.Node):
-    """clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor"""
-
-    @staticmethod
+class ClampBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         max, min = options
@@ -469,22 +401,17 @@ class ClampBackward0(rt.Node):
             return (kernels.selection.where(self >= min, grad, 0),)
         return (kernels.selection.where((self >= min) & (self <= max), grad, 0),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         max, min = options
-        # self: as quoted above
         if min is None:
             return (ops._let_through(grad, self <= max, self),)
         if max is None:
             return (ops._let_through(grad, self >= min, self),)
         return (ops._let_through(grad, (self >= min) & (self <= max), self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("max", "min")
-    forward_mode, blockwise = "pointwise", True
 
 
 def clamp_default(
@@ -530,7 +457,7 @@ def clamp_tensor(
     input: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
 ) -> Tensor:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."""
-    return CLAMP_TENSOR.dispatch(input, min, max, out=out)
+    return CLAMP_TENSOR.run(input, min, max, out=out)
 
 
 @overload
@@ -568,10 +495,7 @@ def _clamp_between_forward(self: Any, min: Any, max: Any) -> Any:
     return np.minimum(np.maximum(self, min), max)
 
 
-class ClampBetweenBackward0(rt.Node):
-    """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor"""
-
-    @staticmethod
+class ClampBetweenBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min, max = saved
         grad_self = grad_min = grad_max = None
@@ -586,33 +510,25 @@ class ClampBetweenBackward0(rt.Node):
             grad_max = kernels.selection.where((self > max) | (max < min), grad, 0)
         return grad_self, grad_min, grad_max
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min, max = saved
         grad_self = grad_min = grad_max = None
         if wanted[0]:
-            # self: _let_through(grad, (self >= min) & (self <= max), self)
             grad_self = ops._let_through(grad, (self >= min) & (self <= max), self)
         if wanted[1]:
-            # min: _let_through(grad, (self < min) & (min <= max), min)
             grad_min = ops._let_through(grad, (self < min) & (min <= max), min)
         if wanted[2]:
-            # max: _let_through(grad, (self > max) | (max < min), max)
             grad_max = ops._let_through(grad, (self > max) | (max < min), max)
         return grad_self, grad_min, grad_max
 
-    __slots__ = ()
-    inputs = ("self", "min", "max")
     saves = {
         "self": ("self", "min", "max"),
         "min": ("self", "min", "max"),
         "max": ("self", "min", "max"),
     }
-    forward_mode, blockwise = "pointwise", True
 
 
 def _clamp_between(input: Tensor, min: rt.Operand, max: rt.Operand) -> Tensor:
-    """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor"""
     try:
         self_array, min_array, max_array = input._array, min._array, max._array
         record = rt.mode.record
@@ -637,10 +553,7 @@ def _clamp_min_forward(self: Any, min: Any) -> Any:
     return np.maximum(min, self)
 
 
-class ClampMinBackward0(rt.Node):
-    """clamp_min(Tensor self, Tensor min) -> Tensor"""
-
-    @staticmethod
+class ClampMinBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min = saved
         grad_self = grad_min = None
@@ -652,22 +565,16 @@ class ClampMinBackward0(rt.Node):
             grad_min = kernels.selection.where(self < min, grad, 0)
         return grad_self, grad_min
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min = saved
         grad_self = grad_min = None
         if wanted[0]:
-            # self: _let_through(grad, self >= min, self)
             grad_self = ops._let_through(grad, self >= min, self)
         if wanted[1]:
-            # min: _let_through(grad, self < min, min)
             grad_min = ops._let_through(grad, self < min, min)
         return grad_self, grad_min
 
-    __slots__ = ()
-    inputs = ("self", "min")
     saves = {"self": ("self", "min"), "min": ("self", "min")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def clamp_min(input: Tensor, min: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -699,10 +606,7 @@ def _clamp_max_forward(self: Any, max: Any) -> Any:
     return np.minimum(max, self)
 
 
-class ClampMaxBackward0(rt.Node):
-    """clamp_max(Tensor self, Tensor max) -> Tensor"""
-
-    @staticmethod
+class ClampMaxBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, max = saved
         grad_self = grad_max = None
@@ -714,22 +618,16 @@ class ClampMaxBackward0(rt.Node):
             grad_max = kernels.selection.where(self > max, grad, 0)
         return grad_self, grad_max
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, max = saved
         grad_self = grad_max = None
         if wanted[0]:
-            # self: _let_through(grad, self <= max, self)
             grad_self = ops._let_through(grad, self <= max, self)
         if wanted[1]:
-            # max: _let_through(grad, self > max, max)
             grad_max = ops._let_through(grad, self > max, max)
         return grad_self, grad_max
 
-    __slots__ = ()
-    inputs = ("self", "max")
     saves = {"self": ("self", "max"), "max": ("self", "max")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def clamp_max(input: Tensor, max: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -761,25 +659,17 @@ def _nan_to_num_forward(self: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     return np.nan_to_num(self, nan=0.0 if nan is None else nan, posinf=posinf, neginf=neginf)
 
 
-class NanToNumBackward0(rt.Node):
-    """nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor"""
-
-    @staticmethod
+class NanToNumBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: where(isfinite(self), grad, 0)
         return (arrays.where(np.isfinite(self), grad, 0),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: where(isfinite(self), grad, 0)
         return (ops.where(ops.isfinite(self), grad, 0),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def nan_to_num(
@@ -821,55 +711,49 @@ def nan_to_num_(
 # What the runtime knows of each entry.
 # fmt: off
 WHERE_SELF = rt.Operator("where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
-    where_self, forward=_where_self_forward, backward=WhereBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")), complex=True, fresh=True)
+    where_self, forward=_where_self_forward, backward=WhereBackward0,
+    kind=("pointwise", "selection"), promote=("common", ("self", "other")), complex=True,
+    fresh=True)
 WHERE = rt.Operator("where(Tensor condition) -> Tensor[]", where_default, returns=list,
     composite=_where_composite)
 MASKED_FILL_SCALAR = rt.Operator("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
     masked_fill_scalar, forward=_masked_fill_scalar_forward, backward=MaskedFillBackward0,
-    kind=("pointwise",), layout=("rows",), complex=True)
+    kind=("pointwise", "selection"), layout=("rows",), complex=True)
 MASKED_FILL_TENSOR = rt.Operator("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
     masked_fill_tensor, composite=_masked_fill_tensor_composite, layout=("rows",))
 _LET_THROUGH = rt.Operator("_let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor",
     _let_through, forward=_let_through_forward, composite=_let_through_composite,
     kind=("pointwise",), factors=("incoming",))
 MAXIMUM = rt.Operator("maximum(Tensor self, Tensor other) -> Tensor", maximum,
-    forward=np.maximum, backward=MaximumBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    forward=np.maximum, backward=MaximumBackward0, kind=("pointwise", "selection"),
+    promote="common", switch="kink")
 MINIMUM = rt.Operator("minimum(Tensor self, Tensor other) -> Tensor", minimum,
-    forward=np.minimum, backward=MinimumBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    forward=np.minimum, backward=MinimumBackward0, kind=("pointwise", "selection"),
+    promote="common", switch="kink")
 FMAX = rt.Operator("fmax(Tensor self, Tensor other) -> Tensor", fmax, forward=np.fmax,
-    backward=FmaxBackward0, kind=("pointwise",), promote=("common", ("self", "other")))
+    backward=FmaxBackward0, kind=("pointwise", "selection"), promote="common", switch="kink")
 FMIN = rt.Operator("fmin(Tensor self, Tensor other) -> Tensor", fmin, forward=np.fmin,
-    backward=FminBackward0, kind=("pointwise",), promote=("common", ("self", "other")))
+    backward=FminBackward0, kind=("pointwise", "selection"), promote="common", switch="kink")
 CLAMP = rt.Operator("clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
-    clamp_default, forward=_clamp_forward, backward=ClampBackward0, kind=("pointwise",),
-    promote=("common", ("self", "min", "max")))
+    clamp_default, forward=_clamp_forward, backward=ClampBackward0, kind=("pointwise", "selection"),
+    promote=("common", ("self", "min", "max")), switch="kink")
 CLAMP_TENSOR = rt.Operator("clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
-    clamp_tensor, composite=_clamp_tensor_composite, kind=("pointwise",),
-    promote=("common", ("self", "min", "max")))
+    clamp_tensor, composite=_clamp_tensor_composite, kind=("pointwise",), promote="common")
 _CLAMP_BETWEEN = rt.Operator("_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor",
     _clamp_between, forward=_clamp_between_forward, backward=ClampBetweenBackward0,
-    kind=("pointwise",), promote=("common", ("self", "min", "max")), fresh=True)
+    kind=("pointwise",), promote="common", fresh=True)
 CLAMP_MIN = rt.Operator("clamp_min(Tensor self, Tensor min) -> Tensor", clamp_min,
-    forward=_clamp_min_forward, backward=ClampMinBackward0, kind=("pointwise",),
-    promote=("common", ("self", "min")), fresh=True)
+    forward=_clamp_min_forward, backward=ClampMinBackward0, kind=("pointwise", "selection"),
+    promote="common", switch="kink", fresh=True)
 CLAMP_MAX = rt.Operator("clamp_max(Tensor self, Tensor max) -> Tensor", clamp_max,
-    forward=_clamp_max_forward, backward=ClampMaxBackward0, kind=("pointwise",),
-    promote=("common", ("self", "max")), fresh=True)
+    forward=_clamp_max_forward, backward=ClampMaxBackward0, kind=("pointwise", "selection"),
+    promote="common", switch="kink", fresh=True)
 NAN_TO_NUM = rt.Operator("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
     nan_to_num, forward=_nan_to_num_forward, backward=NanToNumBackward0, kind=("pointwise",),
-    promote=("common", ("self",)))
+    promote="common")
 _WHERE_OVERLOADS = rt.Overloads(WHERE_SELF, WHERE)
 _MASKED_FILL_OVERLOADS = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
 _MASKED_FILL_IN_PLACE = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
 _CLAMP_OVERLOADS = rt.Overloads(CLAMP, CLAMP_TENSOR)
 _CLAMP_IN_PLACE = rt.Overloads(CLAMP, CLAMP_TENSOR)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "where": [WHERE_SELF, WHERE], "masked_fill": [MASKED_FILL_SCALAR, MASKED_FILL_TENSOR],
-    "_let_through": [_LET_THROUGH], "maximum": [MAXIMUM], "minimum": [MINIMUM], "fmax": [FMAX],
-    "fmin": [FMIN], "clamp": [CLAMP, CLAMP_TENSOR], "clip": [CLAMP, CLAMP_TENSOR],
-    "_clamp_between": [_CLAMP_BETWEEN], "clamp_min": [CLAMP_MIN], "clamp_max": [CLAMP_MAX],
-    "nan_to_num": [NAN_TO_NUM],
-}
+OPERATORS = rt.by_name(globals(), clip="clamp")

@@ -60,15 +60,7 @@ def diff(
     **spelling: Any,
 ) -> Tensor:
     """The `n`-th differences of neighbours along `dim`, after `prepend` and `append` are joined on."""
-    try:
-        plain = out is None and not spelling and isinstance(input, Tensor)
-        plain = plain and (prepend is None or isinstance(prepend, Tensor))
-        plain = plain and (append is None or isinstance(append, Tensor)) and type(n) is int
-        if plain and type(dim) is int:
-            return _diff_composite(input, n, dim, prepend, append)
-    except Exception as error:
-        DIFF.excuse(error, input, n, dim, prepend, append)
-    return DIFF.dispatch(input, n, dim, prepend, append, out=out, spelling=spelling)
+    return DIFF.run(input, n, dim, prepend, append, out=out, spelling=spelling)
 
 
 def _trapezoids_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
@@ -104,14 +96,7 @@ def _trapezoids_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
 def _trapezoids(
     input: Tensor, x: Tensor | None, dx: rt.Scalar | None, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_trapezoids(Tensor self, Tensor? x, Scalar? dx, int dim) -> Tensor"""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and (x is None or isinstance(x, Tensor))
-        if plain and (dx is None or type(dx) in rt.REAL_NUMBERS) and type(dim) is int:
-            return _trapezoids_composite(input, x, dx, dim)
-    except Exception as error:
-        _TRAPEZOIDS.excuse(error, input, x, dx, dim)
-    return _TRAPEZOIDS.dispatch(input, x, dx, dim, spelling=spelling)
+    return _TRAPEZOIDS.run(input, x, dx, dim, spelling=spelling)
 
 
 def _trapezoid_composite(y: Any, x: Any, dx: Any, dim: Any) -> Any:
@@ -128,13 +113,7 @@ def trapezoid(
     **spelling: Any,
 ) -> Tensor:
     """The integral along `dim` by the trapezoidal rule, over the points `x` or in steps of `dx`."""
-    try:
-        plain = not spelling and isinstance(y, Tensor) and (x is None or isinstance(x, Tensor))
-        if plain and (dx is None or type(dx) in rt.REAL_NUMBERS) and type(dim) is int:
-            return _trapezoid_composite(y, x, dx, dim)
-    except Exception as error:
-        TRAPEZOID.excuse(error, y, x, dx, dim)
-    return TRAPEZOID.dispatch(y, x, dx, dim, spelling=spelling)
+    return TRAPEZOID.run(y, x, dx, dim, spelling=spelling)
 
 
 def _cumulative_trapezoid_composite(y: Any, x: Any, dx: Any, dim: Any) -> Any:
@@ -151,13 +130,7 @@ def cumulative_trapezoid(
     **spelling: Any,
 ) -> Tensor:
     """The running integral along `dim` by the trapezoidal rule."""
-    try:
-        plain = not spelling and isinstance(y, Tensor) and (x is None or isinstance(x, Tensor))
-        if plain and (dx is None or type(dx) in rt.REAL_NUMBERS) and type(dim) is int:
-            return _cumulative_trapezoid_composite(y, x, dx, dim)
-    except Exception as error:
-        CUMULATIVE_TRAPEZOID.excuse(error, y, x, dx, dim)
-    return CUMULATIVE_TRAPEZOID.dispatch(y, x, dx, dim, spelling=spelling)
+    return CUMULATIVE_TRAPEZOID.run(y, x, dx, dim, spelling=spelling)
 
 
 def _weights_check_forward(self: Any, count: Any, name: Any) -> Any:
@@ -165,17 +138,7 @@ def _weights_check_forward(self: Any, count: Any, name: Any) -> Any:
 
 
 def _weights_check(input: Tensor, count: int, name: str) -> Tensor:
-    """_weights_check(Tensor self, int count, str name) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        if type(count) is int and type(name) is str:
-            result = rt.fresh(_weights_check_forward(self_array, count, name))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _WEIGHTS_CHECK.excuse(error, input, count, name)
-    return _WEIGHTS_CHECK.dispatch(input, count, name)
+    return _WEIGHTS_CHECK.run(input, count, name)
 
 
 def _cov_composite(self: Any, correction: Any, fweights: Any, aweights: Any) -> Any:
@@ -234,7 +197,7 @@ def cov(
     aweights: Tensor | None = None,
 ) -> Tensor:
     """The covariances of the rows. `fweights` counts each column, and `aweights` weights it."""
-    return COV.dispatch(input, correction, fweights, aweights)
+    return COV.run(input, correction, fweights, aweights)
 
 
 def _row_scales_forward(self: Any) -> Any:
@@ -242,16 +205,7 @@ def _row_scales_forward(self: Any) -> Any:
 
 
 def _row_scales(input: Tensor) -> Tensor:
-    """_row_scales(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_row_scales_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _ROW_SCALES.excuse(error, input)
-    return _ROW_SCALES.dispatch(input)
+    return _ROW_SCALES.run(input)
 
 
 def _corrcoef_composite(self: Any) -> Any:
@@ -277,7 +231,7 @@ def _corrcoef_composite(self: Any) -> Any:
 
 def corrcoef(input: Tensor) -> Tensor:
     """The correlation coefficients of the rows."""
-    return CORRCOEF.dispatch(input)
+    return CORRCOEF.run(input)
 
 
 def _clipping_forward(self: Any) -> Any:
@@ -285,16 +239,7 @@ def _clipping_forward(self: Any) -> Any:
 
 
 def _clipping(input: Tensor) -> Tensor:
-    """_clipping(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_clipping_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _CLIPPING.excuse(error, input)
-    return _CLIPPING.dispatch(input)
+    return _CLIPPING.run(input)
 
 
 # What the runtime knows of each entry.
@@ -314,11 +259,7 @@ COV = rt.Operator("cov(Tensor self, *, int correction=1, Tensor? fweights=None, 
 _ROW_SCALES = rt.Operator("_row_scales(Tensor self) -> Tensor", _row_scales,
     forward=_row_scales_forward, axes="... (_) -> ... (1)", dtype=("real",))
 CORRCOEF = rt.Operator("corrcoef(Tensor self) -> Tensor", corrcoef,
-    composite=_corrcoef_composite, promote=("float", ("self",)), complex=True)
+    composite=_corrcoef_composite, promote="float", complex=True)
 _CLIPPING = rt.Operator("_clipping(Tensor self) -> Tensor", _clipping,
     forward=_clipping_forward, axes="...")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "diff": [DIFF], "_trapezoids": [_TRAPEZOIDS], "trapezoid": [TRAPEZOID], "trapz": [TRAPEZOID],
-    "cumulative_trapezoid": [CUMULATIVE_TRAPEZOID], "_weights_check": [_WEIGHTS_CHECK],
-    "cov": [COV], "_row_scales": [_ROW_SCALES], "corrcoef": [CORRCOEF], "_clipping": [_CLIPPING],
-}
+OPERATORS = rt.by_name(globals(), trapz="trapezoid")

@@ -26,25 +26,17 @@ def _ravel_forward_where(self: Any) -> Any:
     return {"shape": shape}
 
 
-class RavelBackward0(rt.Node):
-    """ravel(Tensor self) -> Tensor"""
-
-    @staticmethod
+class RavelBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
         # self: reshape(grad, self.shape)
         return (kernels.shapes.reshape(grad, self_shape),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
-        # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("self.shape",)
-    forward_mode, assumes_real = "linear", False
 
 
 def ravel(input: Tensor) -> Tensor:
@@ -69,13 +61,7 @@ def _unflatten_composite(self: Any, dim: Any, sizes: Any) -> Any:
 
 def unflatten(input: Tensor, dim: int, sizes: rt.Ints, **spelling: Any) -> Tensor:
     """One axis as several."""
-    try:
-        sizes = rt.ints(sizes)
-        if not spelling and isinstance(input, Tensor) and type(dim) is int and sizes is not None:
-            return _unflatten_composite(input, dim, sizes)
-    except Exception as error:
-        UNFLATTEN.excuse(error, input, dim, sizes)
-    return UNFLATTEN.dispatch(input, dim, sizes, spelling=spelling)
+    return UNFLATTEN.run(input, dim, sizes, spelling=spelling)
 
 
 def _reshape_as_composite(self: Any, other: Any) -> Any:
@@ -85,12 +71,7 @@ def _reshape_as_composite(self: Any, other: Any) -> Any:
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """The same elements in the shape of `other`."""
-    try:
-        if isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _reshape_as_composite(input, other)
-    except Exception as error:
-        RESHAPE_AS.excuse(error, input, other)
-    return RESHAPE_AS.dispatch(input, other)
+    return RESHAPE_AS.run(input, other)
 
 
 def _view_as_composite(self: Any, other: Any) -> Any:
@@ -100,12 +81,7 @@ def _view_as_composite(self: Any, other: Any) -> Any:
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """The same memory in the shape of `other`."""
-    try:
-        if isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _view_as_composite(input, other)
-    except Exception as error:
-        VIEW_AS.excuse(error, input, other)
-    return VIEW_AS.dispatch(input, other)
+    return VIEW_AS.run(input, other)
 
 
 def _expand_as_composite(self: Any, other: Any) -> Any:
@@ -115,12 +91,7 @@ def _expand_as_composite(self: Any, other: Any) -> Any:
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """A view that is broadcast to the shape of `other`."""
-    try:
-        if isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _expand_as_composite(input, other)
-    except Exception as error:
-        EXPAND_AS.excuse(error, input, other)
-    return EXPAND_AS.dispatch(input, other)
+    return EXPAND_AS.run(input, other)
 
 
 def _broadcast_to_composite(self: Any, size: Any) -> Any:
@@ -132,13 +103,7 @@ def broadcast_to(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """A view that is broadcast to this shape."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size = rt.ints(size)
-        if isinstance(input, Tensor) and size is not None:
-            return _broadcast_to_composite(input, size)
-    except Exception as error:
-        BROADCAST_TO.excuse(error, input, size)
-    return BROADCAST_TO.dispatch(input, size)
+    return BROADCAST_TO.run(input, size)
 
 
 def _broadcast_tensors_composite(tensors: Any) -> Any:
@@ -151,7 +116,7 @@ def _broadcast_tensors_composite(tensors: Any) -> Any:
 
 def broadcast_tensors(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """Views that are broadcast to one shape."""
-    return BROADCAST_TENSORS.dispatch(tensors)
+    return BROADCAST_TENSORS.run(tensors)
 
 
 def _meshgrid_composite(tensors: Any, indexing: Any) -> Any:
@@ -164,7 +129,7 @@ def _meshgrid_composite(tensors: Any, indexing: Any) -> Any:
 
 def meshgrid(tensors: Sequence[Tensor], *, indexing: str = "ij") -> tuple[Tensor, ...]:
     """Vectors expanded to the coordinates of a grid. With "xy" the first two axes swap."""
-    return MESHGRID.dispatch(tensors, indexing)
+    return MESHGRID.run(tensors, indexing)
 
 
 def _cartesian_prod_composite(tensors: Any) -> Any:
@@ -177,7 +142,7 @@ def _cartesian_prod_composite(tensors: Any) -> Any:
 
 def cartesian_prod(tensors: Sequence[Tensor]) -> Tensor:
     """Every way to take one element from each vector, as rows."""
-    return CARTESIAN_PROD.dispatch(tensors)
+    return CARTESIAN_PROD.run(tensors)
 
 
 def _movedim_composite(self: Any, source: Any, destination: Any) -> Any:
@@ -187,13 +152,7 @@ def _movedim_composite(self: Any, source: Any, destination: Any) -> Any:
 
 def movedim(input: Tensor, source: rt.Ints, destination: rt.Ints) -> Tensor:
     """A view with some axes in new places, and the others in their old order."""
-    try:
-        source, destination = rt.ints(source), rt.ints(destination)
-        if isinstance(input, Tensor) and source is not None and destination is not None:
-            return _movedim_composite(input, source, destination)
-    except Exception as error:
-        MOVEDIM.excuse(error, input, source, destination)
-    return MOVEDIM.dispatch(input, source, destination)
+    return MOVEDIM.run(input, source, destination)
 
 
 def _adjoint_composite(self: Any) -> Any:
@@ -203,12 +162,7 @@ def _adjoint_composite(self: Any) -> Any:
 
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix in a batch."""
-    try:
-        if isinstance(input, Tensor):
-            return _adjoint_composite(input)
-    except Exception as error:
-        ADJOINT.excuse(error, input)
-    return ADJOINT.dispatch(input)
+    return ADJOINT.run(input)
 
 
 def _atleast_1d_composite(self: Any) -> Any:
@@ -218,12 +172,7 @@ def _atleast_1d_composite(self: Any) -> Any:
 
 def atleast_1d(input: Tensor) -> Tensor:
     """A scalar as a vector, and anything else as it is."""
-    try:
-        if isinstance(input, Tensor):
-            return _atleast_1d_composite(input)
-    except Exception as error:
-        ATLEAST_1D.excuse(error, input)
-    return ATLEAST_1D.dispatch(input)
+    return ATLEAST_1D.run(input)
 
 
 def _atleast_2d_composite(self: Any) -> Any:
@@ -233,12 +182,7 @@ def _atleast_2d_composite(self: Any) -> Any:
 
 def atleast_2d(input: Tensor) -> Tensor:
     """A scalar or a vector as one row, and anything else as it is."""
-    try:
-        if isinstance(input, Tensor):
-            return _atleast_2d_composite(input)
-    except Exception as error:
-        ATLEAST_2D.excuse(error, input)
-    return ATLEAST_2D.dispatch(input)
+    return ATLEAST_2D.run(input)
 
 
 def _atleast_3d_composite(self: Any) -> Any:
@@ -248,12 +192,7 @@ def _atleast_3d_composite(self: Any) -> Any:
 
 def atleast_3d(input: Tensor) -> Tensor:
     """As `atleast_2d`, and then a matrix with a last axis of size 1."""
-    try:
-        if isinstance(input, Tensor):
-            return _atleast_3d_composite(input)
-    except Exception as error:
-        ATLEAST_3D.excuse(error, input)
-    return ATLEAST_3D.dispatch(input)
+    return ATLEAST_3D.run(input)
 
 
 def _hstack_composite(tensors: Any) -> Any:
@@ -266,7 +205,7 @@ def _hstack_composite(tensors: Any) -> Any:
 
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their second axis, or vectors end to end."""
-    return HSTACK.dispatch(tensors, out=out)
+    return HSTACK.run(tensors, out=out)
 
 
 def _vstack_composite(tensors: Any) -> Any:
@@ -276,7 +215,7 @@ def _vstack_composite(tensors: Any) -> Any:
 
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their first axis, with vectors as rows."""
-    return VSTACK.dispatch(tensors, out=out)
+    return VSTACK.run(tensors, out=out)
 
 
 def _dstack_composite(tensors: Any) -> Any:
@@ -286,7 +225,7 @@ def _dstack_composite(tensors: Any) -> Any:
 
 def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their third axis."""
-    return DSTACK.dispatch(tensors, out=out)
+    return DSTACK.run(tensors, out=out)
 
 
 def _column_stack_composite(tensors: Any) -> Any:
@@ -302,7 +241,7 @@ def _column_stack_composite(tensors: Any) -> Any:
 
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their second axis, with vectors as columns."""
-    return COLUMN_STACK.dispatch(tensors, out=out)
+    return COLUMN_STACK.run(tensors, out=out)
 
 
 def _tensor_split_sections_composite(self: Any, indices_or_sections: Any, dim: Any) -> Any:
@@ -316,7 +255,7 @@ def tensor_split_sections(
     input: Tensor, indices_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Exactly so many views of nearly one size, or the views between these positions."""
-    return TENSOR_SPLIT_SECTIONS.dispatch(input, indices_or_sections, dim, spelling=spelling)
+    return TENSOR_SPLIT_SECTIONS.run(input, indices_or_sections, dim, spelling=spelling)
 
 
 def _tensor_split_indices_composite(self: Any, indices_or_sections: Any, dim: Any) -> Any:
@@ -331,7 +270,7 @@ def tensor_split_indices(
     input: Tensor, indices_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """The views between these positions."""
-    return TENSOR_SPLIT_INDICES.dispatch(input, indices_or_sections, dim, spelling=spelling)
+    return TENSOR_SPLIT_INDICES.run(input, indices_or_sections, dim, spelling=spelling)
 
 
 @overload
@@ -367,7 +306,7 @@ def _hsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
 
 def hsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
     """Equal views of the second axis, or of a vector."""
-    return HSPLIT_SECTIONS.dispatch(input, indices_or_sections)
+    return HSPLIT_SECTIONS.run(input, indices_or_sections)
 
 
 def _hsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
@@ -382,7 +321,7 @@ def hsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> t
     """The views between these positions of the second axis, or of a vector."""
     if more:
         indices_or_sections = rt.ints((indices_or_sections, *more))
-    return HSPLIT_INDICES.dispatch(input, indices_or_sections)
+    return HSPLIT_INDICES.run(input, indices_or_sections)
 
 
 @overload
@@ -414,7 +353,7 @@ def _vsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
 
 def vsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
     """Equal views of the first axis."""
-    return VSPLIT_SECTIONS.dispatch(input, indices_or_sections)
+    return VSPLIT_SECTIONS.run(input, indices_or_sections)
 
 
 def _vsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
@@ -429,7 +368,7 @@ def vsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> t
     """The views between these positions of the first axis."""
     if more:
         indices_or_sections = rt.ints((indices_or_sections, *more))
-    return VSPLIT_INDICES.dispatch(input, indices_or_sections)
+    return VSPLIT_INDICES.run(input, indices_or_sections)
 
 
 @overload
@@ -461,7 +400,7 @@ def _dsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
 
 def dsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
     """Equal views of the third axis."""
-    return DSPLIT_SECTIONS.dispatch(input, indices_or_sections)
+    return DSPLIT_SECTIONS.run(input, indices_or_sections)
 
 
 def _dsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
@@ -476,7 +415,7 @@ def dsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> t
     """The views between these positions of the third axis."""
     if more:
         indices_or_sections = rt.ints((indices_or_sections, *more))
-    return DSPLIT_INDICES.dispatch(input, indices_or_sections)
+    return DSPLIT_INDICES.run(input, indices_or_sections)
 
 
 @overload
@@ -512,7 +451,7 @@ BROADCAST_TO = rt.Operator("broadcast_to(Tensor self, int[] size) -> Tensor", br
 BROADCAST_TENSORS = rt.Operator("broadcast_tensors(Tensor[] tensors) -> Tensor[]",
     broadcast_tensors, returns=list, composite=_broadcast_tensors_composite)
 MESHGRID = rt.Operator("meshgrid(Tensor[] tensors, *, str indexing='ij') -> Tensor[]", meshgrid,
-    returns=list, composite=_meshgrid_composite, promote=("same", ("tensors",)))
+    returns=list, composite=_meshgrid_composite, promote="same")
 CARTESIAN_PROD = rt.Operator("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_prod,
     composite=_cartesian_prod_composite)
 MOVEDIM = rt.Operator("movedim(Tensor self, int[] source, int[] destination) -> Tensor",
@@ -550,15 +489,4 @@ _TENSOR_SPLIT_OVERLOADS = rt.Overloads(TENSOR_SPLIT_SECTIONS, TENSOR_SPLIT_INDIC
 _HSPLIT_OVERLOADS = rt.Overloads(HSPLIT_SECTIONS, HSPLIT_INDICES)
 _VSPLIT_OVERLOADS = rt.Overloads(VSPLIT_SECTIONS, VSPLIT_INDICES)
 _DSPLIT_OVERLOADS = rt.Overloads(DSPLIT_SECTIONS, DSPLIT_INDICES)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "ravel": [RAVEL], "unflatten": [UNFLATTEN], "reshape_as": [RESHAPE_AS], "view_as": [VIEW_AS],
-    "expand_as": [EXPAND_AS], "broadcast_to": [BROADCAST_TO],
-    "broadcast_tensors": [BROADCAST_TENSORS], "meshgrid": [MESHGRID],
-    "cartesian_prod": [CARTESIAN_PROD], "movedim": [MOVEDIM], "moveaxis": [MOVEDIM],
-    "adjoint": [ADJOINT], "atleast_1d": [ATLEAST_1D], "atleast_2d": [ATLEAST_2D],
-    "atleast_3d": [ATLEAST_3D], "hstack": [HSTACK], "vstack": [VSTACK], "row_stack": [VSTACK],
-    "dstack": [DSTACK], "column_stack": [COLUMN_STACK],
-    "tensor_split": [TENSOR_SPLIT_SECTIONS, TENSOR_SPLIT_INDICES],
-    "hsplit": [HSPLIT_SECTIONS, HSPLIT_INDICES], "vsplit": [VSPLIT_SECTIONS, VSPLIT_INDICES],
-    "dsplit": [DSPLIT_SECTIONS, DSPLIT_INDICES],
-}
+OPERATORS = rt.by_name(globals(), moveaxis="movedim", row_stack="vstack")

@@ -29,24 +29,18 @@ def _softmax_composite(self: Any, dim: Any, dtype: Any) -> Any:
     return terms / ops.sum(terms, dim, True)
 
 
-class SoftmaxBackward0(rt.Node):
-    """softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
-
-    @staticmethod
+class SoftmaxBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options
         # self: _softmax_backward(grad, result, dim)
         return (kernels.softmax.softmax_backward(grad, result, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options
-        # self: _softmax_backward(grad, result, dim)
         return (ops._softmax_backward(grad, result, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -56,29 +50,15 @@ class SoftmaxBackward0(rt.Node):
             ops._softmax_backward(self_t if dtype is None else rt.cast(self_t, dtype), result, dim),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
     notes = ("dim",)
-    forward_mode = "formula"
 
 
 def softmax(
     input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
 ) -> Tensor:
     """The exponentials, scaled to sum to 1 along `dim`."""
-    try:
-        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
-        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
-            result = rt.fresh(_softmax_forward(self_array, dim, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(SoftmaxBackward0, result, (input._edge,), (result,), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        SOFTMAX.excuse(error, input, dim, dtype)
-    return SOFTMAX.dispatch(input, dim, dtype, spelling=spelling)
+    return SOFTMAX.run(input, dim, dtype, spelling=spelling)
 
 
 def _softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> Any:
@@ -96,18 +76,7 @@ def _softmax_backward_composite(grad_output: Any, output: Any, dim: Any) -> Any:
 def _softmax_backward(
     grad_output: Tensor, output: Tensor, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor"""
-    try:
-        grad_output_array, output_array, record = grad_output._array, output._array, rt.mode.record
-        plain = not spelling and output_array.dtype == grad_output_array.dtype and type(dim) is int
-        if plain and not (record and (grad_output._edge or output._edge)):
-            result = rt.fresh(_softmax_backward_forward(grad_output_array, output_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _SOFTMAX_BACKWARD.excuse(error, grad_output, output, dim)
-    return _SOFTMAX_BACKWARD.dispatch(grad_output, output, dim, spelling=spelling)
+    return _SOFTMAX_BACKWARD.run(grad_output, output, dim, spelling=spelling)
 
 
 def _log_softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
@@ -126,24 +95,18 @@ def _log_softmax_composite(self: Any, dim: Any, dtype: Any) -> Any:
     return gaps - ops.log(ops.sum(ops.exp(gaps), dim, True))
 
 
-class LogSoftmaxBackward0(rt.Node):
-    """log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
-
-    @staticmethod
+class LogSoftmaxBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options
         # self: _log_softmax_backward(grad, result, dim)
         return (kernels.softmax.log_softmax_backward(grad, result, dim),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options
-        # self: _log_softmax_backward(grad, result, dim)
         return (ops._log_softmax_backward(grad, result, dim),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
@@ -156,29 +119,15 @@ class LogSoftmaxBackward0(rt.Node):
         rest = moved - ops.sum(ops.where(shares > 0.5, moved, 0), dim, True)
         return (rest - ops.sum(rest * shares, dim, True),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
     notes = ("dim",)
-    forward_mode = "formula"
 
 
 def log_softmax(
     input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
 ) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
-    try:
-        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
-        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
-            result = rt.fresh(_log_softmax_forward(self_array, dim, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(LogSoftmaxBackward0, result, (input._edge,), (result,), (dim,))
-            return rt.wrap(result)
-    except Exception as error:
-        LOG_SOFTMAX.excuse(error, input, dim, dtype)
-    return LOG_SOFTMAX.dispatch(input, dim, dtype, spelling=spelling)
+    return LOG_SOFTMAX.run(input, dim, dtype, spelling=spelling)
 
 
 def _log_softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> Any:
@@ -198,18 +147,7 @@ def _log_softmax_backward_composite(grad_output: Any, output: Any, dim: Any) -> 
 def _log_softmax_backward(
     grad_output: Tensor, output: Tensor, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
-    """_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor"""
-    try:
-        grad_output_array, output_array, record = grad_output._array, output._array, rt.mode.record
-        plain = not spelling and type(dim) is int
-        if plain and not (record and (grad_output._edge or output._edge)):
-            result = rt.fresh(_log_softmax_backward_forward(grad_output_array, output_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _LOG_SOFTMAX_BACKWARD.excuse(error, grad_output, output, dim)
-    return _LOG_SOFTMAX_BACKWARD.dispatch(grad_output, output, dim, spelling=spelling)
+    return _LOG_SOFTMAX_BACKWARD.run(grad_output, output, dim, spelling=spelling)
 
 
 # What the runtime knows of each entry.
@@ -219,14 +157,11 @@ SOFTMAX = rt.Operator("softmax(Tensor self, int dim, ScalarType? dtype=None) -> 
     complex=True, axes="... (n@dim)")
 _SOFTMAX_BACKWARD = rt.Operator("_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _softmax_backward, forward=_softmax_backward_forward, composite=_softmax_backward_composite,
-    promote=("common", ("grad_output", "output")), factors=("grad_output",), axes="... (n@dim)")
+    promote="common", factors=("grad_output",), axes="... (n@dim)")
 LOG_SOFTMAX = rt.Operator("log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
     log_softmax, forward=_log_softmax_forward, composite=_log_softmax_composite,
     backward=LogSoftmaxBackward0, complex=True, axes="... (n@dim)")
 _LOG_SOFTMAX_BACKWARD = rt.Operator("_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _log_softmax_backward, forward=_log_softmax_backward_forward,
     composite=_log_softmax_backward_composite, factors=("grad_output",), axes="... (n@dim)")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "softmax": [SOFTMAX], "_softmax_backward": [_SOFTMAX_BACKWARD], "log_softmax": [LOG_SOFTMAX],
-    "_log_softmax_backward": [_LOG_SOFTMAX_BACKWARD],
-}
+OPERATORS = rt.by_name(globals())

@@ -22,10 +22,7 @@ def _linalg_inv_forward(self: Any) -> Any:
     return kernels.matrices.inverse(self)
 
 
-class LinalgInvBackward0(rt.Node):
-    """linalg_inv(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LinalgInvBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: -matmul(result.mH, matmul(grad, result.mH))
@@ -34,50 +31,30 @@ class LinalgInvBackward0(rt.Node):
             -kernels.products.matmul(shared.conj(), kernels.products.matmul(grad, shared.conj())),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: -matmul(result.mH, matmul(grad, result.mH))
         shared = ops.mT(result)
         return (-ops.matmul(ops.conj(shared), ops.matmul(grad, ops.conj(shared))),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
         # result: -matmul(result, matmul(self_t, result))
         return (-ops.matmul(result, ops.matmul(self_t, result)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode = "formula"
 
 
 def linalg_inv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix. A singular one raises `LinAlgError`."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_linalg_inv_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("columns", result)
-            if record and input._edge:
-                return record(LinalgInvBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        LINALG_INV.excuse(error, input)
-    return LINALG_INV.dispatch(input, out=out)
+    return LINALG_INV.run(input, out=out)
 
 
 def _inverse_or_nan_forward(self: Any) -> Any:
     return kernels.matrices.inverse_or_nan(self)
 
 
-class InverseOrNanBackward0(rt.Node):
-    """_inverse_or_nan(Tensor self) -> Tensor"""
-
-    @staticmethod
+class InverseOrNanBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: -matmul(result.mH, matmul(grad, result.mH))
@@ -86,40 +63,22 @@ class InverseOrNanBackward0(rt.Node):
             -kernels.products.matmul(shared.conj(), kernels.products.matmul(grad, shared.conj())),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: -matmul(result.mH, matmul(grad, result.mH))
         shared = ops.mT(result)
         return (-ops.matmul(ops.conj(shared), ops.matmul(grad, ops.conj(shared))),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
         # result: -matmul(result, matmul(self_t, result))
         return (-ops.matmul(result, ops.matmul(self_t, result)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode = "formula"
 
 
 def _inverse_or_nan(input: Tensor) -> Tensor:
-    """_inverse_or_nan(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_inverse_or_nan_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(InverseOrNanBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        _INVERSE_OR_NAN.excuse(error, input)
-    return _INVERSE_OR_NAN.dispatch(input)
+    return _INVERSE_OR_NAN.run(input)
 
 
 class LinalgInvExResult(NamedTuple):
@@ -141,7 +100,7 @@ def linalg_inv_ex(
     input: Tensor, *, check_errors: bool = False, out: Sequence[Tensor] | None = None
 ) -> LinalgInvExResult:
     """The inverses, and LAPACK's status for each. A singular matrix gives NaN and a status above 0."""
-    return LINALG_INV_EX.dispatch(input, check_errors, out=out)
+    return LINALG_INV_EX.run(input, check_errors, out=out)
 
 
 def _zero_pivots_forward(self: Any) -> Any:
@@ -149,16 +108,7 @@ def _zero_pivots_forward(self: Any) -> Any:
 
 
 def _zero_pivots(input: Tensor) -> Tensor:
-    """_zero_pivots(Tensor self) -> Tensor"""
-    try:
-        self_array, _ = input._array, rt.mode.record
-        result = rt.fresh(_zero_pivots_forward(self_array))
-        if result.ndim > 1:
-            rt.lay_out("rows", result)
-        return rt.wrap(result)
-    except Exception as error:
-        _ZERO_PIVOTS.excuse(error, input)
-    return _ZERO_PIVOTS.dispatch(input)
+    return _ZERO_PIVOTS.run(input)
 
 
 def _linalg_solve_composite(A: Any, B: Any, left: Any) -> Any:
@@ -181,7 +131,7 @@ def _linalg_solve_composite(A: Any, B: Any, left: Any) -> Any:
 
 def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
     """X with `A @ X = B`, or with `X @ A = B` if not `left`. `B` may be a stack of vectors."""
-    return LINALG_SOLVE.dispatch(A, B, left, out=out)
+    return LINALG_SOLVE.run(A, B, left, out=out)
 
 
 def _solve_columns_composite(self: Any, other: Any) -> Any:
@@ -207,23 +157,14 @@ def _solve_columns_composite(self: Any, other: Any) -> Any:
 
 
 def _solve_columns(input: Tensor, other: Tensor) -> Tensor:
-    """_solve_columns(Tensor self, Tensor other) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(other, Tensor):
-            return _solve_columns_composite(input, other)
-    except Exception as error:
-        _SOLVE_COLUMNS.excuse(error, input, other)
-    return _SOLVE_COLUMNS.dispatch(input, other)
+    return _SOLVE_COLUMNS.run(input, other)
 
 
 def _solve_forward(self: Any, other: Any) -> Any:
     return kernels.matrices.solve(self, other)
 
 
-class SolveBackward0(rt.Node):
-    """_solve(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class SolveBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self, other:
@@ -231,25 +172,14 @@ class SolveBackward0(rt.Node):
         #     return (-matmul(back, result.mH) if grad_input_mask[0] else None, back)
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = kernels.matrices.solve(self.mT, grad)
-        grad_self, grad_other = (
-            -kernels.products.matmul(back, result.mT) if grad_input_mask[0] else None,
-            back,
-        )
-        return grad_self, grad_other
+        return (-kernels.products.matmul(back, result.mT) if grad_input_mask[0] else None, back)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._solve(ops.conj(ops.mT(self)), grad)
-        grad_self, grad_other = (
-            -ops.matmul(back, ops.conj(ops.mT(result))) if grad_input_mask[0] else None,
-            back,
-        )
-        return grad_self, grad_other
+        return (-ops.matmul(back, ops.conj(ops.mT(result))) if grad_input_mask[0] else None, back)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         self_t, other_t = tangents
@@ -265,37 +195,18 @@ class SolveBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "result": ("self", "other")}
-    forward_mode = "formula"
 
 
 def _solve(input: Tensor, other: Tensor) -> Tensor:
-    """_solve(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_solve_forward(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("columns", result)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                return record(SolveBackward0, result, edges, (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _SOLVE.excuse(error, input, other)
-    return _SOLVE.dispatch(input, other)
+    return _SOLVE.run(input, other)
 
 
 def _solve_factored_forward(self: Any, other: Any, packed: Any, pivots: Any, adjoint: Any) -> Any:
     return kernels.triangular.solve_factored(packed, pivots, other, adjoint)
 
 
-class SolveFactoredBackward0(rt.Node):
-    """_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor"""
-
-    @staticmethod
+class SolveFactoredBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, packed, pivots, result = saved
         (adjoint,) = options
@@ -307,39 +218,32 @@ class SolveFactoredBackward0(rt.Node):
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = kernels.triangular.solve_factored(packed, pivots, grad, not adjoint)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            grad_self, grad_other = (
-                (
-                    kernels.products.matmul(result, -back.mT.conj())
-                    if adjoint
-                    else kernels.products.matmul(-back, result.mT)
-                ),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        return (
+            (
+                kernels.products.matmul(result, -back.mT.conj())
+                if adjoint
+                else kernels.products.matmul(-back, result.mT)
+            ),
+            back,
+        )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, packed, pivots, result = saved
         (adjoint,) = options
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._solve_factored(self, grad, packed, pivots, not adjoint)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            grad_self, grad_other = (
-                (
-                    ops.matmul(result, -ops.conj(ops.mT(back)))
-                    if adjoint
-                    else ops.matmul(-back, ops.conj(ops.mT(result)))
-                ),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        return (
+            (
+                ops.matmul(result, -ops.conj(ops.mT(back)))
+                if adjoint
+                else ops.matmul(-back, ops.conj(ops.mT(result)))
+            ),
+            back,
+        )
 
-    __slots__ = ()
     inputs = ("self", "other")
     saves = {
         "self": ("self", "other"),
@@ -348,33 +252,12 @@ class SolveFactoredBackward0(rt.Node):
         "result": ("self", "other"),
     }
     notes = ("adjoint",)
-    forward_mode = "transpose"
 
 
 def _solve_factored(
     input: Tensor, other: Tensor, packed: Tensor, pivots: Tensor, adjoint: bool
 ) -> Tensor:
-    """_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor"""
-    try:
-        self_array, other_array, packed_array = input._array, other._array, packed._array
-        pivots_array, record = pivots._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
-        if plain and type(adjoint) is bool:
-            result = rt.fresh(
-                _solve_factored_forward(
-                    self_array, other_array, packed_array, pivots_array, adjoint
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("columns", result)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                saved = (self_array, packed_array, pivots_array, result)
-                return record(SolveFactoredBackward0, result, edges, saved, (adjoint,))
-            return rt.wrap(result)
-    except Exception as error:
-        _SOLVE_FACTORED.excuse(error, input, other, packed, pivots, adjoint)
-    return _SOLVE_FACTORED.dispatch(input, other, packed, pivots, adjoint)
+    return _SOLVE_FACTORED.run(input, other, packed, pivots, adjoint)
 
 
 def _linalg_solve_triangular_composite(
@@ -399,17 +282,14 @@ def linalg_solve_triangular(
     out: Tensor | None = None,
 ) -> Tensor:
     """As `solve`, reading only one triangle of `self`, and not its diagonal if `unitriangular`."""
-    return LINALG_SOLVE_TRIANGULAR.dispatch(input, B, upper, left, unitriangular, out=out)
+    return LINALG_SOLVE_TRIANGULAR.run(input, B, upper, left, unitriangular, out=out)
 
 
 def _solve_triangular_forward(self: Any, other: Any, upper: Any, unit: Any) -> Any:
     return kernels.triangular.solve(self, other, upper, unit)
 
 
-class SolveTriangularBackward0(rt.Node):
-    """_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor"""
-
-    @staticmethod
+class SolveTriangularBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         unit, upper = options
@@ -422,37 +302,27 @@ class SolveTriangularBackward0(rt.Node):
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = kernels.triangular.solve(self.mT, grad, not upper, unit)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            whole = kernels.products.matmul(-back, result.mT)
-            grad_self, grad_other = (
-                (
-                    kernels.rearranging.triangle(whole, int(unit), True)
-                    if upper
-                    else kernels.rearranging.triangle(whole, -int(unit), False)
-                ),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        whole = kernels.products.matmul(-back, result.mT)
+        return (
+            (
+                kernels.rearranging.triangle(whole, int(unit), True)
+                if upper
+                else kernels.rearranging.triangle(whole, -int(unit), False)
+            ),
+            back,
+        )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         unit, upper = options
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._solve_triangular(ops.conj(ops.mT(self)), grad, not upper, unit)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            whole = ops.matmul(-back, ops.conj(ops.mT(result)))
-            grad_self, grad_other = (
-                ops.triu(whole, int(unit)) if upper else ops.tril(whole, -int(unit)),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        whole = ops.matmul(-back, ops.conj(ops.mT(result)))
+        return (ops.triu(whole, int(unit)) if upper else ops.tril(whole, -int(unit)), back)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         self_t, other_t = tangents
@@ -471,29 +341,12 @@ class SolveTriangularBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "result": ("self", "other")}
     notes = ("unit", "upper")
-    forward_mode = "formula"
 
 
 def _solve_triangular(input: Tensor, other: Tensor, upper: bool, unit: bool = False) -> Tensor:
-    """_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
-        if plain and type(upper) is bool and type(unit) is bool:
-            result = rt.fresh(_solve_triangular_forward(self_array, other_array, upper, unit))
-            if result.ndim > 1:
-                rt.lay_out("columns", result)
-            if record and (input._edge or other._edge):
-                edges, saved = (input._edge, other._edge), (self_array, result)
-                return record(SolveTriangularBackward0, result, edges, saved, (unit, upper))
-            return rt.wrap(result)
-    except Exception as error:
-        _SOLVE_TRIANGULAR.excuse(error, input, other, upper, unit)
-    return _SOLVE_TRIANGULAR.dispatch(input, other, upper, unit)
+    return _SOLVE_TRIANGULAR.run(input, other, upper, unit)
 
 
 def _linalg_cholesky_composite(self: Any, upper: Any) -> Any:
@@ -503,12 +356,7 @@ def _linalg_cholesky_composite(self: Any, upper: Any) -> Any:
 
 def linalg_cholesky(input: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
     """The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is that for Hermitian changes."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(upper) is bool:
-            return _linalg_cholesky_composite(input, upper)
-    except Exception as error:
-        LINALG_CHOLESKY.excuse(error, input, upper)
-    return LINALG_CHOLESKY.dispatch(input, upper, out=out)
+    return LINALG_CHOLESKY.run(input, upper, out=out)
 
 
 class LinalgCholeskyExResult(NamedTuple):
@@ -520,10 +368,7 @@ def _linalg_cholesky_ex_forward(self: Any, upper: Any, check_errors: Any) -> Any
     return kernels.triangular.cholesky(self, upper, check_errors)
 
 
-class LinalgCholeskyExBackward0(rt.Node):
-    """linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)"""
-
-    @staticmethod
+class LinalgCholeskyExBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (L,) = saved
         (upper,) = options
@@ -543,11 +388,9 @@ class LinalgCholeskyExBackward0(rt.Node):
         )
         return (kernels.triangular.solve(lower.mT.conj(), half.mT.conj(), True, False),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (L,) = saved
         (upper,) = options
-        # self: as quoted above
         lower = ops.conj(ops.mT(L)) if upper else L
         inner = ops.matmul(ops.conj(ops.mT(lower)), ops.conj(ops.mT(grad)) if upper else grad) * 0.5
         half = ops._solve_triangular(
@@ -555,7 +398,6 @@ class LinalgCholeskyExBackward0(rt.Node):
         )
         return (ops._solve_triangular(ops.conj(ops.mT(lower)), ops.conj(ops.mT(half)), True),)
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         L, info = outputs
         (self_t,) = tangents
@@ -576,12 +418,9 @@ class LinalgCholeskyExBackward0(rt.Node):
         moved = ops.tril(ops.matmul(lower, (ops.tril(inner, -1) + ops.tril(inner)) * 0.25))
         return (ops.conj(ops.mT(moved)) if upper else moved,)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("L",)
     saves = {"L": ("self",)}
     notes = ("upper",)
-    forward_mode = "formula"
 
 
 def linalg_cholesky_ex(
@@ -592,34 +431,14 @@ def linalg_cholesky_ex(
     out: Sequence[Tensor] | None = None,
 ) -> LinalgCholeskyExResult:
     """The Cholesky factors, and LAPACK's status for each. A failure gives NaN and a status above 0."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.NOT_COMPLEX and type(upper) is bool
-        if plain and type(check_errors) is bool:
-            L, info = rt.fresh_each(_linalg_cholesky_ex_forward(self_array, upper, check_errors), 2)
-            if L.ndim > 1:
-                rt.lay_out("columns", L)
-            if info.ndim > 1:
-                rt.lay_out("rows", info)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (L,), (upper,)
-                return LinalgCholeskyExResult(
-                    record(LinalgCholeskyExBackward0, L, edges, saved, options), rt.wrap(info)
-                )
-            return LinalgCholeskyExResult(rt.wrap(L), rt.wrap(info))
-    except Exception as error:
-        LINALG_CHOLESKY_EX.excuse(error, input, upper, check_errors)
-    return LINALG_CHOLESKY_EX.dispatch(input, upper, check_errors, out=out)
+    return LINALG_CHOLESKY_EX.run(input, upper, check_errors, out=out)
 
 
 def _mirrored_lower_forward(self: Any) -> Any:
     return kernels.matrices.mirrored(self)
 
 
-class MirroredLowerBackward0(rt.Node):
-    """_mirrored_lower(Tensor self) -> Tensor"""
-
-    @staticmethod
+class MirroredLowerBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: tril(grad + grad.mH, -1) + diag_embed(diagonal(grad, 0, -2, -1).real)
         return (
@@ -627,74 +446,36 @@ class MirroredLowerBackward0(rt.Node):
             + _diag_embed_on_arrays(kernels.rearranging.diagonal(grad, 0, -2, -1).real, 0, -2, -1),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        # self: tril(grad + grad.mH, -1) + diag_embed(diagonal(grad, 0, -2, -1).real)
         return (
             ops.tril(grad + ops.conj(ops.mT(grad)), -1)
             + ops.diag_embed(ops.real(ops.diagonal(grad, 0, -2, -1))),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "linear"
-
 
 def _mirrored_lower(input: Tensor) -> Tensor:
-    """_mirrored_lower(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_mirrored_lower_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(MirroredLowerBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _MIRRORED_LOWER.excuse(error, input)
-    return _MIRRORED_LOWER.dispatch(input)
+    return _MIRRORED_LOWER.run(input)
 
 
 def _lower_factor_forward(self: Any) -> Any:
     return kernels.matrices.only_lower(self)
 
 
-class LowerFactorBackward0(rt.Node):
-    """_lower_factor(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LowerFactorBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: self_t
         return (self_t,)
 
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
-
 
 def _lower_factor(input: Tensor) -> Tensor:
-    """_lower_factor(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_lower_factor_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(LowerFactorBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _LOWER_FACTOR.excuse(error, input)
-    return _LOWER_FACTOR.dispatch(input)
+    return _LOWER_FACTOR.run(input)
 
 
 def _cholesky_solve_composite(self: Any, input2: Any, upper: Any) -> Any:
@@ -711,7 +492,7 @@ def cholesky_solve(
     input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """X with `A @ X = self`, where `input2` is the Cholesky factor of A."""
-    return CHOLESKY_SOLVE.dispatch(input, input2, upper, out=out)
+    return CHOLESKY_SOLVE.run(input, input2, upper, out=out)
 
 
 def _cholesky_solve_forward_(self: Any, lower: Any) -> Any:
@@ -719,10 +500,7 @@ def _cholesky_solve_forward_(self: Any, lower: Any) -> Any:
     return kernels.triangular.solve(lower.mT.conj(), half, True, False)
 
 
-class CholeskySolveBackward0(rt.Node):
-    """_cholesky_solve(Tensor self, Tensor lower) -> Tensor"""
-
-    @staticmethod
+class CholeskySolveBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         lower, result = saved
         # self, lower:
@@ -733,32 +511,25 @@ class CholeskySolveBackward0(rt.Node):
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = _cholesky_solve_forward_(grad, lower)
         if not grad_input_mask[1]:
-            grad_self, grad_lower = (back, None)
-        else:
-            grad_self, grad_lower = (
-                back,
-                kernels.products.matmul(-back, kernels.products.matmul(result.mT, lower))
-                - kernels.products.matmul(result, kernels.products.matmul(back.mT.conj(), lower)),
-            )
-        return grad_self, grad_lower
+            return (back, None)
+        return (
+            back,
+            kernels.products.matmul(-back, kernels.products.matmul(result.mT, lower))
+            - kernels.products.matmul(result, kernels.products.matmul(back.mT.conj(), lower)),
+        )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         lower, result = saved
-        # self, lower: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._cholesky_solve(grad, lower)
         if not grad_input_mask[1]:
-            grad_self, grad_lower = (back, None)
-        else:
-            grad_self, grad_lower = (
-                back,
-                ops.matmul(-back, ops.matmul(ops.conj(ops.mT(result)), lower))
-                - ops.matmul(result, ops.matmul(ops.conj(ops.mT(back)), lower)),
-            )
-        return grad_self, grad_lower
+            return (back, None)
+        return (
+            back,
+            ops.matmul(-back, ops.matmul(ops.conj(ops.mT(result)), lower))
+            - ops.matmul(result, ops.matmul(ops.conj(ops.mT(back)), lower)),
+        )
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         self_t, lower_t = tangents
@@ -780,27 +551,11 @@ class CholeskySolveBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self", "lower")
     saves = {"lower": ("self", "lower"), "result": ("self", "lower")}
-    forward_mode = "formula"
 
 
 def _cholesky_solve(input: Tensor, lower: Tensor) -> Tensor:
-    """_cholesky_solve(Tensor self, Tensor lower) -> Tensor"""
-    try:
-        self_array, lower_array, record = input._array, lower._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and lower_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_cholesky_solve_forward_(self_array, lower_array))
-            if result.ndim > 1:
-                rt.lay_out("columns", result)
-            if record and (input._edge or lower._edge):
-                edges = (input._edge, lower._edge)
-                return record(CholeskySolveBackward0, result, edges, (lower_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _CHOLESKY_SOLVE.excuse(error, input, lower)
-    return _CHOLESKY_SOLVE.dispatch(input, lower)
+    return _CHOLESKY_SOLVE.run(input, lower)
 
 
 def _cholesky_inverse_composite(self: Any, upper: Any) -> Any:
@@ -813,12 +568,7 @@ def _cholesky_inverse_composite(self: Any, upper: Any) -> Any:
 
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `self`."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(upper) is bool:
-            return _cholesky_inverse_composite(input, upper)
-    except Exception as error:
-        CHOLESKY_INVERSE.excuse(error, input, upper)
-    return CHOLESKY_INVERSE.dispatch(input, upper, out=out)
+    return CHOLESKY_INVERSE.run(input, upper, out=out)
 
 
 class LinalgLuFactorResult(NamedTuple):
@@ -837,10 +587,7 @@ def _linalg_lu_factor_forward_where(self: Any, pivot: Any) -> Any:
     return {"k": k}
 
 
-class LinalgLuFactorBackward0(rt.Node):
-    """linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)"""
-
-    @staticmethod
+class LinalgLuFactorBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         LU, pivots = saved
         LU_dtype, LU_shape = options
@@ -897,12 +644,10 @@ class LinalgLuFactorBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         LU, pivots = saved
         LU_dtype, LU_shape = options
         inner: Any
-        # self: as quoted above
         k = min(LU_shape[-2], LU_shape[-1])
         adjoint, corner = (ops.conj(ops.mT(LU[..., :k, :k])), grad[..., :k, :k])
         right = ops._solve_triangular(adjoint, grad[..., :k, k:], True, True)
@@ -929,35 +674,16 @@ class LinalgLuFactorBackward0(rt.Node):
         )
         return (ops.matmul(ops._permutation(pivots, LU_shape[-2], LU_dtype), whole),)
 
-    __slots__ = ()
-    inputs = ("self",)
     outputs = ("LU",)
     saves = {"LU": ("self",), "pivots": ("self",)}
     notes = ("LU.dtype", "LU.shape")
-    forward_mode = "transpose"
 
 
 def linalg_lu_factor(
     input: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
 ) -> LinalgLuFactorResult:
     """The factors of `self = P @ L @ U` packed in one matrix, and LAPACK's row exchanges."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.NOT_COMPLEX and type(pivot) is bool:
-            LU, pivots = rt.fresh_each(_linalg_lu_factor_forward(self_array, pivot), 2)
-            if LU.ndim > 1:
-                rt.lay_out("columns", LU)
-            if pivots.ndim > 1:
-                rt.lay_out("rows", pivots)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (LU, pivots), (LU.dtype, LU.shape)
-                return LinalgLuFactorResult(
-                    record(LinalgLuFactorBackward0, LU, edges, saved, options), rt.wrap(pivots)
-                )
-            return LinalgLuFactorResult(rt.wrap(LU), rt.wrap(pivots))
-    except Exception as error:
-        LINALG_LU_FACTOR.excuse(error, input, pivot)
-    return LINALG_LU_FACTOR.dispatch(input, pivot, out=out)
+    return LINALG_LU_FACTOR.run(input, pivot, out=out)
 
 
 def _permutation_forward(self: Any, rows: Any, dtype: Any) -> Any:
@@ -965,17 +691,7 @@ def _permutation_forward(self: Any, rows: Any, dtype: Any) -> Any:
 
 
 def _permutation(input: Tensor, rows: int, dtype: rt.DType) -> Tensor:
-    """_permutation(Tensor self, int rows, ScalarType dtype) -> Tensor"""
-    try:
-        self_array, _, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
-        if type(rows) is int and dtype is not None:
-            result = rt.fresh(_permutation_forward(self_array, rows, dtype))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _PERMUTATION.excuse(error, input, rows, dtype)
-    return _PERMUTATION.dispatch(input, rows, dtype)
+    return _PERMUTATION.run(input, rows, dtype)
 
 
 class LinalgLuResult(NamedTuple):
@@ -1000,7 +716,7 @@ def linalg_lu(
     input: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
 ) -> LinalgLuResult:
     """The factors of `self = P @ L @ U`, with partial pivoting."""
-    return LINALG_LU.dispatch(input, pivot, out=out)
+    return LINALG_LU.run(input, pivot, out=out)
 
 
 def _linalg_lu_solve_composite(self: Any, pivots: Any, B: Any, left: Any, adjoint: Any) -> Any:
@@ -1045,7 +761,7 @@ def linalg_lu_solve(
     out: Tensor | None = None,
 ) -> Tensor:
     """As `solve` with a matrix, or with its adjoint, from the results of `lu_factor`."""
-    return LINALG_LU_SOLVE.dispatch(input, pivots, B, left, adjoint, out=out)
+    return LINALG_LU_SOLVE.run(input, pivots, B, left, adjoint, out=out)
 
 
 def _linalg_tensorinv_composite(self: Any, ind: Any) -> Any:
@@ -1064,12 +780,7 @@ def _linalg_tensorinv_composite(self: Any, ind: Any) -> Any:
 
 def linalg_tensorinv(input: Tensor, ind: int = 2, *, out: Tensor | None = None) -> Tensor:
     """The inverse under `tensordot` with `ind` dimensions."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(ind) is int:
-            return _linalg_tensorinv_composite(input, ind)
-    except Exception as error:
-        LINALG_TENSORINV.excuse(error, input, ind)
-    return LINALG_TENSORINV.dispatch(input, ind, out=out)
+    return LINALG_TENSORINV.run(input, ind, out=out)
 
 
 def _linalg_tensorsolve_composite(self: Any, B: Any, dims: Any) -> Any:
@@ -1088,13 +799,7 @@ def linalg_tensorsolve(
     input: Tensor, B: Tensor, dims: rt.Ints | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """X with `tensordot(self, X, X.dim()) = B`, after `dims` of `self` have moved to the end."""
-    try:
-        dims = rt.ints(dims)
-        if out is None and isinstance(input, Tensor) and isinstance(B, Tensor):
-            return _linalg_tensorsolve_composite(input, B, dims)
-    except Exception as error:
-        LINALG_TENSORSOLVE.excuse(error, input, B, dims)
-    return LINALG_TENSORSOLVE.dispatch(input, B, dims, out=out)
+    return LINALG_TENSORSOLVE.run(input, B, dims, out=out)
 
 
 def _inverse_composite(self: Any) -> Any:
@@ -1104,12 +809,7 @@ def _inverse_composite(self: Any) -> Any:
 
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.inv`."""
-    try:
-        if out is None and isinstance(input, Tensor):
-            return _inverse_composite(input)
-    except Exception as error:
-        INVERSE.excuse(error, input)
-    return INVERSE.dispatch(input, out=out)
+    return INVERSE.run(input, out=out)
 
 
 def _cholesky_composite(self: Any, upper: Any) -> Any:
@@ -1119,94 +819,49 @@ def _cholesky_composite(self: Any, upper: Any) -> Any:
 
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.cholesky`."""
-    try:
-        if out is None and isinstance(input, Tensor) and type(upper) is bool:
-            return _cholesky_composite(input, upper)
-    except Exception as error:
-        CHOLESKY.excuse(error, input, upper)
-    return CHOLESKY.dispatch(input, upper, out=out)
+    return CHOLESKY.run(input, upper, out=out)
 
 
 def _finite_forward(self: Any) -> Any:
     return np.asarray_chkfinite(self)
 
 
-class FiniteBackward0(rt.Node):
-    """_finite(Tensor self) -> Tensor"""
-
-    @staticmethod
+class FiniteBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: self_t
         return (self_t,)
 
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
-
 
 def _finite(input: Tensor) -> Tensor:
-    """_finite(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_finite_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(FiniteBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _FINITE.excuse(error, input)
-    return _FINITE.dispatch(input)
+    return _FINITE.run(input)
 
 
 def _nonzero_diagonal_forward(self: Any) -> Any:
     return kernels.matrices.nonzero_diagonal(self)
 
 
-class NonzeroDiagonalBackward0(rt.Node):
-    """_nonzero_diagonal(Tensor self) -> Tensor"""
-
-    @staticmethod
+class NonzeroDiagonalBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: self_t
         return (self_t,)
 
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
-
 
 def _nonzero_diagonal(input: Tensor) -> Tensor:
-    """_nonzero_diagonal(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_nonzero_diagonal_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(NonzeroDiagonalBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _NONZERO_DIAGONAL.excuse(error, input)
-    return _NONZERO_DIAGONAL.dispatch(input)
+    return _NONZERO_DIAGONAL.run(input)
 
 
 def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -1232,7 +887,7 @@ LINALG_INV_EX = rt.Operator("linalg_inv_ex(Tensor self, *, bool check_errors=Fal
 _ZERO_PIVOTS = rt.Operator("_zero_pivots(Tensor self) -> Tensor", _zero_pivots,
     forward=_zero_pivots_forward, axes="... (m n) -> ...", dtype=("int32",))
 LINALG_SOLVE = rt.Operator("linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor",
-    linalg_solve, composite=_linalg_solve_composite, promote=("same", ("A", "B")), complex=True)
+    linalg_solve, composite=_linalg_solve_composite, promote="same", complex=True)
 _SOLVE_COLUMNS = rt.Operator("_solve_columns(Tensor self, Tensor other) -> Tensor",
     _solve_columns, composite=_solve_columns_composite, complex=True)
 _SOLVE = rt.Operator("_solve(Tensor self, Tensor other) -> Tensor", _solve,
@@ -1242,8 +897,8 @@ _SOLVE_FACTORED = rt.Operator("_solve_factored(Tensor self, Tensor other, Tensor
     _solve_factored, forward=_solve_factored_forward, backward=SolveFactoredBackward0,
     layout=("columns",), complex=True, axes="(*_), (n) k, (*_), (*_) -> (n) k")
 LINALG_SOLVE_TRIANGULAR = rt.Operator("linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
-    linalg_solve_triangular, composite=_linalg_solve_triangular_composite,
-    promote=("same", ("self", "B")), complex=True)
+    linalg_solve_triangular, composite=_linalg_solve_triangular_composite, promote="same",
+    complex=True)
 _SOLVE_TRIANGULAR = rt.Operator("_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor",
     _solve_triangular, forward=_solve_triangular_forward, backward=SolveTriangularBackward0,
     layout=("columns",), factors=("other",), complex=True, axes="... (n n), ... (n) k -> ... (n) k")
@@ -1260,8 +915,7 @@ _MIRRORED_LOWER = rt.Operator("_mirrored_lower(Tensor self) -> Tensor", _mirrore
 _LOWER_FACTOR = rt.Operator("_lower_factor(Tensor self) -> Tensor", _lower_factor,
     forward=_lower_factor_forward, backward=LowerFactorBackward0, complex=True, axes="... (n n)")
 CHOLESKY_SOLVE = rt.Operator("cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor",
-    cholesky_solve, composite=_cholesky_solve_composite, promote=("same", ("self", "input2")),
-    complex=True)
+    cholesky_solve, composite=_cholesky_solve_composite, promote="same", complex=True)
 _CHOLESKY_SOLVE = rt.Operator("_cholesky_solve(Tensor self, Tensor lower) -> Tensor",
     _cholesky_solve, forward=_cholesky_solve_forward_, backward=CholeskySolveBackward0,
     layout=("columns",), factors=("self",), complex=True, axes="... (n) k, ... (n n) -> ... (n) k")
@@ -1293,18 +947,4 @@ _FINITE = rt.Operator("_finite(Tensor self) -> Tensor", _finite, forward=_finite
 _NONZERO_DIAGONAL = rt.Operator("_nonzero_diagonal(Tensor self) -> Tensor", _nonzero_diagonal,
     forward=_nonzero_diagonal_forward, backward=NonzeroDiagonalBackward0, complex=True,
     axes="... (n n)")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "linalg_inv": [LINALG_INV], "_inverse_or_nan": [_INVERSE_OR_NAN],
-    "linalg_inv_ex": [LINALG_INV_EX], "_zero_pivots": [_ZERO_PIVOTS],
-    "linalg_solve": [LINALG_SOLVE], "_solve_columns": [_SOLVE_COLUMNS], "_solve": [_SOLVE],
-    "_solve_factored": [_SOLVE_FACTORED], "linalg_solve_triangular": [LINALG_SOLVE_TRIANGULAR],
-    "_solve_triangular": [_SOLVE_TRIANGULAR], "linalg_cholesky": [LINALG_CHOLESKY],
-    "linalg_cholesky_ex": [LINALG_CHOLESKY_EX], "_mirrored_lower": [_MIRRORED_LOWER],
-    "_lower_factor": [_LOWER_FACTOR], "cholesky_solve": [CHOLESKY_SOLVE],
-    "_cholesky_solve": [_CHOLESKY_SOLVE], "cholesky_inverse": [CHOLESKY_INVERSE],
-    "linalg_lu_factor": [LINALG_LU_FACTOR], "_permutation": [_PERMUTATION],
-    "linalg_lu": [LINALG_LU], "linalg_lu_solve": [LINALG_LU_SOLVE],
-    "linalg_tensorinv": [LINALG_TENSORINV], "linalg_tensorsolve": [LINALG_TENSORSOLVE],
-    "inverse": [INVERSE], "cholesky": [CHOLESKY], "_finite": [_FINITE],
-    "_nonzero_diagonal": [_NONZERO_DIAGONAL],
-}
+OPERATORS = rt.by_name(globals())

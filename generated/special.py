@@ -24,25 +24,17 @@ def _erf_forward(self: Any) -> Any:
     return kernels.special.erf(self)
 
 
-class ErfBackward0(rt.Node):
-    """erf(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ErfBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * np.exp(-self * self) * (2 / math.sqrt(math.pi)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * ops.conj(ops.exp(-self * self)) * (2 / math.sqrt(math.pi)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -66,41 +58,22 @@ def erf_(input: Tensor) -> Tensor:
     return rt.in_place(ERF.function, input)
 
 
-class ErfcBackward0(rt.Node):
-    """erfc(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ErfcBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
         return (grad * np.exp(-self * self) * (-2 / math.sqrt(math.pi)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
         return (grad * ops.conj(ops.exp(-self * self)) * (-2 / math.sqrt(math.pi)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - erf(self)`, accurate in the tail."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.erfc(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ErfcBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        ERFC.excuse(error, input)
-    return ERFC.dispatch(input, out=out)
+    return ERFC.run(input, out=out)
 
 
 def erfc_(input: Tensor) -> Tensor:
@@ -108,41 +81,22 @@ def erfc_(input: Tensor) -> Tensor:
     return rt.in_place(ERFC.function, input)
 
 
-class ErfinvBackward0(rt.Node):
-    """erfinv(Tensor self) -> Tensor"""
-
-    @staticmethod
+class ErfinvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * exp(result * result) * (math.sqrt(math.pi) / 2)
         return (grad * np.exp(result * result) * (math.sqrt(math.pi) / 2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad * exp(result * result) * (math.sqrt(math.pi) / 2)
         return (grad * ops.exp(result * result) * (math.sqrt(math.pi) / 2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.erfinv(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(ErfinvBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        ERFINV.excuse(error, input)
-    return ERFINV.dispatch(input, out=out)
+    return ERFINV.run(input, out=out)
 
 
 def erfinv_(input: Tensor) -> Tensor:
@@ -150,10 +104,7 @@ def erfinv_(input: Tensor) -> Tensor:
     return rt.in_place(ERFINV.function, input)
 
 
-class SpecialErfcxBackward0(rt.Node):
-    """special_erfcx(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SpecialErfcxBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
@@ -165,37 +116,20 @@ class SpecialErfcxBackward0(rt.Node):
             return (grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj(),)
         return (grad * result * kernels.special.erfcx_ratio(self, 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self: as quoted above
         if self_dtype.kind == "c":
             return (grad * ops.conj(2 * self * result - 2 / math.sqrt(math.pi)),)
         return (grad * result * ops._erfcx_ratio(self, 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("self.dtype",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def special_erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(self ** 2) * erfc(self)`, with no needless overflow."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.erfcx(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                saved, options = (self_array, result), (self_array.dtype,)
-                return record(SpecialErfcxBackward0, result, (input._edge,), saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_ERFCX.excuse(error, input)
-    return SPECIAL_ERFCX.dispatch(input, out=out)
+    return SPECIAL_ERFCX.run(input, out=out)
 
 
 @rt.blockwise
@@ -203,156 +137,78 @@ def _erfcx_ratio_forward(self: Any, order: Any) -> Any:
     return kernels.special.erfcx_ratio(self, order)
 
 
-class ErfcxRatioBackward0(rt.Node):
-    """_erfcx_ratio(Tensor self, int order) -> Tensor"""
-
-    @staticmethod
+class ErfcxRatioBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (order,) = options
         # self: grad * result * (_erfcx_ratio(self, order + 1) - result)
         return (grad * result * (kernels.special.erfcx_ratio(self, order + 1) - result),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (order,) = options
-        # self: grad * result * (_erfcx_ratio(self, order + 1) - result)
         return (grad * result * (ops._erfcx_ratio(self, order + 1) - result),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("order",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _erfcx_ratio(input: Tensor, order: int) -> Tensor:
-    """_erfcx_ratio(Tensor self, int order) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
-            result = rt.fresh(_erfcx_ratio_forward(self_array, order))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                saved = (self_array, result)
-                return record(ErfcxRatioBackward0, result, (input._edge,), saved, (order,))
-            return rt.wrap(result)
-    except Exception as error:
-        _ERFCX_RATIO.excuse(error, input, order)
-    return _ERFCX_RATIO.dispatch(input, order)
+    return _ERFCX_RATIO.run(input, order)
 
 
-class SpecialNdtrBackward0(rt.Node):
-    """special_ndtr(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SpecialNdtrBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
         return (grad * np.exp(-0.5 * self * self) / math.sqrt(2 * math.pi),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
         return (grad * ops.conj(ops.exp(-0.5 * self * self)) / math.sqrt(2 * math.pi),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def special_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The standard normal distribution function."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.ndtr(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpecialNdtrBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_NDTR.excuse(error, input)
-    return SPECIAL_NDTR.dispatch(input, out=out)
+    return SPECIAL_NDTR.run(input, out=out)
 
 
-class SpecialNdtriBackward0(rt.Node):
-    """special_ndtri(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SpecialNdtriBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: grad * exp(0.5 * result * result) * math.sqrt(2 * math.pi)
         return (grad * np.exp(0.5 * result * result) * math.sqrt(2 * math.pi),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: grad * exp(0.5 * result * result) * math.sqrt(2 * math.pi)
         return (grad * ops.exp(0.5 * result * result) * math.sqrt(2 * math.pi),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def special_ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `ndtr`."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.ndtri(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpecialNdtriBackward0, result, (input._edge,), (result,))
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_NDTRI.excuse(error, input)
-    return SPECIAL_NDTRI.dispatch(input, out=out)
+    return SPECIAL_NDTRI.run(input, out=out)
 
 
-class SpecialLogNdtrBackward0(rt.Node):
-    """special_log_ndtr(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SpecialLogNdtrBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * _log_ndtr_slope(self)
         return (grad * (math.sqrt(2 / math.pi) / sp.erfcx(self * -math.sqrt(0.5))),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _log_ndtr_slope(self)
         return (grad * ops._log_ndtr_slope(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def special_log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(ndtr(self))`, accurate in both tails."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.log_ndtr(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpecialLogNdtrBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_LOG_NDTR.excuse(error, input)
-    return SPECIAL_LOG_NDTR.dispatch(input, out=out)
+    return SPECIAL_LOG_NDTR.run(input, out=out)
 
 
 @rt.blockwise
@@ -360,10 +216,7 @@ def _log_ndtr_slope_forward(self: Any) -> Any:
     return math.sqrt(2 / math.pi) / sp.erfcx(self * -math.sqrt(0.5))
 
 
-class LogNdtrSlopeBackward0(rt.Node):
-    """_log_ndtr_slope(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LogNdtrSlopeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: grad * result * (_erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5))
@@ -373,69 +226,33 @@ class LogNdtrSlopeBackward0(rt.Node):
             * (kernels.special.erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5)),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * result * (_erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5))
         return (grad * result * (ops._erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def _log_ndtr_slope(input: Tensor) -> Tensor:
-    """_log_ndtr_slope(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
-            result = rt.fresh(_log_ndtr_slope_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(LogNdtrSlopeBackward0, result, (input._edge,), (self_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _LOG_NDTR_SLOPE.excuse(error, input)
-    return _LOG_NDTR_SLOPE.dispatch(input)
+    return _LOG_NDTR_SLOPE.run(input)
 
 
-class SpecialEntrBackward0(rt.Node):
-    """special_entr(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SpecialEntrBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad * (1 + log(self))
         return (-grad * (1 + np.log(self)),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * (1 + log(self))
         return (-grad * (1 + ops.log(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def special_entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-self * log(self)`, 0 at 0, and minus infinity below."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.entr(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpecialEntrBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_ENTR.excuse(error, input)
-    return SPECIAL_ENTR.dispatch(input, out=out)
+    return SPECIAL_ENTR.run(input, out=out)
 
 
 @rt.blockwise
@@ -443,25 +260,17 @@ def _lgamma_forward(self: Any) -> Any:
     return kernels.gamma.lgamma(self)
 
 
-class LgammaBackward0(rt.Node):
-    """lgamma(Tensor self) -> Tensor"""
-
-    @staticmethod
+class LgammaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * digamma(self)
         return (grad * sp.digamma(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * digamma(self)
         return (grad * ops.digamma(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -504,7 +313,7 @@ def _mvlgamma_composite(self: Any, p: Any) -> Any:
 
 def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
-    return MVLGAMMA.dispatch(input, p, out=out)
+    return MVLGAMMA.run(input, p, out=out)
 
 
 def mvlgamma_(input: Tensor, p: int) -> Tensor:
@@ -512,41 +321,22 @@ def mvlgamma_(input: Tensor, p: int) -> Tensor:
     return rt.in_place(MVLGAMMA.function, input, p)
 
 
-class DigammaBackward0(rt.Node):
-    """digamma(Tensor self) -> Tensor"""
-
-    @staticmethod
+class DigammaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * polygamma(1, self.conj())
         return (grad * kernels.gamma.polygamma(1, self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * polygamma(1, self.conj())
         return (grad * ops.polygamma(1, ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.digamma(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(DigammaBackward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        DIGAMMA.excuse(error, input)
-    return DIGAMMA.dispatch(input, out=out)
+    return DIGAMMA.run(input, out=out)
 
 
 def digamma_(input: Tensor) -> Tensor:
@@ -559,28 +349,20 @@ def _polygamma_forward(n: Any, self: Any) -> Any:
     return kernels.gamma.polygamma(n, self)
 
 
-class PolygammaBackward0(rt.Node):
-    """polygamma(int n, Tensor self) -> Tensor"""
-
-    @staticmethod
+class PolygammaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (n,) = options
         # self: grad * polygamma(n + 1, self.conj())
         return (grad * kernels.gamma.polygamma(n + 1, self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (n,) = options
-        # self: grad * polygamma(n + 1, self.conj())
         return (grad * ops.polygamma(n + 1, ops.conj(self)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("n",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def polygamma_default(n: int, input: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -607,12 +389,7 @@ def _polygamma_method_composite(self: Any, n: Any) -> Any:
 
 def polygamma_method(input: Tensor, n: int) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    try:
-        if isinstance(input, Tensor) and type(n) is int:
-            return _polygamma_method_composite(input, n)
-    except Exception as error:
-        POLYGAMMA_METHOD.excuse(error, input, n)
-    return POLYGAMMA_METHOD.dispatch(input, n)
+    return POLYGAMMA_METHOD.run(input, n)
 
 
 @overload
@@ -633,10 +410,7 @@ def polygamma_(input: Tensor, n: int) -> Tensor:
     return rt.in_place(POLYGAMMA_METHOD.function, input, n)
 
 
-class IgammaBackward0(rt.Node):
-    """igamma(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class IgammaBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -648,41 +422,21 @@ class IgammaBackward0(rt.Node):
             grad_other = grad * kernels.gamma.density_derivative(self, other, 0)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _igamma_derivative(self, other, 1)
             grad_self = grad * ops._igamma_derivative(self, other, 1)
         if wanted[1]:
-            # other: grad * _gamma_density(self, other, 0)
             grad_other = grad * ops._gamma_density(self, other, 0)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def igamma(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The regularised lower incomplete gamma function, of shape `self` at `other`."""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.REAL
-        plain = plain and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = sp.gammainc(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                return record(IgammaBackward0, result, edges, (self_array, other_array))
-            return rt.wrap(result)
-    except Exception as error:
-        IGAMMA.excuse(error, input, other)
-    return IGAMMA.dispatch(input, other, out=out)
+    return IGAMMA.run(input, other, out=out)
 
 
 def igamma_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -690,10 +444,7 @@ def igamma_(input: Tensor, other: rt.Operand) -> Tensor:
     return rt.in_place(IGAMMA.function, input, other)
 
 
-class IgammacBackward0(rt.Node):
-    """igammac(Tensor self, Tensor other) -> Tensor"""
-
-    @staticmethod
+class IgammacBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
@@ -706,42 +457,22 @@ class IgammacBackward0(rt.Node):
             grad_other = shared * kernels.gamma.density_derivative(self, other, 0)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         grad_self = grad_other = None
         shared = -grad
         if wanted[0]:
-            # self: -grad * _igamma_derivative(self, other, 1)
             grad_self = shared * ops._igamma_derivative(self, other, 1)
         if wanted[1]:
-            # other: -grad * _gamma_density(self, other, 0)
             grad_other = shared * ops._gamma_density(self, other, 0)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    forward_mode, blockwise = "pointwise", True
 
 
 def igammac(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(self, other)`, accurate in the tail."""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.REAL
-        plain = plain and other_array.dtype == self_array.dtype
-        if plain and self_array.size + other_array.size < rt.LARGE:
-            result = sp.gammaincc(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                return record(IgammacBackward0, result, edges, (self_array, other_array))
-            return rt.wrap(result)
-    except Exception as error:
-        IGAMMAC.excuse(error, input, other)
-    return IGAMMAC.dispatch(input, other, out=out)
+    return IGAMMAC.run(input, other, out=out)
 
 
 def igammac_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -754,10 +485,7 @@ def _igamma_derivative_forward(self: Any, other: Any, order: Any) -> Any:
     return kernels.gamma.lower_derivative(self, other, order)
 
 
-class IgammaDerivativeBackward0(rt.Node):
-    """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor"""
-
-    @staticmethod
+class IgammaDerivativeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (order,) = options
@@ -770,42 +498,22 @@ class IgammaDerivativeBackward0(rt.Node):
             grad_other = grad * kernels.gamma.density_derivative(self, other, order)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (order,) = options
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _igamma_derivative(self, other, order + 1)
             grad_self = grad * ops._igamma_derivative(self, other, order + 1)
         if wanted[1]:
-            # other: grad * _gamma_density(self, other, order)
             grad_other = grad * ops._gamma_density(self, other, order)
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
     notes = ("order",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _igamma_derivative(input: Tensor, other: rt.Operand, order: int) -> Tensor:
-    """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and type(order) is int and self_array.size + other_array.size < rt.LARGE:
-            result = rt.fresh(_igamma_derivative_forward(self_array, other_array, order))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                edges, saved = (input._edge, other._edge), (self_array, other_array)
-                return record(IgammaDerivativeBackward0, result, edges, saved, (order,))
-            return rt.wrap(result)
-    except Exception as error:
-        _IGAMMA_DERIVATIVE.excuse(error, input, other, order)
-    return _IGAMMA_DERIVATIVE.dispatch(input, other, order)
+    return _IGAMMA_DERIVATIVE.run(input, other, order)
 
 
 @rt.blockwise
@@ -813,10 +521,7 @@ def _gamma_density_forward(self: Any, other: Any, order: Any) -> Any:
     return kernels.gamma.density_derivative(self, other, order)
 
 
-class GammaDensityBackward0(rt.Node):
-    """_gamma_density(Tensor self, Tensor other, int order) -> Tensor"""
-
-    @staticmethod
+class GammaDensityBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         (order,) = options
@@ -844,17 +549,14 @@ class GammaDensityBackward0(rt.Node):
             )
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         (order,) = options
         slope: Any
         grad_self = grad_other = None
         if wanted[0]:
-            # self: grad * _gamma_density(self, other, order + 1)
             grad_self = grad * ops._gamma_density(self, other, order + 1)
         if wanted[1]:
-            # other: as quoted above
             shared = self - 1
             slope = result * (shared / other - 1)
             if order > 0:
@@ -864,67 +566,30 @@ class GammaDensityBackward0(rt.Node):
             )
         return grad_self, grad_other
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("other",)}
     notes = ("order",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _gamma_density(input: Tensor, other: rt.Operand, order: int) -> Tensor:
-    """_gamma_density(Tensor self, Tensor other, int order) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and type(order) is int and self_array.size + other_array.size < rt.LARGE:
-            result = rt.fresh(_gamma_density_forward(self_array, other_array, order))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                saved = (self_array, other_array, result if other._edge else None)
-                return record(GammaDensityBackward0, result, edges, saved, (order,))
-            return rt.wrap(result)
-    except Exception as error:
-        _GAMMA_DENSITY.excuse(error, input, other, order)
-    return _GAMMA_DENSITY.dispatch(input, other, order)
+    return _GAMMA_DENSITY.run(input, other, order)
 
 
-class I0Backward0(rt.Node):
-    """i0(Tensor self) -> Tensor"""
-
-    @staticmethod
+class I0Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * special_i1(self)
         return (grad * sp.i1(self),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * special_i1(self)
         return (grad * ops.special_i1(self),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.i0(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(I0Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        I0.excuse(error, input)
-    return I0.dispatch(input, out=out)
+    return I0.run(input, out=out)
 
 
 def i0_(input: Tensor) -> Tensor:
@@ -932,41 +597,22 @@ def i0_(input: Tensor) -> Tensor:
     return rt.in_place(I0.function, input)
 
 
-class SpecialI1Backward0(rt.Node):
-    """special_i1(Tensor self) -> Tensor"""
-
-    @staticmethod
+class SpecialI1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * (i0(self) / 2 + _bessel_i(self, 2) / 2)
         return (grad * (sp.i0(self) / 2 + kernels.special.bessel_i(self, 2) / 2),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * (i0(self) / 2 + _bessel_i(self, 2) / 2)
         return (grad * (ops.i0(self) / 2 + ops._bessel_i(self, 2) / 2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
 
 
 def special_i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
-            result = sp.i1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpecialI1Backward0, result, (input._edge,), (self_array,))
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_I1.excuse(error, input)
-    return SPECIAL_I1.dispatch(input, out=out)
+    return SPECIAL_I1.run(input, out=out)
 
 
 @rt.blockwise
@@ -974,10 +620,7 @@ def _bessel_i_forward(self: Any, order: Any) -> Any:
     return kernels.special.bessel_i(self, order)
 
 
-class BesselIBackward0(rt.Node):
-    """_bessel_i(Tensor self, int order) -> Tensor"""
-
-    @staticmethod
+class BesselIBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (order,) = options
@@ -990,34 +633,17 @@ class BesselIBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (order,) = options
-        # self: grad * (_bessel_i(self, order - 1) / 2 + _bessel_i(self, order + 1) / 2)
         return (grad * (ops._bessel_i(self, order - 1) / 2 + ops._bessel_i(self, order + 1) / 2),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("order",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _bessel_i(input: Tensor, order: int) -> Tensor:
-    """_bessel_i(Tensor self, int order) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
-            result = rt.fresh(_bessel_i_forward(self_array, order))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(BesselIBackward0, result, (input._edge,), (self_array,), (order,))
-            return rt.wrap(result)
-    except Exception as error:
-        _BESSEL_I.excuse(error, input, order)
-    return _BESSEL_I.dispatch(input, order)
+    return _BESSEL_I.run(input, order)
 
 
 def _special_i0e_composite(self: Any) -> Any:
@@ -1034,17 +660,7 @@ def _special_i0e_composite(self: Any) -> Any:
 
 def special_i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-abs(self)) * i0(self)`, with no needless overflow."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.i0e(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_I0E.excuse(error, input)
-    return SPECIAL_I0E.dispatch(input, out=out)
+    return SPECIAL_I0E.run(input, out=out)
 
 
 def _special_i1e_composite(self: Any) -> Any:
@@ -1063,17 +679,7 @@ def _special_i1e_composite(self: Any) -> Any:
 
 def special_i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-abs(self)) * i1(self)`, with no needless overflow."""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.i1e(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        SPECIAL_I1E.excuse(error, input)
-    return SPECIAL_I1E.dispatch(input, out=out)
+    return SPECIAL_I1E.run(input, out=out)
 
 
 @rt.blockwise
@@ -1081,120 +687,84 @@ def _scaled_bessel_derivative_forward(self: Any, family: Any, order: Any, times:
     return kernels.bessel.derivative(order, self, family, 0, times)
 
 
-class ScaledBesselDerivativeBackward0(rt.Node):
-    """_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor"""
-
-    @staticmethod
+class ScaledBesselDerivativeBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         family, order, times = options
         # self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
         return (grad * kernels.bessel.derivative(order, self, family, 0, times + 1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         family, order, times = options
-        # self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
         return (grad * ops._scaled_bessel_derivative(self, family, order, times + 1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",)}
     notes = ("family", "order", "times")
-    forward_mode, blockwise = "pointwise", True
 
 
 def _scaled_bessel_derivative(input: Tensor, family: str, order: int, times: int) -> Tensor:
-    """_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(family) is str and type(order) is int
-        if plain and type(times) is int and self_array.size < rt.LARGE:
-            result = rt.fresh(_scaled_bessel_derivative_forward(self_array, family, order, times))
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                edges, saved, options = (input._edge,), (self_array,), (family, order, times)
-                return record(ScaledBesselDerivativeBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _SCALED_BESSEL_DERIVATIVE.excuse(error, input, family, order, times)
-    return _SCALED_BESSEL_DERIVATIVE.dispatch(input, family, order, times)
+    return _SCALED_BESSEL_DERIVATIVE.run(input, family, order, times)
 
 
 # What the runtime knows of each entry.
 # fmt: off
 ERF = rt.Operator("erf(Tensor self) -> Tensor", erf, forward=_erf_forward,
-    backward=ErfBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=ErfBackward0, kind=("pointwise",), promote="float", complex=True)
 ERFC = rt.Operator("erfc(Tensor self) -> Tensor", erfc, forward=sp.erfc, backward=ErfcBackward0,
-    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    kind=("pointwise",), promote="float", complex=True)
 ERFINV = rt.Operator("erfinv(Tensor self) -> Tensor", erfinv, forward=sp.erfinv,
-    backward=ErfinvBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=ErfinvBackward0, kind=("pointwise",), promote="float")
 SPECIAL_ERFCX = rt.Operator("special_erfcx(Tensor self) -> Tensor", special_erfcx,
-    forward=sp.erfcx, backward=SpecialErfcxBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), complex=True)
+    forward=sp.erfcx, backward=SpecialErfcxBackward0, kind=("pointwise",), promote="float",
+    complex=True)
 _ERFCX_RATIO = rt.Operator("_erfcx_ratio(Tensor self, int order) -> Tensor", _erfcx_ratio,
     forward=_erfcx_ratio_forward, backward=ErfcxRatioBackward0, kind=("pointwise",),
-    promote=("common", ("self",)))
+    promote="common")
 SPECIAL_NDTR = rt.Operator("special_ndtr(Tensor self) -> Tensor", special_ndtr, forward=sp.ndtr,
-    backward=SpecialNdtrBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=SpecialNdtrBackward0, kind=("pointwise",), promote="float", complex=True)
 SPECIAL_NDTRI = rt.Operator("special_ndtri(Tensor self) -> Tensor", special_ndtri,
-    forward=sp.ndtri, backward=SpecialNdtriBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    forward=sp.ndtri, backward=SpecialNdtriBackward0, kind=("pointwise",), promote="float")
 SPECIAL_LOG_NDTR = rt.Operator("special_log_ndtr(Tensor self) -> Tensor", special_log_ndtr,
-    forward=sp.log_ndtr, backward=SpecialLogNdtrBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    forward=sp.log_ndtr, backward=SpecialLogNdtrBackward0, kind=("pointwise",), promote="float")
 _LOG_NDTR_SLOPE = rt.Operator("_log_ndtr_slope(Tensor self) -> Tensor", _log_ndtr_slope,
     forward=_log_ndtr_slope_forward, backward=LogNdtrSlopeBackward0, kind=("pointwise",),
-    promote=("common", ("self",)))
+    promote="common")
 SPECIAL_ENTR = rt.Operator("special_entr(Tensor self) -> Tensor", special_entr, forward=sp.entr,
-    backward=SpecialEntrBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=SpecialEntrBackward0, kind=("pointwise",), promote="float")
 LGAMMA = rt.Operator("lgamma(Tensor self) -> Tensor", lgamma, forward=_lgamma_forward,
-    backward=LgammaBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=LgammaBackward0, kind=("pointwise",), promote="float")
 MVLGAMMA = rt.Operator("mvlgamma(Tensor self, int p) -> Tensor", mvlgamma,
-    composite=_mvlgamma_composite, kind=("pointwise",), promote=("float", ("self",)))
+    composite=_mvlgamma_composite, kind=("pointwise",), promote="float")
 DIGAMMA = rt.Operator("digamma(Tensor self) -> Tensor", digamma, forward=sp.digamma,
-    backward=DigammaBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=DigammaBackward0, kind=("pointwise",), promote="float", complex=True)
 POLYGAMMA = rt.Operator("polygamma(int n, Tensor self) -> Tensor", polygamma_default,
-    forward=_polygamma_forward, backward=PolygammaBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), complex=True)
+    forward=_polygamma_forward, backward=PolygammaBackward0, kind=("pointwise",), promote="float",
+    complex=True)
 POLYGAMMA_METHOD = rt.Operator("polygamma.method(Tensor self, int n) -> Tensor",
     polygamma_method, composite=_polygamma_method_composite, kind=("pointwise",))
 IGAMMA = rt.Operator("igamma(Tensor self, Tensor other) -> Tensor", igamma, forward=sp.gammainc,
-    backward=IgammaBackward0, kind=("pointwise",), promote=("float", ("self", "other")))
+    backward=IgammaBackward0, kind=("pointwise",), promote="float")
 IGAMMAC = rt.Operator("igammac(Tensor self, Tensor other) -> Tensor", igammac,
-    forward=sp.gammaincc, backward=IgammacBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")))
+    forward=sp.gammaincc, backward=IgammacBackward0, kind=("pointwise",), promote="float")
 _IGAMMA_DERIVATIVE = rt.Operator("_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor",
     _igamma_derivative, forward=_igamma_derivative_forward, backward=IgammaDerivativeBackward0,
-    kind=("pointwise",), promote=("common", ("self", "other")))
+    kind=("pointwise",), promote="common")
 _GAMMA_DENSITY = rt.Operator("_gamma_density(Tensor self, Tensor other, int order) -> Tensor",
     _gamma_density, forward=_gamma_density_forward, backward=GammaDensityBackward0,
-    kind=("pointwise",), promote=("common", ("self", "other")))
+    kind=("pointwise",), promote="common")
 I0 = rt.Operator("i0(Tensor self) -> Tensor", i0, forward=sp.i0, backward=I0Backward0,
-    kind=("pointwise",), promote=("float", ("self",)))
+    kind=("pointwise",), promote="float")
 SPECIAL_I1 = rt.Operator("special_i1(Tensor self) -> Tensor", special_i1, forward=sp.i1,
-    backward=SpecialI1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+    backward=SpecialI1Backward0, kind=("pointwise",), promote="float")
 _BESSEL_I = rt.Operator("_bessel_i(Tensor self, int order) -> Tensor", _bessel_i,
-    forward=_bessel_i_forward, backward=BesselIBackward0, kind=("pointwise",),
-    promote=("common", ("self",)))
+    forward=_bessel_i_forward, backward=BesselIBackward0, kind=("pointwise",), promote="common")
 SPECIAL_I0E = rt.Operator("special_i0e(Tensor self) -> Tensor", special_i0e, forward=sp.i0e,
-    composite=_special_i0e_composite, kind=("pointwise",), promote=("float", ("self",)))
+    composite=_special_i0e_composite, kind=("pointwise",), promote="float")
 SPECIAL_I1E = rt.Operator("special_i1e(Tensor self) -> Tensor", special_i1e, forward=sp.i1e,
-    composite=_special_i1e_composite, kind=("pointwise",), promote=("float", ("self",)))
+    composite=_special_i1e_composite, kind=("pointwise",), promote="float")
 _SCALED_BESSEL_DERIVATIVE = rt.Operator("_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor",
     _scaled_bessel_derivative, forward=_scaled_bessel_derivative_forward,
-    backward=ScaledBesselDerivativeBackward0, kind=("pointwise",), promote=("common", ("self",)))
+    backward=ScaledBesselDerivativeBackward0, kind=("pointwise",), promote="common")
 _POLYGAMMA_OVERLOADS = rt.Overloads(POLYGAMMA, POLYGAMMA_METHOD)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "erf": [ERF], "erfc": [ERFC], "erfinv": [ERFINV], "special_erfcx": [SPECIAL_ERFCX],
-    "_erfcx_ratio": [_ERFCX_RATIO], "special_ndtr": [SPECIAL_NDTR],
-    "special_ndtri": [SPECIAL_NDTRI], "special_log_ndtr": [SPECIAL_LOG_NDTR],
-    "_log_ndtr_slope": [_LOG_NDTR_SLOPE], "special_entr": [SPECIAL_ENTR], "lgamma": [LGAMMA],
-    "mvlgamma": [MVLGAMMA], "digamma": [DIGAMMA], "polygamma": [POLYGAMMA, POLYGAMMA_METHOD],
-    "igamma": [IGAMMA], "igammac": [IGAMMAC], "_igamma_derivative": [_IGAMMA_DERIVATIVE],
-    "_gamma_density": [_GAMMA_DENSITY], "i0": [I0], "special_i1": [SPECIAL_I1],
-    "_bessel_i": [_BESSEL_I], "special_i0e": [SPECIAL_I0E], "special_i1e": [SPECIAL_I1E],
-    "_scaled_bessel_derivative": [_SCALED_BESSEL_DERIVATIVE],
-}
+OPERATORS = rt.by_name(globals())

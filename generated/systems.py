@@ -24,10 +24,7 @@ def _banded_solve_forward(
     return kernels.systems.banded(self, other, above, adjoint, checked, definite)
 
 
-class BandedSolveBackward0(rt.Node):
-    """_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False, bool definite=False) -> Tensor"""
-
-    @staticmethod
+class BandedSolveBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         above, adjoint, self_shape = options
@@ -41,39 +38,24 @@ class BandedSolveBackward0(rt.Node):
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = kernels.systems.banded(self, grad, above, not adjoint, True, False)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        elif adjoint:
-            grad_self, grad_other = (
-                -_band_products_on_arrays(result, back, self_shape[0], above),
-                back,
-            )
-        else:
-            grad_self, grad_other = (
-                -_band_products_on_arrays(back, result, self_shape[0], above),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        if adjoint:
+            return (-_band_products_on_arrays(result, back, self_shape[0], above), back)
+        return (-_band_products_on_arrays(back, result, self_shape[0], above), back)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         above, adjoint, self_shape = options
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._banded_solve(self, grad, above, not adjoint, True)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        elif adjoint:
-            grad_self, grad_other = (-ops._band_products(result, back, self_shape[0], above), back)
-        else:
-            grad_self, grad_other = (-ops._band_products(back, result, self_shape[0], above), back)
-        return grad_self, grad_other
+            return (None, back)
+        if adjoint:
+            return (-ops._band_products(result, back, self_shape[0], above), back)
+        return (-ops._band_products(back, result, self_shape[0], above), back)
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "result": ("self", "other")}
     notes = ("above", "adjoint", "self.shape")
-    forward_mode = "transpose"
 
 
 def _banded_solve(
@@ -84,24 +66,7 @@ def _banded_solve(
     checked: bool = False,
     definite: bool = False,
 ) -> Tensor:
-    """_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False, bool definite=False) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        plain = plain and type(above) is int and type(adjoint) is bool and type(checked) is bool
-        if plain and type(definite) is bool:
-            result = rt.fresh(
-                _banded_solve_forward(self_array, other_array, above, adjoint, checked, definite)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                edges, options = (input._edge, other._edge), (above, adjoint, self_array.shape)
-                return record(BandedSolveBackward0, result, edges, (self_array, result), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _BANDED_SOLVE.excuse(error, input, other, above, adjoint, checked, definite)
-    return _BANDED_SOLVE.dispatch(input, other, above, adjoint, checked, definite)
+    return _BANDED_SOLVE.run(input, other, above, adjoint, checked, definite)
 
 
 def _band_products_composite(self: Any, other: Any, count: Any, above: Any) -> Any:
@@ -117,24 +82,14 @@ def _band_products_composite(self: Any, other: Any, count: Any, above: Any) -> A
 
 
 def _band_products(input: Tensor, other: Tensor, count: int, above: int) -> Tensor:
-    """_band_products(Tensor self, Tensor other, int count, int above) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(other, Tensor) and type(count) is int
-        if plain and type(above) is int:
-            return _band_products_composite(input, other, count, above)
-    except Exception as error:
-        _BAND_PRODUCTS.excuse(error, input, other, count, above)
-    return _BAND_PRODUCTS.dispatch(input, other, count, above)
+    return _BAND_PRODUCTS.run(input, other, count, above)
 
 
 def _toeplitz_solve_forward(self: Any, other: Any, checked: Any) -> Any:
     return kernels.systems.toeplitz(self, other, checked)
 
 
-class ToeplitzSolveBackward0(rt.Node):
-    """_toeplitz_solve(Tensor self, Tensor other, bool checked=False) -> Tensor"""
-
-    @staticmethod
+class ToeplitzSolveBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (result_shape,) = options
@@ -148,58 +103,28 @@ class ToeplitzSolveBackward0(rt.Node):
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = kernels.systems.toeplitz(kernels.rearranging.flip(self, (0,)).conj(), grad, True)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            turned = kernels.rearranging.flip(result, (0,)).conj()
-            lags = [
-                np.convolve(back[:, at], turned[:, at], "full") for at in range(result_shape[1])
-            ]
-            grad_self, grad_other = (
-                -kernels.reduction.total(kernels.shapes.stack(lags, 0), (0,), False, None),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        turned = kernels.rearranging.flip(result, (0,)).conj()
+        lags = [np.convolve(back[:, at], turned[:, at], "full") for at in range(result_shape[1])]
+        return (-kernels.reduction.total(kernels.shapes.stack(lags, 0), (0,), False, None), back)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (result_shape,) = options
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._toeplitz_solve(ops.conj(ops.flip(self, [0])), grad, True)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            turned = ops.conj(ops.flip(result, [0]))
-            lags = [
-                ops._convolve(back[:, at], turned[:, at], True) for at in range(result_shape[1])
-            ]
-            grad_self, grad_other = (-ops.sum(ops.stack(lags), [0]), back)
-        return grad_self, grad_other
+            return (None, back)
+        turned = ops.conj(ops.flip(result, [0]))
+        lags = [ops._convolve(back[:, at], turned[:, at], True) for at in range(result_shape[1])]
+        return (-ops.sum(ops.stack(lags), [0]), back)
 
-    __slots__ = ()
-    inputs = ("self", "other")
     saves = {"self": ("self", "other"), "result": ("self", "other")}
     notes = ("result.shape",)
-    forward_mode = "transpose"
 
 
 def _toeplitz_solve(input: Tensor, other: Tensor, checked: bool = False) -> Tensor:
-    """_toeplitz_solve(Tensor self, Tensor other, bool checked=False) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and type(checked) is bool:
-            result = rt.fresh(_toeplitz_solve_forward(self_array, other_array, checked))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                edges, saved = (input._edge, other._edge), (self_array, result)
-                return record(ToeplitzSolveBackward0, result, edges, saved, (result.shape,))
-            return rt.wrap(result)
-    except Exception as error:
-        _TOEPLITZ_SOLVE.excuse(error, input, other, checked)
-    return _TOEPLITZ_SOLVE.dispatch(input, other, checked)
+    return _TOEPLITZ_SOLVE.run(input, other, checked)
 
 
 def _sparse_product_composite(self: Any, rows: Any, columns: Any, other: Any, size: Any) -> Any:
@@ -213,15 +138,7 @@ def _sparse_product_composite(self: Any, rows: Any, columns: Any, other: Any, si
 def _sparse_product(
     input: Tensor, rows: Tensor, columns: Tensor, other: Tensor, size: int
 ) -> Tensor:
-    """_sparse_product(Tensor self, Tensor rows, Tensor columns, Tensor other, int size) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(rows, Tensor)
-        plain = plain and isinstance(columns, Tensor) and isinstance(other, Tensor)
-        if plain and type(size) is int:
-            return _sparse_product_composite(input, rows, columns, other, size)
-    except Exception as error:
-        _SPARSE_PRODUCT.excuse(error, input, rows, columns, other, size)
-    return _SPARSE_PRODUCT.dispatch(input, rows, columns, other, size)
+    return _SPARSE_PRODUCT.run(input, rows, columns, other, size)
 
 
 def _sampled_product_composite(self: Any, other: Any, rows: Any, columns: Any) -> Any:
@@ -232,14 +149,7 @@ def _sampled_product_composite(self: Any, other: Any, rows: Any, columns: Any) -
 
 
 def _sampled_product(input: Tensor, other: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """_sampled_product(Tensor self, Tensor other, Tensor rows, Tensor columns) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(other, Tensor) and isinstance(rows, Tensor)
-        if plain and isinstance(columns, Tensor):
-            return _sampled_product_composite(input, other, rows, columns)
-    except Exception as error:
-        _SAMPLED_PRODUCT.excuse(error, input, other, rows, columns)
-    return _SAMPLED_PRODUCT.dispatch(input, other, rows, columns)
+    return _SAMPLED_PRODUCT.run(input, other, rows, columns)
 
 
 def _sparse_solve_forward(
@@ -248,10 +158,7 @@ def _sparse_solve_forward(
     return kernels.sparse.solve((self, rows, columns), other, options, adjoint, check)
 
 
-class SparseSolveBackward0(rt.Node):
-    """_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, str options='{}', bool adjoint=False, str check='') -> Tensor"""
-
-    @staticmethod
+class SparseSolveBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, result = saved
         adjoint, check, options_ = options
@@ -265,42 +172,33 @@ class SparseSolveBackward0(rt.Node):
         again = check if check == "eigenvector" else "derivative"
         back = kernels.sparse.solve((self, rows, columns), grad, options_, not adjoint, again)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            grad_self, grad_other = (
-                -kernels.reduction.total(
-                    kernels.gathering.index_select(result if adjoint else back, 0, rows)
-                    * kernels.gathering.index_select(
-                        back if adjoint else result, 0, columns
-                    ).conj(),
-                    (-1,),
-                    False,
-                    None,
-                ),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        return (
+            -kernels.reduction.total(
+                kernels.gathering.index_select(result if adjoint else back, 0, rows)
+                * kernels.gathering.index_select(back if adjoint else result, 0, columns).conj(),
+                (-1,),
+                False,
+                None,
+            ),
+            back,
+        )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, result = saved
         adjoint, check, options_ = options
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         again = check if check == "eigenvector" else "derivative"
         back = ops._sparse_solve(self, rows, columns, grad, options_, not adjoint, again)
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            grad_self, grad_other = (
-                -ops._sampled_product(
-                    result if adjoint else back, back if adjoint else result, rows, columns
-                ),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        return (
+            -ops._sampled_product(
+                result if adjoint else back, back if adjoint else result, rows, columns
+            ),
+            back,
+        )
 
-    __slots__ = ()
     inputs = ("self", "other")
     saves = {
         "self": ("self", "other"),
@@ -309,7 +207,6 @@ class SparseSolveBackward0(rt.Node):
         "result": ("self", "other"),
     }
     notes = ("adjoint", "check", "options")
-    forward_mode = "transpose"
 
 
 @rt.renaming(options_="options")
@@ -322,38 +219,14 @@ def _sparse_solve(
     adjoint: bool = False,
     check: str = "",
 ) -> Tensor:
-    """_sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, str options='{}', bool adjoint=False, str check='') -> Tensor"""
-    try:
-        self_array, rows_array, columns_array = input._array, rows._array, columns._array
-        other_array, record = other._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-        if plain and type(options_) is str and type(adjoint) is bool and type(check) is str:
-            result = rt.fresh(
-                _sparse_solve_forward(
-                    self_array, rows_array, columns_array, other_array, options_, adjoint, check
-                )
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                saved = (self_array, rows_array, columns_array, result)
-                options = (adjoint, check, options_)
-                return record(SparseSolveBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _SPARSE_SOLVE.excuse(error, input, rows, columns, other, options_, adjoint, check)
-    return _SPARSE_SOLVE.dispatch(input, rows, columns, other, options_, adjoint, check)
+    return _SPARSE_SOLVE.run(input, rows, columns, other, options_, adjoint, check)
 
 
 def _incomplete_forward(self: Any) -> Any:
     return self
 
 
-class IncompleteBackward0(rt.Node):
-    """_incomplete(Tensor self) -> Tensor"""
-
-    @staticmethod
+class IncompleteBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: not_implemented('an incomplete factorisation has none, and can only be a preconditioner')
         return (
@@ -366,31 +239,14 @@ class IncompleteBackward0(rt.Node):
 
     on_tensors = on_arrays
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         # result: self_t * math.nan
         return (self_t * math.nan,)
 
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
-
 
 def _incomplete(input: Tensor) -> Tensor:
-    """_incomplete(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_incomplete_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(IncompleteBackward0, result, (input._edge,))
-            return rt.wrap(result)
-    except Exception as error:
-        _INCOMPLETE.excuse(error, input)
-    return _INCOMPLETE.dispatch(input)
+    return _INCOMPLETE.run(input)
 
 
 class IterativeSolveResult(NamedTuple):
@@ -414,10 +270,7 @@ def _iterative_solve_forward(
     )
 
 
-class IterativeSolveBackward0(rt.Node):
-    """_iterative_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, Tensor[] preconditioner, Tensor[] start, str method, str options, bool adjoint=False) -> (Tensor x, Tensor info)"""
-
-    @staticmethod
+class IterativeSolveBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, other, preconditioner, start, x, info = saved
         adjoint, start_count, method, options_ = options
@@ -433,47 +286,37 @@ class IterativeSolveBackward0(rt.Node):
             (self, rows, columns), grad, preconditioner, first, method, options_, not adjoint
         )[0]
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            grad_self, grad_other = (
-                -kernels.reduction.total(
-                    kernels.gathering.index_select((x if adjoint else back)[:, None], 0, rows)
-                    * kernels.gathering.index_select(
-                        (back if adjoint else x)[:, None], 0, columns
-                    ).conj(),
-                    (-1,),
-                    False,
-                    None,
-                ),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        return (
+            -kernels.reduction.total(
+                kernels.gathering.index_select((x if adjoint else back)[:, None], 0, rows)
+                * kernels.gathering.index_select(
+                    (back if adjoint else x)[:, None], 0, columns
+                ).conj(),
+                (-1,),
+                False,
+                None,
+            ),
+            back,
+        )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, other, preconditioner, start, x, info = saved
         adjoint, start_count, method, options_ = options
-        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         first = start if start_count == 2 else [other, info]
         back = ops._iterative_solve(
             self, rows, columns, grad, preconditioner, first, method, options_, not adjoint
         )[0]
         if not grad_input_mask[0]:
-            grad_self, grad_other = (None, back)
-        else:
-            grad_self, grad_other = (
-                -ops._sampled_product(
-                    (x if adjoint else back)[:, None],
-                    (back if adjoint else x)[:, None],
-                    rows,
-                    columns,
-                ),
-                back,
-            )
-        return grad_self, grad_other
+            return (None, back)
+        return (
+            -ops._sampled_product(
+                (x if adjoint else back)[:, None], (back if adjoint else x)[:, None], rows, columns
+            ),
+            back,
+        )
 
-    __slots__ = ()
     inputs = ("self", "other")
     outputs = ("x",)
     saves = {
@@ -487,7 +330,6 @@ class IterativeSolveBackward0(rt.Node):
         "info": ("self", "other"),
     }
     notes = ("adjoint", "len(start)", "method", "options")
-    forward_mode = "transpose"
 
 
 @rt.renaming(options_="options")
@@ -502,53 +344,7 @@ def _iterative_solve(
     options_: str,
     adjoint: bool = False,
 ) -> IterativeSolveResult:
-    """_iterative_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, Tensor[] preconditioner, Tensor[] start, str method, str options, bool adjoint=False) -> (Tensor x, Tensor info)"""
-    try:
-        self_array, rows_array, columns_array = input._array, rows._array, columns._array
-        other_array, preconditioner_array = other._array, rt.arrays_of(preconditioner)
-        start_array, record = rt.arrays_of(start), rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
-        if plain and type(method) is str and type(options_) is str and type(adjoint) is bool:
-            x, info = rt.fresh_each(
-                _iterative_solve_forward(
-                    self_array,
-                    rows_array,
-                    columns_array,
-                    other_array,
-                    preconditioner_array,
-                    start_array,
-                    method,
-                    options_,
-                    adjoint,
-                ),
-                2,
-            )
-            if x.ndim > 1:
-                rt.lay_out("rows", x)
-            if info.ndim > 1:
-                rt.lay_out("rows", info)
-            if record and (input._edge or other._edge):
-                edges = (input._edge, other._edge)
-                saved = (
-                    self_array,
-                    rows_array,
-                    columns_array,
-                    other_array,
-                    preconditioner_array,
-                    start_array,
-                    x,
-                    info,
-                )
-                options = (adjoint, len(start_array), method, options_)
-                return IterativeSolveResult(
-                    record(IterativeSolveBackward0, x, edges, saved, options), rt.wrap(info)
-                )
-            return IterativeSolveResult(rt.wrap(x), rt.wrap(info))
-    except Exception as error:
-        _ITERATIVE_SOLVE.excuse(
-            error, input, rows, columns, other, preconditioner, start, method, options_, adjoint
-        )
-    return _ITERATIVE_SOLVE.dispatch(
+    return _ITERATIVE_SOLVE.run(
         input, rows, columns, other, preconditioner, start, method, options_, adjoint
     )
 
@@ -616,31 +412,7 @@ def _beside_eigenvectors(
     sides: Tensor,
     adjoint: bool,
 ) -> Tensor:
-    """_beside_eigenvectors(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor values, Tensor vectors, Tensor sides, bool adjoint) -> Tensor"""
-    try:
-        plain = isinstance(input, Tensor) and isinstance(rows, Tensor)
-        plain = plain and isinstance(columns, Tensor) and isinstance(mass, Tensor)
-        plain = plain and isinstance(mass_rows, Tensor) and isinstance(mass_columns, Tensor)
-        plain = plain and isinstance(values, Tensor) and isinstance(vectors, Tensor)
-        if plain and isinstance(sides, Tensor) and type(adjoint) is bool:
-            return _beside_eigenvectors_composite(
-                input, rows, columns, mass, mass_rows, mass_columns, values, vectors, sides, adjoint
-            )
-    except Exception as error:
-        _BESIDE_EIGENVECTORS.excuse(
-            error,
-            input,
-            rows,
-            columns,
-            mass,
-            mass_rows,
-            mass_columns,
-            values,
-            vectors,
-            sides,
-            adjoint,
-        )
-    return _BESIDE_EIGENVECTORS.dispatch(
+    return _BESIDE_EIGENVECTORS.run(
         input, rows, columns, mass, mass_rows, mass_columns, values, vectors, sides, adjoint
     )
 
@@ -667,10 +439,7 @@ def _sparse_eigh_forward(
     )
 
 
-class SparseEighBackward0(rt.Node):
-    """_sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)"""
-
-    @staticmethod
+class SparseEighBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, mass, mass_rows, mass_columns, values, vectors = saved
         left: Any
@@ -696,7 +465,7 @@ class SparseEighBackward0(rt.Node):
                 -left * values
                 - vectors * kernels.reduction.total(vectors * grads[1], (0,), False, None).real / 2
             )
-        grad_self, grad_mass = (
+        return (
             kernels.reduction.total(
                 kernels.gathering.index_select(left, 0, rows)
                 * kernels.gathering.index_select(vectors, 0, columns).conj(),
@@ -712,14 +481,11 @@ class SparseEighBackward0(rt.Node):
                 None,
             ),
         )
-        return grad_self, grad_mass
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, mass, mass_rows, mass_columns, values, vectors = saved
         left: Any
         for_mass: Any
-        # self, mass: as quoted above
         if grads[1] is None:
             left = rt.unless_missing(vectors * grads.filled(0), grads[0] is not None)
             for_mass = -left * values
@@ -732,13 +498,11 @@ class SparseEighBackward0(rt.Node):
             for_mass = (
                 -left * values - vectors * ops.real(ops.sum(ops.conj(vectors) * grads[1], [0])) / 2
             )
-        grad_self, grad_mass = (
+        return (
             ops._sampled_product(left, vectors, rows, columns),
             ops._sampled_product(for_mass, vectors, mass_rows, mass_columns),
         )
-        return grad_self, grad_mass
 
-    @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         values, vectors = outputs
         self_t, mass_t = tangents
@@ -771,7 +535,6 @@ class SparseEighBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
     inputs = ("self", "mass")
     outputs = ("values", "vectors")
     saves = {
@@ -784,7 +547,6 @@ class SparseEighBackward0(rt.Node):
         "values": ("self", "mass"),
         "vectors": ("self", "mass"),
     }
-    forward_mode = "formula"
 
 
 @rt.renaming(options_="options")
@@ -800,55 +562,7 @@ def _sparse_eigh(
     k: int,
     options_: str,
 ) -> SparseEighResult:
-    """_sparse_eigh(Tensor self, Tensor rows, Tensor columns, Tensor mass, Tensor mass_rows, Tensor mass_columns, Tensor start, Tensor? shift, int k, str options) -> (Tensor values, Tensor vectors)"""
-    try:
-        self_array, rows_array, columns_array = input._array, rows._array, columns._array
-        mass_array, mass_rows_array = mass._array, mass_rows._array
-        mass_columns_array, start_array = mass_columns._array, start._array
-        shift_array, record = (None if shift is None else shift._array), rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and mass_array.dtype == self_array.dtype
-        plain = plain and start_array.dtype == self_array.dtype and type(k) is int
-        if plain and type(options_) is str:
-            values, vectors = rt.fresh_each(
-                _sparse_eigh_forward(
-                    self_array,
-                    rows_array,
-                    columns_array,
-                    mass_array,
-                    mass_rows_array,
-                    mass_columns_array,
-                    start_array,
-                    shift_array,
-                    k,
-                    options_,
-                ),
-                2,
-            )
-            if values.ndim > 1:
-                rt.lay_out("rows", values)
-            if vectors.ndim > 1:
-                rt.lay_out("rows", vectors)
-            if record and (input._edge or mass._edge):
-                edges = (input._edge, mass._edge)
-                saved = (
-                    self_array,
-                    rows_array,
-                    columns_array,
-                    mass_array,
-                    mass_rows_array,
-                    mass_columns_array,
-                    values,
-                    vectors,
-                )
-                return _SPARSE_EIGH.packed(
-                    rt.record_several(SparseEighBackward0, (values, vectors), (0, 1), edges, saved)
-                )
-            return SparseEighResult(rt.wrap(values), rt.wrap(vectors))
-    except Exception as error:
-        _SPARSE_EIGH.excuse(
-            error, input, rows, columns, mass, mass_rows, mass_columns, start, shift, k, options_
-        )
-    return _SPARSE_EIGH.dispatch(
+    return _SPARSE_EIGH.run(
         input, rows, columns, mass, mass_rows, mass_columns, start, shift, k, options_
     )
 
@@ -857,10 +571,7 @@ def _exp_product_forward(self: Any, rows: Any, columns: Any, other: Any) -> Any:
     return kernels.sparse.exponential((self, rows, columns), other)
 
 
-class ExpProductBackward0(rt.Node):
-    """_exp_product(Tensor self, Tensor rows, Tensor columns, Tensor other) -> Tensor"""
-
-    @staticmethod
+class ExpProductBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, other = saved
         grad_self = grad_other = None
@@ -872,19 +583,15 @@ class ExpProductBackward0(rt.Node):
             grad_other = kernels.sparse.exponential((self, columns, rows), grad)
         return grad_self, grad_other
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, other = saved
         grad_self = grad_other = None
         if wanted[0]:
-            # self: _exp_slopes(self, rows, columns, grad, other)
             grad_self = ops._exp_slopes(self, rows, columns, grad, other)
         if wanted[1]:
-            # other: _exp_product(self.conj(), columns, rows, grad)
             grad_other = ops._exp_product(ops.conj(self), columns, rows, grad)
         return grad_self, grad_other
 
-    __slots__ = ()
     inputs = ("self", "other")
     saves = {
         "self": ("self", "other"),
@@ -892,42 +599,17 @@ class ExpProductBackward0(rt.Node):
         "columns": ("self", "other"),
         "other": ("self",),
     }
-    forward_mode = "transpose"
 
 
 def _exp_product(input: Tensor, rows: Tensor, columns: Tensor, other: Tensor) -> Tensor:
-    """_exp_product(Tensor self, Tensor rows, Tensor columns, Tensor other) -> Tensor"""
-    try:
-        self_array, rows_array, columns_array = input._array, rows._array, columns._array
-        other_array, record = other._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype:
-            result = rt.fresh(
-                _exp_product_forward(self_array, rows_array, columns_array, other_array)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or other._edge):
-                saved = (
-                    self_array,
-                    rows_array,
-                    columns_array,
-                    other_array if input._edge else None,
-                )
-                return record(ExpProductBackward0, result, (input._edge, other._edge), saved)
-            return rt.wrap(result)
-    except Exception as error:
-        _EXP_PRODUCT.excuse(error, input, rows, columns, other)
-    return _EXP_PRODUCT.dispatch(input, rows, columns, other)
+    return _EXP_PRODUCT.run(input, rows, columns, other)
 
 
 def _exp_slopes_forward(self: Any, rows: Any, columns: Any, left: Any, right: Any) -> Any:
     return kernels.sparse.exponential_slopes((self, rows, columns), left, right)
 
 
-class ExpSlopesBackward0(rt.Node):
-    """_exp_slopes(Tensor self, Tensor rows, Tensor columns, Tensor left, Tensor right) -> Tensor"""
-
-    @staticmethod
+class ExpSlopesBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, left, right = saved
         left_dtype, left_shape, right_dtype, right_shape, self_shape = options
@@ -958,18 +640,11 @@ class ExpSlopesBackward0(rt.Node):
         slopes = kernels.sparse.exponential_slopes((block, down, across), above, below)
         for_left = kernels.sparse.exponential((block, down, across), below)[:n]
         for_right = kernels.sparse.exponential((block.conj(), across, down), above)[n:]
-        grad_self, grad_left, grad_right = (
-            (slopes[:m] + slopes[m : 2 * m]) * scale,
-            for_left * scale,
-            for_right * scale,
-        )
-        return grad_self, grad_left, grad_right
+        return ((slopes[:m] + slopes[m : 2 * m]) * scale, for_left * scale, for_right * scale)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, left, right = saved
         left_dtype, left_shape, right_dtype, right_shape, self_shape = options
-        # self, left, right: as quoted above
         n, m = (left_shape[0], self_shape[0])
         scale = ops._magnitude(grad[None])[0]
         block = ops.cat([self, self, grad / scale])
@@ -981,14 +656,8 @@ class ExpSlopesBackward0(rt.Node):
         slopes = ops._exp_slopes(block, down, across, above, below)
         for_left = ops._exp_product(block, down, across, below)[:n]
         for_right = ops._exp_product(ops.conj(block), across, down, above)[n:]
-        grad_self, grad_left, grad_right = (
-            (slopes[:m] + slopes[m : 2 * m]) * scale,
-            for_left * scale,
-            for_right * scale,
-        )
-        return grad_self, grad_left, grad_right
+        return ((slopes[:m] + slopes[m : 2 * m]) * scale, for_left * scale, for_right * scale)
 
-    __slots__ = ()
     inputs = ("self", "left", "right")
     saves = {
         "self": ("self", "left", "right"),
@@ -998,48 +667,19 @@ class ExpSlopesBackward0(rt.Node):
         "right": ("self", "left", "right"),
     }
     notes = ("left.dtype", "left.shape", "right.dtype", "right.shape", "self.shape")
-    forward_mode = "transpose"
 
 
 def _exp_slopes(
     input: Tensor, rows: Tensor, columns: Tensor, left: Tensor, right: Tensor
 ) -> Tensor:
-    """_exp_slopes(Tensor self, Tensor rows, Tensor columns, Tensor left, Tensor right) -> Tensor"""
-    try:
-        self_array, rows_array, columns_array = input._array, rows._array, columns._array
-        left_array, right_array, record = left._array, right._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and left_array.dtype == self_array.dtype
-        if plain and right_array.dtype == self_array.dtype:
-            result = rt.fresh(
-                _exp_slopes_forward(self_array, rows_array, columns_array, left_array, right_array)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or left._edge or right._edge):
-                edges = (input._edge, left._edge, right._edge)
-                saved = (self_array, rows_array, columns_array, left_array, right_array)
-                options = (
-                    left_array.dtype,
-                    left_array.shape,
-                    right_array.dtype,
-                    right_array.shape,
-                    self_array.shape,
-                )
-                return record(ExpSlopesBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _EXP_SLOPES.excuse(error, input, rows, columns, left, right)
-    return _EXP_SLOPES.dispatch(input, rows, columns, left, right)
+    return _EXP_SLOPES.run(input, rows, columns, left, right)
 
 
 def _sylvester_forward(self: Any, right: Any, constant: Any, checked: Any) -> Any:
     return kernels.systems.sylvester(self, right, constant, checked)
 
 
-class SylvesterBackward0(rt.Node):
-    """_sylvester(Tensor self, Tensor right, Tensor constant, bool checked=False) -> Tensor"""
-
-    @staticmethod
+class SylvesterBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, right, result = saved
         # self, right, constant:
@@ -1047,63 +687,34 @@ class SylvesterBackward0(rt.Node):
         #     return (-matmul(back, result.mH), -matmul(result.mH, back), back)
         shared = result.mT
         back = kernels.systems.sylvester(self.mT, right.mT, grad, True)
-        grad_self, grad_right, grad_constant = (
+        return (
             -kernels.products.matmul(back, shared.conj()),
             -kernels.products.matmul(shared.conj(), back),
             back,
         )
-        return grad_self, grad_right, grad_constant
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, right, result = saved
-        # self, right, constant: as quoted above
         shared = ops.mT(result)
         back = ops._sylvester(ops.conj(ops.mT(self)), ops.conj(ops.mT(right)), grad, True)
-        grad_self, grad_right, grad_constant = (
-            -ops.matmul(back, ops.conj(shared)),
-            -ops.matmul(ops.conj(shared), back),
-            back,
-        )
-        return grad_self, grad_right, grad_constant
+        return (-ops.matmul(back, ops.conj(shared)), -ops.matmul(ops.conj(shared), back), back)
 
-    __slots__ = ()
-    inputs = ("self", "right", "constant")
     saves = {
         "self": ("self", "right", "constant"),
         "right": ("self", "right", "constant"),
         "result": ("self", "right", "constant"),
     }
-    forward_mode = "transpose"
 
 
 def _sylvester(input: Tensor, right: Tensor, constant: Tensor, checked: bool = False) -> Tensor:
-    """_sylvester(Tensor self, Tensor right, Tensor constant, bool checked=False) -> Tensor"""
-    try:
-        self_array, right_array, constant_array = input._array, right._array, constant._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and right_array.dtype == self_array.dtype
-        if plain and constant_array.dtype == self_array.dtype and type(checked) is bool:
-            result = rt.fresh(_sylvester_forward(self_array, right_array, constant_array, checked))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or right._edge or constant._edge):
-                edges = (input._edge, right._edge, constant._edge)
-                return record(SylvesterBackward0, result, edges, (self_array, right_array, result))
-            return rt.wrap(result)
-    except Exception as error:
-        _SYLVESTER.excuse(error, input, right, constant, checked)
-    return _SYLVESTER.dispatch(input, right, constant, checked)
+    return _SYLVESTER.run(input, right, constant, checked)
 
 
 def _unitary_factor_forward(self: Any) -> Any:
     return kernels.systems.unitary_factor(self)
 
 
-class UnitaryFactorBackward0(rt.Node):
-    """_unitary_factor(Tensor self) -> Tensor"""
-
-    @staticmethod
+class UnitaryFactorBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_shape,) = options
@@ -1129,11 +740,9 @@ class UnitaryFactorBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_shape,) = options
-        # self: as quoted above
         shared = ops.mT(result)
         stretch = ops.matmul(ops.conj(shared), self)
         inside = ops.matmul(ops.conj(shared), grad)
@@ -1144,28 +753,12 @@ class UnitaryFactorBackward0(rt.Node):
             return (turn,)
         return (turn + ops.matmul(grad - ops.matmul(result, inside), ops.linalg_inv(stretch)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("self.shape",)
-    forward_mode = "transpose"
 
 
 def _unitary_factor(input: Tensor) -> Tensor:
-    """_unitary_factor(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_unitary_factor_forward(self_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                saved, options = (self_array, result), (self_array.shape,)
-                return record(UnitaryFactorBackward0, result, (input._edge,), saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _UNITARY_FACTOR.excuse(error, input)
-    return _UNITARY_FACTOR.dispatch(input)
+    return _UNITARY_FACTOR.run(input)
 
 
 def _discrete_lyapunov_composite(self: Any, constant: Any) -> Any:
@@ -1185,13 +778,7 @@ def _discrete_lyapunov_composite(self: Any, constant: Any) -> Any:
 
 
 def _discrete_lyapunov(input: Tensor, constant: Tensor) -> Tensor:
-    """_discrete_lyapunov(Tensor self, Tensor constant) -> Tensor"""
-    try:
-        if isinstance(input, Tensor) and isinstance(constant, Tensor):
-            return _discrete_lyapunov_composite(input, constant)
-    except Exception as error:
-        _DISCRETE_LYAPUNOV.excuse(error, input, constant)
-    return _DISCRETE_LYAPUNOV.dispatch(input, constant)
+    return _DISCRETE_LYAPUNOV.run(input, constant)
 
 
 def _riccati_forward(
@@ -1200,10 +787,7 @@ def _riccati_forward(
     return kernels.systems.riccati(self, b, q, r, s, discrete=discrete, balanced=balanced)
 
 
-class RiccatiBackward0(rt.Node):
-    """_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete, bool balanced=True) -> Tensor"""
-
-    @staticmethod
+class RiccatiBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, b, r, s, result = saved
         (discrete,) = options
@@ -1233,20 +817,17 @@ class RiccatiBackward0(rt.Node):
             kernels.products.matmul(result, loop) if discrete else result, back
         )
         pulled = kernels.products.matmul(back, gain.mT.conj())
-        grad_self, grad_b, grad_q, grad_r, grad_s = (
+        return (
             by_loop,
             -kernels.products.matmul(by_loop, gain.mT.conj()),
             back,
             kernels.products.matmul(gain, pulled),
             -2 * pulled,
         )
-        return grad_self, grad_b, grad_q, grad_r, grad_s
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, b, r, s, result = saved
         (discrete,) = options
-        # self, b, q, r, s: as quoted above
         seen = ops.matmul(ops.conj(ops.mT(b)), result)
         weight = r + ops.matmul(seen, b) if discrete else r
         gain = ops.linalg_solve(
@@ -1261,17 +842,14 @@ class RiccatiBackward0(rt.Node):
         )
         by_loop = 2 * ops.matmul(ops.matmul(result, loop) if discrete else result, back)
         pulled = ops.matmul(back, ops.conj(ops.mT(gain)))
-        grad_self, grad_b, grad_q, grad_r, grad_s = (
+        return (
             by_loop,
             -ops.matmul(by_loop, ops.conj(ops.mT(gain))),
             back,
             ops.matmul(gain, pulled),
             -2 * pulled,
         )
-        return grad_self, grad_b, grad_q, grad_r, grad_s
 
-    __slots__ = ()
-    inputs = ("self", "b", "q", "r", "s")
     saves = {
         "self": ("self", "b", "q", "r", "s"),
         "b": ("self", "b", "q", "r", "s"),
@@ -1280,43 +858,19 @@ class RiccatiBackward0(rt.Node):
         "result": ("self", "b", "q", "r", "s"),
     }
     notes = ("discrete",)
-    forward_mode = "transpose"
 
 
 def _riccati(
     input: Tensor, b: Tensor, q: Tensor, r: Tensor, s: Tensor, discrete: bool, balanced: bool = True
 ) -> Tensor:
-    """_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete, bool balanced=True) -> Tensor"""
-    try:
-        self_array, b_array, q_array = input._array, b._array, q._array
-        r_array, s_array, record = r._array, s._array, rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and b_array.dtype == self_array.dtype
-        plain = plain and q_array.dtype == self_array.dtype and r_array.dtype == self_array.dtype
-        plain = plain and s_array.dtype == self_array.dtype and type(discrete) is bool
-        if plain and type(balanced) is bool:
-            result = rt.fresh(
-                _riccati_forward(self_array, b_array, q_array, r_array, s_array, discrete, balanced)
-            )
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or b._edge or q._edge or r._edge or s._edge):
-                edges = (input._edge, b._edge, q._edge, r._edge, s._edge)
-                saved = (self_array, b_array, r_array, s_array, result)
-                return record(RiccatiBackward0, result, edges, saved, (discrete,))
-            return rt.wrap(result)
-    except Exception as error:
-        _RICCATI.excuse(error, input, b, q, r, s, discrete, balanced)
-    return _RICCATI.dispatch(input, b, q, r, s, discrete, balanced)
+    return _RICCATI.run(input, b, q, r, s, discrete, balanced)
 
 
 def _recursive_filter_forward(self: Any, feedback: Any) -> Any:
     return kernels.systems.recursive_filter(self, feedback)
 
 
-class RecursiveFilterBackward0(rt.Node):
-    """_recursive_filter(Tensor self, Tensor feedback) -> Tensor"""
-
-    @staticmethod
+class RecursiveFilterBackward0(rt.Backward, forward_mode="transpose"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         feedback, result = saved
         (feedback_shape,) = options
@@ -1330,65 +884,36 @@ class RecursiveFilterBackward0(rt.Node):
             kernels.systems.recursive_filter(kernels.rearranging.flip(grad, (0,)), feedback), (0,)
         )
         if not grad_input_mask[1]:
-            grad_self, grad_feedback = (back, None)
-        else:
-            grad_self, grad_feedback = (
-                back,
-                -kernels.reduction.total(
-                    _band_products_on_arrays(back, result, feedback_shape[0], 0), (-1,), False, None
-                ),
-            )
-        return grad_self, grad_feedback
+            return (back, None)
+        return (
+            back,
+            -kernels.reduction.total(
+                _band_products_on_arrays(back, result, feedback_shape[0], 0), (-1,), False, None
+            ),
+        )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         feedback, result = saved
         (feedback_shape,) = options
-        # self, feedback: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops.flip(ops._recursive_filter(ops.flip(grad, [0]), ops.conj(feedback)), [0])
         if not grad_input_mask[1]:
-            grad_self, grad_feedback = (back, None)
-        else:
-            grad_self, grad_feedback = (
-                back,
-                -ops.sum(ops._band_products(back, result, feedback_shape[0], 0), [-1]),
-            )
-        return grad_self, grad_feedback
+            return (back, None)
+        return (back, -ops.sum(ops._band_products(back, result, feedback_shape[0], 0), [-1]))
 
-    __slots__ = ()
-    inputs = ("self", "feedback")
     saves = {"feedback": ("self", "feedback"), "result": ("self", "feedback")}
     notes = ("feedback.shape",)
-    forward_mode = "transpose"
 
 
 def _recursive_filter(input: Tensor, feedback: Tensor) -> Tensor:
-    """_recursive_filter(Tensor self, Tensor feedback) -> Tensor"""
-    try:
-        self_array, feedback_array, record = input._array, feedback._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and feedback_array.dtype == self_array.dtype:
-            result = rt.fresh(_recursive_filter_forward(self_array, feedback_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and (input._edge or feedback._edge):
-                edges, saved = (input._edge, feedback._edge), (feedback_array, result)
-                options = (feedback_array.shape,)
-                return record(RecursiveFilterBackward0, result, edges, saved, options)
-            return rt.wrap(result)
-    except Exception as error:
-        _RECURSIVE_FILTER.excuse(error, input, feedback)
-    return _RECURSIVE_FILTER.dispatch(input, feedback)
+    return _RECURSIVE_FILTER.run(input, feedback)
 
 
 def _spline_filter_forward(self: Any, order: Any, mode: Any) -> Any:
     return kernels.systems.spline_filter(self, order, mode)
 
 
-class SplineFilterBackward0(rt.Node):
-    """_spline_filter(Tensor self, int order, str mode) -> Tensor"""
-
-    @staticmethod
+class SplineFilterBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         mode, order, self_shape = options
         # self:
@@ -1404,10 +929,8 @@ class SplineFilterBackward0(rt.Node):
         counts = kernels.shapes.cat([shared, 2 * _full_forward((n - 2,), 1, grad.dtype), shared], 0)
         return (kernels.systems.spline_filter(grad / counts, order, mode) * counts,)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         mode, order, self_shape = options
-        # self: as quoted above
         n = self_shape[-1]
         if mode != "mirror" or n < 2:
             return (ops._spline_filter(grad, order, mode),)
@@ -1415,27 +938,11 @@ class SplineFilterBackward0(rt.Node):
         counts = ops.cat([shared, 2 * ops.new_ones(grad, [n - 2]), shared])
         return (ops._spline_filter(grad / counts, order, mode) * counts,)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("mode", "order", "self.shape")
-    forward_mode = "linear"
 
 
 def _spline_filter(input: Tensor, order: int, mode: str) -> Tensor:
-    """_spline_filter(Tensor self, int order, str mode) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and type(mode) is str:
-            result = rt.fresh(_spline_filter_forward(self_array, order, mode))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                options = (mode, order, self_array.shape)
-                return record(SplineFilterBackward0, result, (input._edge,), (), options)
-            return rt.wrap(result)
-    except Exception as error:
-        _SPLINE_FILTER.excuse(error, input, order, mode)
-    return _SPLINE_FILTER.dispatch(input, order, mode)
+    return _SPLINE_FILTER.run(input, order, mode)
 
 
 def _band_products_on_arrays(self: Any, other: Any, count: Any, above: Any) -> Any:
@@ -1584,15 +1091,13 @@ def _zeros_like_on_arrays(self: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 _BANDED_SOLVE = rt.Operator("_banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False, bool definite=False) -> Tensor",
-    _banded_solve, forward=_banded_solve_forward, backward=BandedSolveBackward0,
-    promote=("same", ("self", "other")), factors=("other",), complex=True,
-    axes="(_ n), (n k) -> other=(n k)")
+    _banded_solve, forward=_banded_solve_forward, backward=BandedSolveBackward0, promote="same",
+    factors=("other",), complex=True, axes="(_ n), (n k) -> other=(n k)")
 _BAND_PRODUCTS = rt.Operator("_band_products(Tensor self, Tensor other, int count, int above) -> Tensor",
     _band_products, composite=_band_products_composite, complex=True)
 _TOEPLITZ_SOLVE = rt.Operator("_toeplitz_solve(Tensor self, Tensor other, bool checked=False) -> Tensor",
     _toeplitz_solve, forward=_toeplitz_solve_forward, backward=ToeplitzSolveBackward0,
-    promote=("same", ("self", "other")), factors=("other",), complex=True,
-    axes="(_), (n k) -> other=(n k)")
+    promote="same", factors=("other",), complex=True, axes="(_), (n k) -> other=(n k)")
 _SPARSE_PRODUCT = rt.Operator("_sparse_product(Tensor self, Tensor rows, Tensor columns, Tensor other, int size) -> Tensor",
     _sparse_product, composite=_sparse_product_composite, complex=True)
 _SAMPLED_PRODUCT = rt.Operator("_sampled_product(Tensor self, Tensor other, Tensor rows, Tensor columns) -> Tensor",
@@ -1623,33 +1128,20 @@ _EXP_SLOPES = rt.Operator("_exp_slopes(Tensor self, Tensor rows, Tensor columns,
     promote=("same", ("self", "left", "right")), complex=True,
     axes="(m), (m), (m), (n k), (n k) -> self=(m)")
 _SYLVESTER = rt.Operator("_sylvester(Tensor self, Tensor right, Tensor constant, bool checked=False) -> Tensor",
-    _sylvester, forward=_sylvester_forward, backward=SylvesterBackward0,
-    promote=("same", ("self", "right", "constant")), factors=("constant",), complex=True,
-    axes="... (m m), ... (n n), ... (m n) -> ... (m n)")
+    _sylvester, forward=_sylvester_forward, backward=SylvesterBackward0, promote="same",
+    factors=("constant",), complex=True, axes="... (m m), ... (n n), ... (m n) -> ... (m n)")
 _UNITARY_FACTOR = rt.Operator("_unitary_factor(Tensor self) -> Tensor", _unitary_factor,
     forward=_unitary_factor_forward, backward=UnitaryFactorBackward0, complex=True,
     axes="... (m n)")
 _DISCRETE_LYAPUNOV = rt.Operator("_discrete_lyapunov(Tensor self, Tensor constant) -> Tensor",
     _discrete_lyapunov, composite=_discrete_lyapunov_composite, complex=True)
 _RICCATI = rt.Operator("_riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete, bool balanced=True) -> Tensor",
-    _riccati, forward=_riccati_forward, backward=RiccatiBackward0,
-    promote=("same", ("self", "b", "q", "r", "s")), complex=True,
+    _riccati, forward=_riccati_forward, backward=RiccatiBackward0, promote="same", complex=True,
     axes="(n n), (n m), (n n), (m m), (n m) -> (n n)")
 _RECURSIVE_FILTER = rt.Operator("_recursive_filter(Tensor self, Tensor feedback) -> Tensor",
     _recursive_filter, forward=_recursive_filter_forward, backward=RecursiveFilterBackward0,
-    promote=("same", ("self", "feedback")), factors=("self",), complex=True,
-    axes="(n k), (_) -> self=(n k)")
+    promote="same", factors=("self",), complex=True, axes="(n k), (_) -> self=(n k)")
 _SPLINE_FILTER = rt.Operator("_spline_filter(Tensor self, int order, str mode) -> Tensor",
     _spline_filter, forward=_spline_filter_forward, backward=SplineFilterBackward0,
     kind=("linear",), axes="... (n)")
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_banded_solve": [_BANDED_SOLVE], "_band_products": [_BAND_PRODUCTS],
-    "_toeplitz_solve": [_TOEPLITZ_SOLVE], "_sparse_product": [_SPARSE_PRODUCT],
-    "_sampled_product": [_SAMPLED_PRODUCT], "_sparse_solve": [_SPARSE_SOLVE],
-    "_incomplete": [_INCOMPLETE], "_iterative_solve": [_ITERATIVE_SOLVE],
-    "_beside_eigenvectors": [_BESIDE_EIGENVECTORS], "_sparse_eigh": [_SPARSE_EIGH],
-    "_exp_product": [_EXP_PRODUCT], "_exp_slopes": [_EXP_SLOPES], "_sylvester": [_SYLVESTER],
-    "_unitary_factor": [_UNITARY_FACTOR], "_discrete_lyapunov": [_DISCRETE_LYAPUNOV],
-    "_riccati": [_RICCATI], "_recursive_filter": [_RECURSIVE_FILTER],
-    "_spline_filter": [_SPLINE_FILTER],
-}
+OPERATORS = rt.by_name(globals())

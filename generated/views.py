@@ -21,29 +21,20 @@ def _slice_forward(self: Any, key: Any) -> Any:
     return kernels.indexing.view(self, key)
 
 
-class SliceBackward0(rt.Node):
-    """_slice(Tensor self, Index key) -> Tensor"""
-
-    @staticmethod
+class SliceBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         key, self_shape = options
         # self: _slice_backward(grad, self.shape, key)
         return (kernels.patches.Patch(kernels.indexing.add_slice, grad, key),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         key, self_shape = options
-        # self: _slice_backward(grad, self.shape, key)
         return (ops._slice_backward(grad, self_shape, key),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("key", "self.shape")
-    forward_mode, assumes_real = "linear", False
 
 
 def _slice(input: Tensor, key: Any) -> Tensor:
-    """_slice(Tensor self, Index key) -> Tensor"""
     try:
         self_array, record = rt.addressable(input), rt.mode.record
         if self_array.dtype in rt.NOT_COMPLEX:
@@ -61,29 +52,20 @@ def _slice_backward_forward(self: Any, shape: Any, key: Any) -> Any:
     return kernels.indexing.slice_backward(self, shape, key)
 
 
-class SliceBackwardBackward0(rt.Node):
-    """_slice_backward(Tensor self, int[] shape, Index key) -> Tensor"""
-
-    @staticmethod
+class SliceBackwardBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (key,) = options
         # self: _slice(grad, key)
         return (kernels.indexing.view(grad, key),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (key,) = options
-        # self: _slice(grad, key)
         return (ops._slice(grad, key),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("key",)
-    forward_mode = "linear"
 
 
 def _slice_backward(input: Tensor, shape: rt.Ints, key: Any) -> Tensor:
-    """_slice_backward(Tensor self, int[] shape, Index key) -> Tensor"""
     try:
         self_array, record, shape = input._array, rt.mode.record, rt.ints(shape)
         if self_array.dtype in rt.NOT_COMPLEX and shape is not None:
@@ -102,10 +84,7 @@ def _slice_put_forward(self: Any, key: Any, value: Any) -> Any:
     return kernels.indexing.slice_put(self, key, value)
 
 
-class SlicePutBackward0(rt.Node):
-    """_slice_put(Tensor self, Index key, Tensor value) -> Tensor"""
-
-    @staticmethod
+class SlicePutBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (key,) = options
         grad_self = grad_value = None
@@ -117,26 +96,19 @@ class SlicePutBackward0(rt.Node):
             grad_value = kernels.indexing.view(grad, key)
         return grad_self, grad_value
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (key,) = options
         grad_self = grad_value = None
         if wanted[0]:
-            # self: _slice_put(grad, key, zeros((), dtype=grad.dtype))
             grad_self = ops._slice_put(grad, key, ops.zeros((), dtype=grad.dtype))
         if wanted[1]:
-            # value: _slice(grad, key)
             grad_value = ops._slice(grad, key)
         return grad_self, grad_value
 
-    __slots__ = ()
-    inputs = ("self", "value")
     notes = ("key",)
-    forward_mode = "linear"
 
 
 def _slice_put(input: Tensor, key: Any, value: Tensor) -> Tensor:
-    """_slice_put(Tensor self, Index key, Tensor value) -> Tensor"""
     try:
         self_array, value_array, record = input._array, value._array, rt.mode.record
         if self_array.dtype in rt.NOT_COMPLEX and value_array.dtype in rt.NOT_COMPLEX:
@@ -156,22 +128,15 @@ def _cast_forward(self: Any, dtype: Any) -> Any:
     return kernels.shapes.cast(self, dtype)
 
 
-class CastBackward0(rt.Node):
-    """_cast(Tensor self, ScalarType dtype) -> Tensor"""
-
-    @staticmethod
+class CastBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "pointwise", True
 
 
 def _cast(input: Tensor, dtype: rt.DType) -> Tensor:
-    """_cast(Tensor self, ScalarType dtype) -> Tensor"""
     try:
         self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
         if self_array.dtype in rt.NOT_COMPLEX and dtype is not None and self_array.size < rt.LARGE:
@@ -191,18 +156,12 @@ def _clone_forward(self: Any) -> Any:
     return kernels.buffers.copy(self)
 
 
-class CloneBackward0(rt.Node):
-    """clone(Tensor self) -> Tensor"""
-
-    @staticmethod
+class CloneBackward0(rt.Backward, forward_mode="linear", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: grad
         return (grad,)
 
     on_tensors = on_arrays
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode, blockwise = "linear", True
 
 
 def clone(input: Tensor) -> Tensor:
@@ -230,25 +189,17 @@ def _reshape_forward_where(self: Any, shape: Any) -> Any:
     return {"shape": shape}
 
 
-class ReshapeBackward0(rt.Node):
-    """reshape(Tensor self, int[] shape) -> Tensor"""
-
-    @staticmethod
+class ReshapeBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
         # self: reshape(grad, self.shape)
         return (kernels.shapes.reshape(grad, self_shape),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
-        # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("self.shape",)
-    forward_mode, assumes_real = "linear", False
 
 
 def reshape(input: Tensor, shape: rt.Ints, *more: int) -> Tensor:
@@ -277,13 +228,7 @@ def view(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """The same memory in another shape."""
     if more:
         size = rt.ints((size, *more))
-    try:
-        size = rt.ints(size)
-        if isinstance(input, Tensor) and size is not None:
-            return _view_composite(input, size)
-    except Exception as error:
-        VIEW.excuse(error, input, size)
-    return VIEW.dispatch(input, size)
+    return VIEW.run(input, size)
 
 
 def _expand_forward(self: Any, size: Any) -> Any:
@@ -295,10 +240,7 @@ def _expand_forward_where(self: Any, size: Any) -> Any:
     return {"size": size}
 
 
-class ExpandBackward0(rt.Node):
-    """expand(Tensor self, int[] size) -> Tensor"""
-
-    @staticmethod
+class ExpandBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
         # self: reshape(grad, self.shape) if grad.numel() == self.numel() else grad
@@ -310,10 +252,8 @@ class ExpandBackward0(rt.Node):
             ),
         )
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
-        # self: reshape(grad, self.shape) if grad.numel() == self.numel() else grad
         return (
             (
                 ops.reshape(grad, self_shape)
@@ -322,10 +262,7 @@ class ExpandBackward0(rt.Node):
             ),
         )
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("self.shape",)
-    forward_mode, assumes_real = "linear", False
 
 
 def expand(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
@@ -349,25 +286,17 @@ def _permute_forward(self: Any, dims: Any) -> Any:
     return self.transpose(dims)
 
 
-class PermuteBackward0(rt.Node):
-    """permute(Tensor self, int[] dims) -> Tensor"""
-
-    @staticmethod
+class PermuteBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dims,) = options
         # self: permute(grad, kernels.shapes.inverse_permutation(dims))
         return (grad.transpose(rt.ints(kernels.shapes.inverse_permutation(dims))),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dims,) = options
-        # self: permute(grad, kernels.shapes.inverse_permutation(dims))
         return (ops.permute(grad, kernels.shapes.inverse_permutation(dims)),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dims",)
-    forward_mode, assumes_real = "linear", False
 
 
 def permute(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
@@ -391,25 +320,17 @@ def _transpose_forward(self: Any, dim0: Any, dim1: Any) -> Any:
     return kernels.shapes.transpose(self, dim0, dim1)
 
 
-class TransposeBackward0(rt.Node):
-    """transpose(Tensor self, int dim0, int dim1) -> Tensor"""
-
-    @staticmethod
+class TransposeBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim0, dim1 = options
         # self: transpose(grad, dim0, dim1)
         return (kernels.shapes.transpose(grad, dim0, dim1),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim0, dim1 = options
-        # self: transpose(grad, dim0, dim1)
         return (ops.transpose(grad, dim0, dim1),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim0", "dim1")
-    forward_mode, assumes_real = "linear", False
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -437,12 +358,7 @@ def _t_composite(self: Any) -> Any:
 
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. A vector or a scalar stays as it is."""
-    try:
-        if isinstance(input, Tensor):
-            return _t_composite(input)
-    except Exception as error:
-        T_OPERATOR.excuse(error, input)
-    return T_OPERATOR.dispatch(input)
+    return T_OPERATOR.run(input)
 
 
 def _T_composite(self: Any) -> Any:
@@ -452,12 +368,7 @@ def _T_composite(self: Any) -> Any:
 
 def T(input: Tensor) -> Tensor:
     """A view with all axes reversed."""
-    try:
-        if isinstance(input, Tensor):
-            return _T_composite(input)
-    except Exception as error:
-        T_OPERATOR_.excuse(error, input)
-    return T_OPERATOR_.dispatch(input)
+    return T_OPERATOR_.run(input)
 
 
 def _mT_composite(self: Any) -> Any:
@@ -467,12 +378,7 @@ def _mT_composite(self: Any) -> Any:
 
 def mT(input: Tensor) -> Tensor:
     """A view with the last two axes swapped."""
-    try:
-        if isinstance(input, Tensor):
-            return _mT_composite(input)
-    except Exception as error:
-        MT.excuse(error, input)
-    return MT.dispatch(input)
+    return MT.run(input)
 
 
 def _H_composite(self: Any) -> Any:
@@ -485,12 +391,7 @@ def _H_composite(self: Any) -> Any:
 
 def H(input: Tensor) -> Tensor:
     """The conjugate transpose of a matrix."""
-    try:
-        if isinstance(input, Tensor):
-            return _H_composite(input)
-    except Exception as error:
-        H_OPERATOR.excuse(error, input)
-    return H_OPERATOR.dispatch(input)
+    return H_OPERATOR.run(input)
 
 
 def _mH_composite(self: Any) -> Any:
@@ -500,12 +401,7 @@ def _mH_composite(self: Any) -> Any:
 
 def mH(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix in a batch."""
-    try:
-        if isinstance(input, Tensor):
-            return _mH_composite(input)
-    except Exception as error:
-        MH.excuse(error, input)
-    return MH.dispatch(input)
+    return MH.run(input)
 
 
 def _squeeze_forward(self: Any, dim: Any) -> Any:
@@ -517,25 +413,17 @@ def _squeeze_forward_where(self: Any, dim: Any) -> Any:
     return {"shape": shape}
 
 
-class SqueezeBackward0(rt.Node):
-    """squeeze(Tensor self, int[]? dim=None) -> Tensor"""
-
-    @staticmethod
+class SqueezeBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
         # self: reshape(grad, self.shape)
         return (kernels.shapes.reshape(grad, self_shape),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
-        # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("self.shape",)
-    forward_mode, assumes_real = "linear", False
 
 
 def squeeze(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
@@ -559,25 +447,17 @@ def _unsqueeze_forward(self: Any, dim: Any) -> Any:
     return self.reshape(kernels.shapes.unsqueezed(self.shape, dim))
 
 
-class UnsqueezeBackward0(rt.Node):
-    """unsqueeze(Tensor self, int dim) -> Tensor"""
-
-    @staticmethod
+class UnsqueezeBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
         # self: reshape(grad, self.shape)
         return (kernels.shapes.reshape(grad, self_shape),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
-        # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("self.shape",)
-    forward_mode, assumes_real = "linear", False
 
 
 def unsqueeze(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
@@ -604,25 +484,17 @@ def _flatten_forward_where(self: Any, start_dim: Any, end_dim: Any) -> Any:
     return {"shape": shape}
 
 
-class FlattenBackward0(rt.Node):
-    """flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor"""
-
-    @staticmethod
+class FlattenBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
         # self: reshape(grad, self.shape)
         return (kernels.shapes.reshape(grad, self_shape),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self_shape,) = options
-        # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("self.shape",)
-    forward_mode, assumes_real = "linear", False
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -647,12 +519,7 @@ def _select_composite(self: Any, dim: Any, index: Any) -> Any:
 
 def select(input: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
     """The view at one position of an axis."""
-    try:
-        if not spelling and isinstance(input, Tensor) and type(dim) is int and type(index) is int:
-            return _select_composite(input, dim, index)
-    except Exception as error:
-        SELECT.excuse(error, input, dim, index)
-    return SELECT.dispatch(input, dim, index, spelling=spelling)
+    return SELECT.run(input, dim, index, spelling=spelling)
 
 
 def _narrow_composite(self: Any, dim: Any, start: Any, length: Any) -> Any:
@@ -662,13 +529,7 @@ def _narrow_composite(self: Any, dim: Any, start: Any, length: Any) -> Any:
 
 def narrow(input: Tensor, dim: int, start: int, length: int, **spelling: Any) -> Tensor:
     """The view of `length` positions of an axis."""
-    try:
-        plain = not spelling and isinstance(input, Tensor) and type(dim) is int
-        if plain and type(start) is int and type(length) is int:
-            return _narrow_composite(input, dim, start, length)
-    except Exception as error:
-        NARROW.excuse(error, input, dim, start, length)
-    return NARROW.dispatch(input, dim, start, length, spelling=spelling)
+    return NARROW.run(input, dim, start, length, spelling=spelling)
 
 
 def _unbind_composite(self: Any, dim: Any) -> Any:
@@ -678,39 +539,31 @@ def _unbind_composite(self: Any, dim: Any) -> Any:
 
 def unbind(input: Tensor, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
     """The views at every position of an axis."""
-    return UNBIND.dispatch(input, dim, spelling=spelling)
+    return UNBIND.run(input, dim, spelling=spelling)
 
 
 def _split_with_sizes_forward(self: Any, split_sizes: Any, dim: Any) -> Any:
     return kernels.shapes.split(self, split_sizes, dim)
 
 
-class SplitWithSizesBackward0(rt.Node):
-    """split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> Tensor[]"""
-
-    @staticmethod
+class SplitWithSizesBackward0(rt.Backward, forward_mode="linear", assumes_real=False):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
         # self: cat(grads, dim)
         return (kernels.shapes.cat(grads.all_filled(), dim),)
 
-    @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (dim,) = options
-        # self: cat(grads, dim)
         return (ops.cat(grads.all_filled(), dim),)
 
-    __slots__ = ()
-    inputs = ("self",)
     notes = ("dim",)
-    forward_mode, assumes_real = "linear", False
 
 
 def split_with_sizes(
     input: Tensor, split_sizes: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of these sizes along an axis."""
-    return SPLIT_WITH_SIZES.dispatch(input, split_sizes, dim, spelling=spelling)
+    return SPLIT_WITH_SIZES.run(input, split_sizes, dim, spelling=spelling)
 
 
 def _split_size_composite(self: Any, split_size_or_sections: Any, dim: Any) -> Any:
@@ -724,7 +577,7 @@ def split_size(
     input: Tensor, split_size_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
-    return SPLIT_SIZE.dispatch(input, split_size_or_sections, dim, spelling=spelling)
+    return SPLIT_SIZE.run(input, split_size_or_sections, dim, spelling=spelling)
 
 
 def _split_sizes_composite(self: Any, split_size_or_sections: Any, dim: Any) -> Any:
@@ -736,7 +589,7 @@ def split_sizes(
     input: Tensor, split_size_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of these sizes."""
-    return SPLIT_SIZES.dispatch(input, split_size_or_sections, dim, spelling=spelling)
+    return SPLIT_SIZES.run(input, split_size_or_sections, dim, spelling=spelling)
 
 
 @overload
@@ -765,7 +618,7 @@ def _chunk_composite(self: Any, chunks: Any, dim: Any) -> Any:
 
 def chunk(input: Tensor, chunks: int, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
     """At most `chunks` views of one size, the last perhaps smaller."""
-    return CHUNK.dispatch(input, chunks, dim, spelling=spelling)
+    return CHUNK.run(input, chunks, dim, spelling=spelling)
 
 
 def _cat_forward(tensors: Any, dim: Any) -> Any:
@@ -777,10 +630,7 @@ def _cat_forward_where(tensors: Any, dim: Any) -> Any:
     return {"shape": shape}
 
 
-class CatBackward0(rt.Node):
-    """cat(Tensor[] tensors, int dim=0) -> Tensor"""
-
-    @staticmethod
+class CatBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, tensors_count, tensors_shape = options
         shapes: Any
@@ -796,11 +646,9 @@ class CatBackward0(rt.Node):
         ]
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, tensors_count, tensors_shape = options
         shapes: Any
-        # tensors: as quoted above
         shapes = tensors_shape
         parts = ops.split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
         grad_tensors = [
@@ -808,10 +656,7 @@ class CatBackward0(rt.Node):
         ]
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
-    __slots__ = ()
-    inputs = ("tensors",)
     notes = ("dim", "len(tensors)", "tensors.shape")
-    forward_mode = "linear"
 
 
 def cat(
@@ -846,27 +691,19 @@ def _stack_forward_where(tensors: Any, dim: Any) -> Any:
     return {"count": count}
 
 
-class StackBackward0(rt.Node):
-    """stack(Tensor[] tensors, int dim=0) -> Tensor"""
-
-    @staticmethod
+class StackBackward0(rt.Backward, forward_mode="linear"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, tensors_count = options
         # tensors: unbind(grad, dim)
         grad_tensors = _unbind_on_arrays(grad, dim)
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
-    @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, tensors_count = options
-        # tensors: unbind(grad, dim)
         grad_tensors = ops.unbind(grad, dim)
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
-    __slots__ = ()
-    inputs = ("tensors",)
     notes = ("dim", "len(tensors)")
-    forward_mode = "linear"
 
 
 def stack(
@@ -902,15 +739,15 @@ _SLICE = rt.Operator("_slice(Tensor self, Index key) -> Tensor", _slice, forward
     backward=SliceBackward0, kind=("view", "linear"), complex=True, axes="... -> ...[key]")
 _SLICE_BACKWARD = rt.Operator("_slice_backward(Tensor self, int[] shape, Index key) -> Tensor",
     _slice_backward, forward=_slice_backward_forward, backward=SliceBackwardBackward0,
-    kind=("linear",), complex=True, axes="...[key] -> shape=...", fresh=True)
+    kind=("linear", "copy"), complex=True, axes="...[key] -> shape=...", fresh=True)
 _SLICE_PUT = rt.Operator("_slice_put(Tensor self, Index key, Tensor value) -> Tensor",
-    _slice_put, forward=_slice_put_forward, backward=SlicePutBackward0, kind=("linear",),
+    _slice_put, forward=_slice_put_forward, backward=SlicePutBackward0, kind=("linear", "copy"),
     layout=("first",), complex=True, axes="..., ...[key] -> ...", dtype=("self",), fresh=True)
 _CAST = rt.Operator("_cast(Tensor self, ScalarType dtype) -> Tensor", _cast,
-    forward=_cast_forward, backward=CastBackward0, kind=("pointwise",), factors=("self",),
+    forward=_cast_forward, backward=CastBackward0, kind=("pointwise", "copy"), factors=("self",),
     complex=True, fresh=True)
 CLONE = rt.Operator("clone(Tensor self) -> Tensor", clone, forward=_clone_forward,
-    backward=CloneBackward0, kind=("pointwise", "linear"), promote=("common", ("self",)),
+    backward=CloneBackward0, kind=("pointwise", "linear", "copy"), promote="common",
     layout=("rows",), complex=True, fresh=True)
 RESHAPE = rt.Operator("reshape(Tensor self, int[] shape) -> Tensor", reshape,
     forward=_reshape_forward, backward=ReshapeBackward0, kind=("view", "linear"), complex=True,
@@ -956,20 +793,11 @@ SPLIT_SIZES = rt.Operator("split.sizes(Tensor self, int[] split_size_or_sections
 CHUNK = rt.Operator("chunk(Tensor self, int chunks, int dim=0) -> Tensor[]", chunk,
     returns=list, composite=_chunk_composite)
 CAT = rt.Operator("cat(Tensor[] tensors, int dim=0) -> Tensor", cat, forward=_cat_forward,
-    backward=CatBackward0, kind=("linear",), promote=("common", ("tensors",)), layout=("channels",),
+    backward=CatBackward0, kind=("linear", "copy"), promote="common", layout=("channels",),
     complex=True, axes="...? (_@dim) -> shape=...? (_@dim)", fresh=True, where=_cat_forward_where)
 STACK = rt.Operator("stack(Tensor[] tensors, int dim=0) -> Tensor", stack,
-    forward=_stack_forward, backward=StackBackward0, kind=("linear",),
-    promote=("common", ("tensors",)), complex=True, axes="... -> ... (count@dim)", fresh=True,
-    where=_stack_forward_where)
+    forward=_stack_forward, backward=StackBackward0, kind=("linear", "copy"), promote="common",
+    complex=True, axes="... -> ... (count@dim)", fresh=True, where=_stack_forward_where)
 _SPLIT_OVERLOADS = rt.Overloads(SPLIT_SIZE, SPLIT_SIZES)
-OPERATORS: dict[str, list[rt.Operator]] = {
-    "_slice": [_SLICE], "_slice_backward": [_SLICE_BACKWARD], "_slice_put": [_SLICE_PUT],
-    "_cast": [_CAST], "clone": [CLONE], "reshape": [RESHAPE], "view": [VIEW], "expand": [EXPAND],
-    "permute": [PERMUTE], "transpose": [TRANSPOSE], "swapaxes": [TRANSPOSE],
-    "swapdims": [TRANSPOSE], "t": [T_OPERATOR], "T": [T_OPERATOR_], "mT": [MT], "H": [H_OPERATOR],
-    "mH": [MH], "squeeze": [SQUEEZE], "unsqueeze": [UNSQUEEZE], "flatten": [FLATTEN],
-    "select": [SELECT], "narrow": [NARROW], "unbind": [UNBIND],
-    "split_with_sizes": [SPLIT_WITH_SIZES], "split": [SPLIT_SIZE, SPLIT_SIZES], "chunk": [CHUNK],
-    "cat": [CAT], "concat": [CAT], "concatenate": [CAT], "stack": [STACK],
-}
+OPERATORS = rt.by_name(globals(), swapaxes="transpose", swapdims="transpose", concat="cat",
+    concatenate="cat")

@@ -23,10 +23,12 @@ from runtime.dispatch.formulas import (
     unless_missing,
 )
 from runtime.dispatch.objects import ObjectOperator
+from runtime.dispatch.short_paths import short_path
 from runtime.dispatch.views import note_view
 from runtime.dispatch.writes import in_place, into
 from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
 from runtime.generator import Generator
+from runtime.graph.backward_classes import Backward
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode, record_several
 from runtime.kernels.blocks import LARGE
@@ -35,7 +37,7 @@ from runtime.memory.snapshots import kept
 from runtime.memory.strides import lay_out
 from runtime.memory.write_log import addressable
 from runtime.operators.arguments import MISSING, Held, are_plain, arrays_of, edges_of, ints
-from runtime.operators.operator import Operator, Overloads, renaming
+from runtime.operators.operator import Operator, Overloads, by_name, renaming
 from runtime.operators.registry import Pack, arrays, ops
 from runtime.tensor import Tensor, wrap
 
@@ -43,13 +45,14 @@ Scalar = bool | int | float | complex
 Operand: TypeAlias = Any  # A Tensor, an ndarray or a number.
 Ints = int | Sequence[int]
 REAL_NUMBERS = frozenset((int, float))
-Operator.into = into
+Operator.into, Operator.short_path = into, short_path
 
 __all__ = [
     "LARGE",
     "MISSING",
     "REAL",
     "REAL_NUMBERS",
+    "Backward",
     "Contiguous",
     "DType",
     "Generator",
@@ -66,6 +69,7 @@ __all__ = [
     "addressable",
     "arrays",
     "blockwise",
+    "by_name",
     "cast",
     "NOT_COMPLEX",
     "arrays_of",

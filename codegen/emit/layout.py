@@ -1,14 +1,14 @@
-"""Everything that the templates lay out: one record for each operator, name and package."""
+"""Everything that the templates lay out: one record for each operator and each name."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codegen import trees
 from codegen.analyse import forwards
 from codegen.analyse.model import Forward, Operator, Table
-from codegen.check.catalog import Claim
 from codegen.lower import bodies, sections, signatures, tangents
 from codegen.lower.filling import LINE_LENGTH, filled
 from codegen.lower.lowering import ArrayLowering, Scope, on_tensors
@@ -17,7 +17,6 @@ from codegen.lower.naming import (
     Group,
     Names,
     local_names,
-    overload_name,
     parameter_names,
 )
 from codegen.lower.sections import Body, Function
@@ -31,7 +30,7 @@ from codegen.parse.schema import Argument
 @dataclass(frozen=True)
 class BackwardClass:
     name: str
-    doc: str
+    bases: tuple[str, ...]  # Its base class, and its traits as keywords.
     attributes: tuple[tuple[str, str], ...]
     incoming: str
     on_arrays: Body
@@ -42,12 +41,13 @@ class BackwardClass:
 @dataclass(frozen=True)
 class OperatorLayout:
     names: EntryNames
-    doc: str
+    doc: str | None
     result_fields: tuple[Argument, ...]
     functions: tuple[Function, ...]
     backward: BackwardClass | None
     signature: Signature
     short_path: ShortPath | None
+    otherwise: str  # The method of its record that takes every call which `short_path` does not.
     record: tuple[str, ...]  # The lines of its `rt.Operator`.
 
 
@@ -84,14 +84,16 @@ class ModuleLayout:
         self.defined.update(function.name for function in private)
         has_out = "out" in entry.variants and not entry.schema.is_in_place
         signature = signatures.signature(entry, names.results, renames, has_out)
+        path = short_path(operator, forward, names, signature)
         return OperatorLayout(
             names,
-            entry.doc or str(entry.schema),
+            entry.doc or (None if entry.schema.name.startswith("_") else str(entry.schema)),
             entry.schema.results if entry.schema.has_named_returns else (),
             tuple(private),
             self.backward(operator) if operator.backward else None,
             signature,
-            short_path(operator, forward, names, signature),
+            path,
+            "dispatch" if path or entry.schema.has_objects else "run",
             tuple(self.record(operator, forward)),
         )
 
@@ -150,9 +152,10 @@ class ModuleLayout:
         opaque = tuple(
             name for g in backward.gradients if g.opaque_in_grad for name in g.derivative.inputs
         )
+        inputs = tuple(argument.name for argument in entry.inputs)
         outputs = entry.differentiable_outputs
         attributes = {
-            "inputs": tuple(argument.name for argument in entry.inputs),
+            "inputs": inputs if entry.inputs != entry.schema.tensors else None,
             "outputs": outputs if outputs != ("result",) else None,
             "saves": dict(backward.saves),
             "copies": backward.copies,
@@ -160,17 +163,16 @@ class ModuleLayout:
             "opaque_inputs": opaque,
         }
         stated = [(name, repr(value)) for name, value in attributes.items() if value]
-        flags = {"forward_mode": repr(backward.forward_mode)}
-        flags |= {"blockwise": "True"} if backward.blockwise else {}
-        flags |= {} if backward.assumes_real else {"assumes_real": "False"}
-        stated.append((", ".join(flags), ", ".join(flags.values())))
+        traits = [f"forward_mode={backward.forward_mode!r}"]
+        traits += ["blockwise=True"] * backward.blockwise
+        traits += ["assumes_real=False"] * (not backward.assumes_real)
         return BackwardClass(
             backward.class_name,
-            str(entry.schema),
+            ("rt.Backward", *traits),
             tuple(stated),
             "grads" if entry.has_several_grads else "grad",
             for_arrays,
-            None if for_tensors == for_arrays else for_tensors.quoted_briefly(),
+            None if for_tensors == for_arrays else for_tensors.unquoted(),
             tangents.body(operator, self.table.catalog) if backward.tangent else None,
         )
 
@@ -187,10 +189,11 @@ class ModuleLayout:
             "composite": entry.composite and names.composite,
             "backward": operator.backward and operator.backward.class_name,
             "kind": operator.kind and repr(operator.kind),
-            "promote": operator.promote and repr(operator.promote),
+            "promote": _stated_promotion(operator),
             "layout": _stated_layout(entry),
             "factors": entry.factors and repr(entry.factors),
             "locally_constant": entry.locally_constant and repr(entry.locally_constant),
+            "switch": entry.switch and repr(entry.switch),
             "complex": entry.complex and "True",
             "sharding": entry.sharding and repr(entry.sharding),
             "axes": facts.axes and repr(facts.axes),
@@ -204,10 +207,8 @@ class ModuleLayout:
         stated = [f"{k}={v}".replace("'", '"') for k, v in keywords.items() if v]
         text = repr(str(schema))
         text = text if '"' in text else f'"{text[1:-1]}"'
-        first = f"{names.record} = rt.{'Object' * has_objects}Operator({text}"
-        items = [f"{item}," for item in (first, names.function, *stated)]
-        items[-1] = f"{items[-1][:-1]})"
-        return filled(items, " ", LINE_LENGTH - 4)
+        kind = "ObjectOperator" if has_objects else "Operator"
+        return filled_call(f"{names.record} = rt.{kind}", [text, names.function, *stated])
 
     def choosers(self, group: Group) -> list[Chooser]:
         found = []
@@ -271,47 +272,20 @@ def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool)
     )
 
 
-@dataclass(frozen=True)
-class Index:
-    """What a package's `__init__` tells the runtime. Each value is "module.attribute"."""
-
-    functions: dict[str, str]
-    overloads: dict[str, str]
-    methods: dict[str, str]
-    ufuncs: dict[str, tuple[str, ...]]  # The place, then the argument for each of the ufunc's.
+def filled_call(function: str, arguments: Sequence[str]) -> list[str]:
+    """The lines of a call, of which all but the first are to be indented."""
+    items = [f"{argument}," for argument in (f"{function}({arguments[0]}", *arguments[1:])]
+    items[-1] = f"{items[-1][:-1]})"
+    return filled(items, " ", LINE_LENGTH - 4)
 
 
-def index(table: Table, names: Names) -> Index:
-    found = Index({}, {}, {}, {})
-    claims = table.catalog.claims().values()
-    for group in names.groups:
-        for name in (group.name, *group.aliases):
-            forms = {
-                name: group.function if group.entries else "",
-                f"{name}_": group.in_place_function,
-            }
-            places = {
-                key: f"{group.module}.{function}" for key, function in forms.items() if function
-            }
-            found.functions.update(places)
-            found.methods.update(places if group.is_method else {})
-        for entry in group.entries:
-            place = f"{group.module}.{names.of[entry].function}"
-            if entry.schema.overload:
-                found.overloads[overload_name(entry)] = place
-            for spelling, order in [_claim(c, table) for c in claims if c.entry is entry]:
-                found.ufuncs[spelling] = (place, *order)
-    return Index(*(dict(sorted(part.items())) for part in vars(found).values()))
-
-
-def _claim(claim: Claim, table: Table) -> tuple[str, tuple[str, ...]]:
-    """An entry's ufunc, and its parameter for each of the ufunc's places, if their orders differ."""
-    entry, function, order = claim
-    positional = tuple(a.name for a in entry.schema.arguments if not a.keyword_only)
-    if order == positional[: len(order)]:
-        return table.imports.spelling(function), ()
-    first = parameter_names(entry, table.catalog).get("self", "self")
-    return table.imports.spelling(function), tuple(first if n == "self" else n for n in order)
+def _stated_promotion(operator: Operator) -> str:
+    """The rule alone, where it holds for just the Tensor arguments."""
+    if operator.promote is None:
+        return ""
+    rule, names = operator.promote
+    is_usual = names == tuple(argument.name for argument in operator.schema.tensors)
+    return repr(rule if is_usual and not operator.schema.has_objects else operator.promote)
 
 
 def _stated_layout(entry: Entry) -> str:

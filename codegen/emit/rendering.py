@@ -7,8 +7,7 @@ import contextlib
 import functools
 import itertools
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import jinja2
@@ -17,7 +16,7 @@ from codegen import trees
 from codegen.analyse.loading import TEMPLATES
 from codegen.analyse.model import Operator, Table
 from codegen.check import replacing
-from codegen.emit import layout, parallel
+from codegen.emit import indexing, layout, parallel
 from codegen.emit.formatting import Formatter, format_code
 from codegen.lower.filling import LINE_LENGTH, filled
 from codegen.lower.naming import Group, Names
@@ -48,6 +47,10 @@ def _docstring(text: str) -> str:
     return f'"""{text}\n"""' if "\n" in text or text.endswith('"') else f'"""{text}"""'
 
 
+def _quoted(names: Iterable[str]) -> list[str]:
+    return [f'"{name}"' for name in names]
+
+
 def _rows(items: Iterable[str], indent: int) -> str:
     """The items of a bracketed list, with as many in each line as fit."""
     lines = filled((f"{item}," for item in items), " ", LINE_LENGTH - indent)
@@ -65,6 +68,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters.update(docstring=_docstring, comment=_escaped, literal=repr, rows=_rows)
+    environment.filters.update(quoted=_quoted)
     environment.globals.update(mark=MARK)
     return environment
 
@@ -123,14 +127,10 @@ def _module(
     texts += [
         render_template("function.py.j2", function=function) for function in module.borrowed()
     ]
-    by_name = [
-        f'"{key}": [{", ".join(names.of[entry].record for entry in group.entries)}]'
-        for group in groups
-        for key in (group.name, *group.aliases)
-        if group.entries
-    ]
+    aliases = [f'{alias}="{g.name}"' for g in groups if g.entries for alias in g.aliases]
+    index = layout.filled_call("OPERATORS = rt.by_name", ["globals()", *aliases])
     texts.append(
-        render_template("records.py.j2", operators=laid_out, choosers=choosers, by_name=by_name)
+        render_template("records.py.j2", operators=laid_out, choosers=choosers, index=index)
     )
     pieces = formatter.format(texts)
     used = frozenset().union(*(piece.names for piece in pieces))
@@ -179,34 +179,13 @@ def _import_lines(items: Iterable[Import]) -> list[str]:
 
 
 def _package(table: Table, names: Names) -> str:
-    index = layout.index(table, names)
-    # Lines are filled within each module, so that a new operator disturbs only a few.
-    exports: dict[str, list[str]] = defaultdict(list)
-    public: dict[str, list[str]] = defaultdict(list)
-    for name, place in index.functions.items():
-        module, attribute = place.split(".")
-        is_public = not name.startswith("_")
-        exports[module].append(
-            name if is_public and name == attribute else f"{attribute} as {name}"
-        )
-        public[module] += [f'"{name}"'] * is_public
     return render_template(
         "package.py.j2",
-        exports=sorted(exports.items()),
-        public=[items for _, items in sorted(public.items()) if items],
-        tables={key: _by_module(places) for key, places in vars(index).items()},
+        modules=indexing.index(table, names),
         format=FORMAT,
         replaces=any(entry.replaces for entry in table.catalog.entries),
         is_built_in=table.is_built_in,
     )
-
-
-def _by_module(places: Mapping[str, str | tuple[str, ...]]) -> list[list[str]]:
-    items = defaultdict(list)
-    for name, place in places.items():
-        module = (place if isinstance(place, str) else place[0]).partition(".")[0]
-        items[module].append(f"{name!r}: {place!r}".replace("'", '"'))
-    return [items[module] for module in sorted(items)]
 
 
 def _sources(table: Table, names: Names) -> str:
@@ -229,17 +208,13 @@ def _replacements(table: Table) -> str:
 
 def _method_stubs(table: Table, names: Names, formatter: Formatter) -> str:
     texts = []
-    for name, entries in _methods(names):
-        signatures = [layout.signature_of(table, None, entry, has_out=False) for entry in entries]
-        texts.append(render_template("method.pyi.j2", name=name, signatures=signatures))
+    for group in (group for group in names.groups if group.is_method):
+        for suffix, entries in (("", group.entries), ("_", group.in_place)):
+            # A method has those of its overloads that a Tensor can stand before.
+            reachable = [entry for entry in entries if entry.schema.has_tensor_first]
+            if signatures := [layout.signature_of(table, None, e, False) for e in reachable]:
+                name, *aliases = (name + suffix for name in (group.name, *group.aliases))
+                context = {"name": name, "aliases": aliases, "signatures": signatures}
+                texts.append(render_template("method.pyi.j2", **context))
     members = [piece.text.partition("\n")[2] for piece in formatter.format(texts, is_stub=True)]
     return render_template("methods.pyi.j2", members=members)
-
-
-def _methods(names: Names) -> Iterator[tuple[str, list[Entry]]]:
-    """Each method, with those of its overloads that a Tensor can stand before."""
-    for group in names.groups:
-        for name in (group.name, *group.aliases) if group.is_method else ():
-            for method, entries in ((name, group.entries), (f"{name}_", group.in_place)):
-                if reachable := [entry for entry in entries if entry.schema.has_tensor_first]:
-                    yield method, reachable

@@ -47,7 +47,8 @@ class Bodies:
         self.notes = [self.renames.get(note, note) for note in self.backward.notes]
         lists = [argument.name for argument in self.entry.inputs if argument.is_list]
         self.counts = {name: self.renames[f"len({name})"] for name in lists}
-        self.is_direct = len(self.grads) == 1 and not lists  # Its one formula returns by itself.
+        # One formula for all the inputs, in their order, returns by itself.
+        self.is_direct = not lists and gradients[0].derivative.inputs == tuple(self.grads)
         self.slots = self._slots()
         counter = (f"shared{number or ''}" for number in itertools.count())
         self.steps, self.blocks = sharing.shared(
@@ -191,14 +192,17 @@ class Bodies:
             first = [trees.assign("grad_input_mask", trees.build(f"({mask})"))]
 
         def deliver(value: ast.expr) -> ast.stmt:
-            if self.is_direct:
+            if len(names) == 1 and self.is_direct:
                 return ast.Return(ast.Tuple([value], ast.Load()))
             if len(names) == 1:
                 return trees.assign(self.grads[names[0]], value)
-            if not isinstance(value, ast.Tuple):
+            items = value.elts if isinstance(value, ast.Tuple) else []
+            if len(items) != len(names) or any(isinstance(item, ast.Starred) for item in items):
                 value = trees.call(
                     "rt.each", value, ast.Constant(len(names)), ast.Constant(", ".join(names))
                 )
+            if self.is_direct:
+                return ast.Return(value)
             targets: list[ast.expr] = [ast.Name(self.grads[name], ast.Store()) for name in names]
             return ast.Assign([ast.Tuple(targets, ast.Store())], value, lineno=0)
 

@@ -41,13 +41,9 @@ class Body:
     sections: tuple[Section, ...]
     result: str | None
 
-    def quoted_briefly(self) -> Body:
-        """The same, for a second body: a formula of several lines has been quoted in the first."""
-        sections = [
-            replace(s, quote=(f"{s.quote[0]} as quoted above",)) if len(s.quote) > 1 else s
-            for s in self.sections
-        ]
-        return replace(self, sections=tuple(sections))
+    def unquoted(self) -> Body:
+        """The same, for a second body: each formula stands above its code in the first."""
+        return replace(self, sections=tuple(replace(s, quote=()) for s in self.sections))
 
 
 def quoted(key: str, formula: Formula) -> tuple[str, ...]:

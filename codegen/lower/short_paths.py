@@ -1,4 +1,8 @@
-"""The short path of a public function: the code for plain, real, small tensors."""
+"""The short path of a public function: the code for plain, real, small tensors.
+
+`runtime.dispatch.short_paths` does the same from an entry's record, in about a microsecond more.
+So the path is written out only for operators whose own work takes no longer than that.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from codegen import trees
-from codegen.analyse.model import Forward, Operator
+from codegen.analyse.model import Backward, Forward, Operator
 from codegen.lower.filling import LINE_LENGTH, filled
 from codegen.lower.naming import EntryNames
 from codegen.lower.signatures import Signature
@@ -32,12 +36,12 @@ _ROOM = LINE_LENGTH - 8  # For a statement in the function's `try`.
 class ShortPath:
     reads: tuple[str, ...]  # These raise AttributeError or TypeError for what is not plain.
     plain: str | None
-    computation: str  # A statement.
-    layouts: tuple[tuple[str, str], ...] = ()  # Each output, and the call that lays it out.
-    condition: str | None = None  # When a node is needed.
-    node: tuple[str, ...] = ()
-    recorded: str | None = None
-    result: str | None = None
+    output: str
+    value: str
+    layout: str | None  # The call that lays the output out.
+    condition: str | None  # When a node is needed.
+    node: tuple[str, ...]  # The lines that return the output with a node behind it.
+    result: str
 
 
 def _assignments(values: Mapping[str, str], room: int) -> list[str]:
@@ -63,24 +67,43 @@ def _tuple(items: list[str]) -> str:
 def short_path(
     operator: Operator, forward: Forward | None, names: EntryNames, signature: Signature
 ) -> ShortPath | None:
-    """None if every call must take the general path."""
+    """None if it is left to the runtime."""
     schema = operator.schema
+    is_fused = operator.composite is not None and operator.backward is None
+    if forward is None or is_fused or schema.has_objects or not schema.returns_one:
+        return None
+    rule, sharing = operator.promote or (None, ())
+    promoted = [argument for argument in schema.tensors if argument.name in sharing]
+    if rule in FIXED_DTYPES or (promoted and promoted[0].is_optional):
+        return None
     lists = [a for a in schema.arguments if a.is_list and a.base != "int"]
-    if schema.has_objects or not all(_is_plain_list(argument, operator) for argument in lists):
+    if not all(_is_plain_list(argument, operator) for argument in lists):
         return None
-    if forward is None:
-        entry = operator.entry
-        is_general = operator.promote or entry.sharding or entry.layout or not schema.returns_one
-        return None if is_general else _Builder(operator, names, signature).composite()
-    if schema.returns_list or ("view" in operator.kind and not schema.returns_one):
-        return None
-    return _Builder(operator, names, signature).primitive(forward)
+    is_written = bool(lists) or _is_cheap(operator, forward)  # The runtime's path takes no lists.
+    return _Builder(operator, names, signature).path(forward) if is_written else None
+
+
+def _is_cheap(operator: Operator, forward: Forward) -> bool:
+    """Whether a call is one step of NumPy, which users write in their innermost loops.
+
+    An entry with no `kind` that is no product either is a whole algorithm, such as a sort or a
+    factorisation. A private one serves a layer, a formula or SciPy, which has costs of its own.
+    """
+    schema = operator.schema
+    read = set(trees.names_in(forward.body)) - {"np", "math", *schema.names}
+    types = [argument.type for argument in schema.arguments]
+    is_public = not schema.name.startswith("_")
+    if "pointwise" in operator.kind and types in (["Tensor"], ["Tensor", "Tensor"]):
+        # For these the runtime's path costs only one more call.
+        return is_public and operator.backward is not None and read <= {"kernels"}
+    if "view" in operator.kind or "copy" in operator.kind or (forward.is_arithmetic and not read):
+        return True
+    return is_public and bool(operator.kind or operator.facts.combination)
 
 
 def _is_plain_list(argument: Argument, operator: Operator) -> bool:
     """Whether the short path can check this list by itself."""
-    is_fused = operator.composite is not None and operator.backward is None
-    if not argument.is_tensor or is_fused or "pointwise" in operator.kind:
+    if not argument.is_tensor or "pointwise" in operator.kind:
         return False
     may_have_gaps = argument.type != "Tensor[]"
     if operator.promote and argument.name in operator.promote[1]:
@@ -100,10 +123,11 @@ class _Builder:
             return name
 
         self.arrays = {a.name: new(f"{a.name.lstrip('_')}_array") for a in self.schema.tensors}
-        self.outputs = {name: new(renames.get(name, name)) for name in self.schema.outputs}
+        (output,) = self.schema.outputs
+        self.output, self.view = new(renames.get(output, output)), new("view")
         self.optional = {a.name for a in self.schema.arguments if a.is_optional}
         self.lists = {a.name: a for a in self.schema.tensors if a.is_list}
-        self.values = self.outputs | self.local | self.arrays
+        self.values = {output: self.output} | self.local | self.arrays
 
     def unless_absent(self, name: str, test: str) -> str:
         tested = self.arrays[name] if self.arrays.get(name, "?") in test else self.local[name]
@@ -147,20 +171,10 @@ class _Builder:
         lines += [f"plain = {first}", *(f"plain = plain and {part}" for part in rest[:-1])]
         return tuple(lines), f"plain and {rest[-1]}"
 
-    def composite(self) -> ShortPath:
-        reads, tests = self.options()
-        tensors = [
-            self.unless_absent(a.name, f"isinstance({self.local[a.name]}, Tensor)")
-            for a in self.schema.tensors
-        ]
-        call = f"return {self.names.composite}({', '.join(self.local.values())})"
-        return ShortPath(*self.opening(reads, [*tensors, *tests]), call)
-
-    def primitive(self, forward: Forward) -> ShortPath:
+    def path(self, forward: Forward) -> ShortPath:
         operator, backward = self.operator, self.operator.backward
-        is_fused = backward is None and operator.composite is not None and bool(self.arrays)
         reads = {array: self.array(name) for name, array in self.arrays.items()}
-        reads["record" if backward or is_fused else "_"] = "rt.mode.record"
+        reads["record" if backward else "_"] = "rt.mode.record"
         conversions, tests = self.options()
         tests = [*self.dtype_tests(), *tests]
         if "pointwise" in operator.kind:
@@ -168,29 +182,20 @@ class _Builder:
                 f"{array}.size" for name, array in self.arrays.items() if name not in self.optional
             ]
             tests += [f"{' + '.join(sizes)} < rt.LARGE"] if sizes else []
-        if is_fused:
-            tests.append(f"not ({self.is_recorded(list(self.arrays))})")
-        outputs = list(self.outputs.values())
-        wrapped = [f"rt.wrap({output})" for output in outputs]
-        condition = recorded = None
-        node: list[str] = []
-        if backward is not None:
-            inputs = [argument.name for argument in operator.entry.inputs]
-            condition = self.is_recorded(inputs)
-            node, recorded = self.recording(inputs, wrapped)
+        inputs = [argument.name for argument in operator.entry.inputs]
         return ShortPath(
             *self.opening(reads | conversions, tests),
-            computation=f"{', '.join(outputs)} = {self.computation(forward)}",
-            layouts=tuple(map(self.laid_out, outputs, operator.entry.layout)),
-            condition=condition,
-            node=tuple(node),
-            recorded=recorded,
-            result=self.returned(wrapped),
+            output=self.output,
+            value=self.computation(forward),
+            layout=self.laid_out(*operator.entry.layout) if operator.entry.layout else None,
+            condition=self.is_recorded(inputs) if backward else None,
+            node=tuple(self.recording(backward, inputs)) if backward else (),
+            result=self.returned(f"rt.wrap({self.output})"),
         )
 
-    def laid_out(self, output: str, rule: str) -> tuple[str, str]:
+    def laid_out(self, rule: str) -> str:
         models = [] if rule in ("rows", "columns") else self.arrays.values()
-        return output, f"rt.lay_out({', '.join([repr(rule), output, *models])})"
+        return f"rt.lay_out({', '.join([repr(rule), self.output, *models])})"
 
     def array(self, name: str) -> str:
         if name in self.lists:
@@ -219,16 +224,10 @@ class _Builder:
             if name in (*sharing, *inputs)
         ]
         single = [name for name in self.arrays if name not in self.lists]
-        alike = sorted(
-            (name for name in single if name in sharing), key=lambda name: name in self.optional
-        )
-        if alike and (alike[0] in self.optional or str(rule).startswith("complex")):
-            return ["False"]
+        alike = [name for name in single if name in sharing]
         allowed = {name: "NOT_COMPLEX" for name in single if name in inputs and name not in alike}
         # Integers need no cast, unless the rule or a Python float says so.
-        if alike and rule in FIXED_DTYPES:
-            tests.append(f"{self.arrays[alike[0]]}.dtype == np.{rule}")
-        elif alike and (rule == "float" or len(alike) < len(sharing)):
+        if alike and (rule == "float" or len(alike) < len(sharing)):
             allowed = {alike[0]: "REAL", **allowed}
         elif set(alike) & set(inputs) or (alike and rule == "real"):
             allowed = {alike[0]: "NOT_COMPLEX", **allowed}
@@ -248,59 +247,42 @@ class _Builder:
             return ast.unparse(trees.substituted(forward.body[0], given).value)
         function = ast.unparse(forward.ufunc) if forward.ufunc else self.names.forward
         call = f"{function}({', '.join(self.values[name] for name in self.local)})"
-        if len(self.outputs) > 1:
-            return f"rt.fresh_each({call}, {len(self.outputs)})"
         return call if "view" in self.operator.kind else f"rt.fresh({call})"
 
-    def saved(self, name: str, readers: tuple[str, ...], inputs: list[str]) -> str:
-        """A value is saved only if a gradient that reads it is wanted."""
-        assert self.operator.backward is not None
-        value = self.values[name]
-        if name in self.operator.backward.copies:
-            value = f"rt.kept({value})"
-        if set(readers) == set(inputs):
-            return value
-        needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
-        return f"{value} if {needed} else None"
+    def recording(self, backward: Backward, inputs: list[str]) -> list[str]:
+        """The lines that gather a node's parts, and return the result with that node behind it."""
 
-    def recording(self, inputs: list[str], wrapped: list[str]) -> tuple[list[str], str]:
-        """The lines that gather a node's parts, and the result with that node behind it."""
-        backward = self.operator.backward
-        assert backward is not None
+        def saved(name: str, readers: tuple[str, ...]) -> str:
+            """A value is saved only if a gradient that reads it is wanted."""
+            value = self.values[name]
+            value = f"rt.kept({value})" if name in backward.copies else value
+            if set(readers) == set(inputs):
+                return value
+            needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
+            return f"{value} if {needed} else None"
+
+        def recorded() -> str:
+            return f"record({backward.class_name}, {self.output}, {', '.join(parts.values())})"
+
         edges = [
             f"*rt.edges_of({self.local[name]})" if name in self.lists else self.edge(name)
             for name in inputs
         ]
-        saved = [self.saved(name, readers, inputs) for name, readers in backward.saves]
-        notes = list(map(self.note, backward.notes))
-        parts = {"edges": _tuple(edges), "saved": _tuple(saved), "options": _tuple(notes)}
+        parts = {
+            "edges": _tuple(edges),
+            "saved": _tuple([saved(name, readers) for name, readers in backward.saves]),
+            "options": _tuple(list(map(self.note, backward.notes))),
+        }
         while list(parts.values())[-1] == "()":
             parts.popitem()
-        named: dict[str, str] = {}
+        named: dict[str, str] = {}  # The longest parts, until the call fits in its line.
         for name in sorted(parts, key=lambda name: -len(parts[name])):
-            if len(self.recorded(parts, wrapped)) > _ROOM - len("        return "):
-                if parts[name] != "()":
-                    named[name], parts[name] = parts[name], name
-        ordered = {name: named[name] for name in parts if name in named}
-        lines, recorded = _assignments(ordered, _ROOM - 8), self.recorded(parts, wrapped)
+            if len(recorded()) > _ROOM - len("        return ") and parts[name] != "()":
+                named[name], parts[name] = parts[name], name
+        lines = _assignments({name: named[name] for name in parts if name in named}, _ROOM - 8)
         if "view" in self.operator.kind:
-            view = trees.unused("view", {*self.local.values(), *self.values.values()})
-            return [*lines, f"{view} = {recorded}"], self.returned([view])
-        return lines, recorded
-
-    def recorded(self, parts: Mapping[str, str], wrapped: list[str]) -> str:
-        assert self.operator.backward is not None
-        node, passed = self.operator.backward.class_name, ", ".join(parts.values())
-        outputs = list(self.outputs.values())
-        positions = list(map(self.schema.outputs.index, self.operator.entry.differentiable_outputs))
-        if len(positions) > 1:
-            several = f"rt.record_several({node}, {_tuple(outputs)}, {tuple(positions)}, {passed})"
-            return f"{self.names.record}.packed({several})"
-        (at,) = positions
-        recorded = f"record({node}, {outputs[at]}, {passed})"
-        if "view" in self.operator.kind:
-            return recorded
-        return self.returned([*wrapped[:at], recorded, *wrapped[at + 1 :]])
+            return [*lines, f"{self.view} = {recorded()}", f"return {self.returned(self.view)}"]
+        return [*lines, f"return {recorded()}"]
 
     def note(self, note: str) -> str:
         if note.startswith("len("):
@@ -315,12 +297,8 @@ class _Builder:
             f"None if {self.values[name]} is None else {value}" if name in self.optional else value
         )
 
-    def returned(self, tensors: list[str]) -> str:
-        if "view" in self.operator.kind:
-            source, *options = self.local.values()
-            return f"rt.note_view({tensors[0]}, {source}, {self.names.record}, {_tuple(options)})"
-        return (
-            f"{self.names.results}({', '.join(tensors)})"
-            if self.schema.has_named_returns
-            else ", ".join(tensors)
-        )
+    def returned(self, tensor: str) -> str:
+        if "view" not in self.operator.kind:
+            return tensor
+        source, *options = self.local.values()
+        return f"rt.note_view({tensor}, {source}, {self.names.record}, {_tuple(options)})"

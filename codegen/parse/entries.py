@@ -20,6 +20,7 @@ from codegen.parse.keys import (
     LOOSEST,
     PROMOTIONS,
     SOFT_KEYS,
+    SWITCHES,
     VARIANTS,
 )
 from codegen.parse.reading import Mapping, Node, Sequence, Text
@@ -172,6 +173,12 @@ class _EntryReader:
             self.report.add(text.whole, f"`tolerance` is a number above 0, up to {LOOSEST}", hint)
         return 0.0
 
+    def switch(self) -> str | None:
+        words = self.choices("switch", SWITCHES)
+        if len(words) > 1:
+            self.report.add(self.keys["switch"].span, "`switch` takes one word", "keep one of them")
+        return words[0] if words else None
+
     def layout(self, kind: tuple[str, ...]) -> tuple[str, ...]:
         """A rule for each output, where the entry states or implies any."""
         node, count = self.node("layout"), len(self.schema.outputs)
@@ -233,6 +240,7 @@ class _EntryReader:
             factors=self.inputs_under("factors", ("Tensor", "Tensor?", "Tensor[]")),
             contiguous=contiguous,
             locally_constant=self.constant_outputs(outputs),
+            switch=self.switch(),
             layout=self.layout(kind),
             patch=self.formula("patch"),
             ufuncs=tuple(map(Formula, self.texts("ufunc"))),

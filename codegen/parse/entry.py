@@ -39,6 +39,7 @@ class Entry:
     factors: tuple[str, ...]  # The inputs in each of which, separately, the result is linear.
     contiguous: bool  # Whether its foreign code is given only C-ordered arrays.
     locally_constant: tuple[str, ...]  # Outputs that stay the same when the inputs move a little.
+    switch: str | None  # How the result jumps or bends.
     layout: tuple[str, ...]  # How each output seems to lie in memory: see `runtime.memory.strides`.
     patch: Formula | None
     ufuncs: tuple[Formula, ...]

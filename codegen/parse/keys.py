@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-KINDS = ("pointwise", "reduction", "view", "linear", "cone")
+KINDS = ("pointwise", "reduction", "view", "linear", "cone", "selection", "copy")
+SWITCHES = ("step", "wrap", "cut", "kink")
 LAYOUTS = ("rows", "columns", "operands", "first", "channels")
 VARIANTS = ("method", "inplace", "out")
 FIXED_DTYPES = ("float32", "float64", "complex64", "complex128", "int32", "int64")
@@ -56,6 +57,7 @@ SOFT_KEYS = {
     "factors": Key(_some(_TEXT), "The Tensor inputs to each of which the result is proportional."),
     "contiguous": Key(_FLAG, "Whether `forward` and opaque calls must be given C-ordered arrays."),
     "locally_constant": Key(_some(_TEXT), "The outputs that stay put when inputs move a little."),
+    "switch": Key({"enum": SWITCHES}, "How the result jumps or bends."),
     "layout": Key(_some({"enum": LAYOUTS}), "How each result seems to lie in memory."),
     "axes": Key(_some(_TEXT), "How axes map to the outputs', as in `... m k, ... k n -> ... m n`."),
     "where": Key(_TEXT, "Assignments that give the sizes and dtypes which other keys name."),

@@ -23,7 +23,9 @@ class Operator:
     # Set by `runtime.dispatch`.
     general_call: ClassVar[Callable[[Operator, Sequence[Any]], Any]]
     pack_call: ClassVar[Callable[[Operator, Sequence[Any]], Any]]
-    into: ClassVar[Callable[..., Any]]  # Set by `runtime.pack`.
+    # Set by `runtime.pack`.
+    into: ClassVar[Callable[..., Any]]
+    short_path: ClassVar[Callable[[Operator], Callable[..., Any]]]
     foreign: Any = None  # For a formula's opaque call: the function, its arguments and keywords.
 
     def __init__(
@@ -38,7 +40,7 @@ class Operator:
         composite: Any = None,
         backward: type[Node] | None = None,
         kind: Sequence[str] = (),
-        promote: tuple[str, Sequence[str]] | None = None,
+        promote: tuple[str, Sequence[str]] | str | None = None,
         factors: Sequence[str] = (),
         locally_constant: Sequence[str] = (),
         layout: Sequence[str] = (),
@@ -51,6 +53,7 @@ class Operator:
         term: Callable[..., Any] | None = None,
         added: Sequence[str] = (),
         fresh: bool = False,
+        switch: str | None = None,
     ) -> None:
         self.schema = schema
         self.name = schema.partition("(")[0].partition(".")[0]
@@ -65,6 +68,8 @@ class Operator:
         self.composite = composite  # The same, with tensors.
         self.backward = backward
         self.kind = frozenset(kind)
+        tensors = tuple(self.names[at] for at in self.tensor_positions)
+        promote = (promote, tensors) if isinstance(promote, str) else promote
         self.promote = promote  # "common", "float", "real", "same" or a dtype, and its operands.
         self.promotion = promote and promote[0]
         # The result is linear in each of these inputs, and in each item of a list, separately.
@@ -77,9 +82,11 @@ class Operator:
         # `runtime.facts` reads these. `where` and `term` take every argument by position.
         self.axes, self.where, self.dtype, self.fresh = axes, where, tuple(dtype), fresh
         self.combine, self.term, self.added = combine, term, tuple(added)
+        self.switch = switch  # How the result jumps or bends: "step", "wrap", "cut" or "kink".
         self.locally_constant = tuple(locally_constant)
         self.is_users = function is not None and not function.__module__.startswith("generated.")
         if backward is not None:
+            backward.inputs = backward.inputs or tensors
             backward.cone = self if "cone" in self.kind else None
             backward.view = self if "view" in self.kind and not self.is_users else None
             backward.pointwise, backward.complex = "pointwise" in self.kind, complex
@@ -89,6 +96,11 @@ class Operator:
                 for name in self.outputs
                 if name not in (*backward.outputs, *locally_constant)
             }
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        """`dispatch` behind a short path, for a generated function that has none of its own."""
+        return Operator.short_path(self)
 
     @functools.cached_property
     def converters(self) -> tuple[Callable[[Any], Any], ...]:
@@ -311,6 +323,15 @@ class Overloads:
         known = "".join(f"\n  {operator.schema}" for operator in self.operators)
         name = self.operators[0].name
         raise BadType(f"{name}: no signature fits ({', '.join(given)}). There are:{known}")
+
+
+def by_name(module: Mapping[str, object], /, **aliases: str) -> dict[str, list[Operator]]:
+    """The overloads of each name among a generated module's globals, in the table's order."""
+    found: dict[str, list[Operator]] = {}
+    for value in module.values():
+        if isinstance(value, Operator):
+            found.setdefault(value.name, []).append(value)
+    return found | {alias: found[name] for alias, name in aliases.items()}
 
 
 def renaming(**names: str) -> Callable[[Any], Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,10 @@ _method_claims: dict[str, list[Claim]] = {}
 class Pack:
     """The index of one generated package.
 
-    `functions`, `overloads` and `methods` give each one's place, as "module.attribute". `ufuncs`
-    gives the place of the function that stands for a ufunc, and then, if the two take their
-    arguments in different orders, the function's name for each of the ufunc's.
+    `functions` and `overloads` list what each module holds. An item is a name, or "name=attribute"
+    if the module calls it otherwise. `methods` names the functions that are methods too. `ufuncs`
+    gives the place, "module.attribute", of the function that stands for a ufunc, and then, if the
+    two take their arguments in different orders, the function's name for each of the ufunc's.
     """
 
     standing_in = staticmethod(replacing.standing_in)
@@ -35,9 +36,9 @@ class Pack:
         self,
         name: str,
         format: int,
-        functions: Mapping[str, str],
-        overloads: Mapping[str, str],
-        methods: Mapping[str, str],
+        functions: Mapping[str, Any],
+        overloads: Mapping[str, Any],
+        methods: Iterable[str],
         ufuncs: Mapping[str, tuple[str, ...]],
     ) -> None:
         if format > FORMAT:
@@ -45,14 +46,16 @@ class Pack:
                 f"the pack {name!r} has format {format}, and this gradsmith reads formats up to "
                 f"{FORMAT}. Upgrade gradsmith, or generate the pack again with this version."
             )
+        if format > 1:  # Format 1 gives the place of each name.
+            functions, overloads = _places(functions), _places(overloads)
         self.name, self.functions, self.ufuncs = name, functions, ufuncs
         self.places = {**overloads, **functions}
         self.ops: Any = _Functions(self)
         self.arrays: Any = _ArrayFunctions(self)
         packs[name] = self
         ufunc_operator.cache_clear()
-        for method, place in methods.items():
-            _claim_method(method, self, place)
+        for method in methods:
+            _claim_method(method, self, functions[method])
 
     def load(self, place: str, *order: str) -> Any:
         if order:
@@ -80,6 +83,15 @@ class Pack:
         """The Operator record of each overload of `name`."""
         module = self.functions[name].partition(".")[0]
         return tuple(self.load(f"{module}.OPERATORS").get(name, ()))
+
+
+def _places(modules: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    places = {}
+    for module, items in modules.items():
+        for item in items:
+            name, _, attribute = item.partition("=")
+            places[name] = f"{module}.{attribute or name}"
+    return places
 
 
 def _needs_no_operand(operator: Any) -> bool:

@@ -187,7 +187,7 @@ def test_diff_against_a_revision(generated):
 def test_explain_says_what_is_saved_and_why(generated):
     done = generated.run("explain", "wave", "ops.yaml")
     assert "Saves amplitude if the gradient of self is wanted" in done.out
-    assert "class WaveBackward0(rt.Node):" in done.out
+    assert "class WaveBackward0(rt.Backward, " in done.out
     assert "did you mean `wave`" in generated.run("explain", "wav", "ops.yaml").err
 
 

@@ -45,6 +45,10 @@ def outcomes(operator: Operator, given: Sequence[Any]) -> Iterator[Outcome]:
     yield Outcome(DTYPE, None, attempt(_dtypes, operator, given))
     if operator.forward is not None:
         yield Outcome(MEMORY, None, attempt(_memory, facts))
+    for kind in sorted(operator.kind & {"copy", "selection"}):
+        yield Outcome(f"`kind: {kind}`", None, attempt(_chosen, facts, kind == "selection"))
+    if operator.switch in ("step", "wrap"):
+        yield Outcome("`switch`", None, attempt(_between_jumps, facts))
 
 
 def _results(operator: Operator, values: Sequence[Any]) -> list[Array]:
@@ -171,6 +175,30 @@ def _dtypes(operator: Operator, given: Sequence[Any]) -> None:
                 for dtypes in ([array.dtype for array in _arrays(facts)], found, stated)
             )
             raise Mismatch(f"on ({inputs}) it gives {ours}, and not {theirs}")
+
+
+def _chosen(facts: Facts, may_be_option: bool) -> None:
+    """Each element of the result is zero, an element of an input or, if it may be, an option."""
+    options = [v for v in facts.arguments if may_be_option and type(v) in (int, float, complex)]
+    for result in _results(facts.operator, facts.arguments):
+        sources = [np.asarray(x).astype(result.dtype).ravel() for x in (*_arrays(facts), *options)]
+        if not (np.isin(result, np.concatenate([[0], *sources])) | (result != result)).all():
+            raise Mismatch("an element of its result comes from none of its inputs")
+
+
+def _between_jumps(facts: Facts) -> None:
+    """A small move of the first input leaves a `step` as it is, and moves a `wrap` along."""
+    first, *others = _arrays(facts)
+    if first.dtype != np.float64:
+        return
+    before = _results(facts.operator, facts.arguments)[0]
+    is_right = np.zeros(before.shape, bool)
+    for move in (1e-6, -1e-6):  # A sample may sit on a jump, which lies on one side only.
+        after = _results(facts.operator, facts.with_tensors([first + move, *others]))[0]
+        expected = before + move * (facts.operator.switch == "wrap")
+        is_right |= np.isclose(after, expected, rtol=1e-12, atol=1e-9, equal_nan=True)
+    if not is_right.all():
+        raise Mismatch(f"between its jumps it does not behave as a `{facts.operator.switch}`")
 
 
 def _memory(facts: Facts) -> None:

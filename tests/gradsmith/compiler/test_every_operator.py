@@ -1,6 +1,6 @@
 """Each entry of the table, on its own first sample, gives the same results in every mode.
 
-A whole family is compiled or exported at once, which costs far less than each entry alone.
+An entry that takes complex values is tried on those too, in a family of its own. A whole family is compiled or exported at once, which costs far less than each entry alone.
 """
 
 import functools
@@ -26,12 +26,29 @@ CATALOG = loading._declarations()
 TABLE = Table("derivatives.yaml", CATALOG.imports, (), CATALOG)
 FAMILIES = {}
 for entry in CATALOG.entries:
-    FAMILIES.setdefault(entry.family, []).append(entry)
+    FAMILIES.setdefault(entry.family, []).append((entry, False))
+    if entry.complex:
+        FAMILIES.setdefault(f"complex {entry.family}", []).append((entry, True))
 
-# The entries that are neither compiled nor exported, each with its reason.
-UNTRACED = {
-    "_at_tip": "the engine reads this mark beside the cone that it names, and its sample names none",
+# The engine reads this mark beside the cone that it names, and its sample names none. So it is not
+# batched, compiled or exported here.
+MARK = "_at_tip"
+# Their parameters would differ between members that share a draw, which `vmap` refuses.
+DRAWS = {"normal.Tensor", "bernoulli", "poisson", "binomial", "multinomial"}
+DRAWS |= {"_multinomial_counts", "_von_mises", "_log_gamma_noise", "_noise"}
+# On real numbers these are step functions, whose slope is zero.
+STEPS = {
+    "floor",
+    "ceil",
+    "trunc",
+    "round",
+    "round.decimals",
+    "floor_divide",
+    "sign",
+    "sgn",
+    "angle",
 }
+STEPS |= {"_rint", "_trunc_divide", "_real_angle", "_gammasgn"}
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -40,10 +57,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 class Case:
     """An entry as a function of its sample's tensors, whose results are real."""
 
-    def __init__(self, entry):
+    def __init__(self, entry, is_complex):
         self.name, pack = entry.schema.full_name, registry.built_in()
         text = entry.samples[0].value if entry.samples else samples.default_sample(entry)
-        positional, keywords = samples.evaluate(text, entry, TABLE.imports, registry.ops, False)
+        positional, keywords = samples.evaluate(
+            text, entry, TABLE.imports, registry.ops, is_complex
+        )
         overloads = pack.operators(entry.schema.name)
         record = next(o for o in overloads if o.schema.startswith(f"{self.name}("))
         self.arguments = [
@@ -55,7 +74,7 @@ class Case:
             self.operator = tables.through(TABLE, entry, record, pack)
         # An input that the table gives a formula varies, and one that it refuses does not.
         stated = {name: not d.refusal for d in entry.derivatives for name in d.inputs}
-        if entry.verify_through:  # It may compute with an input that the entry has no formula for.
+        if entry.verify_through and stated:  # It may compute with an input that has no formula.
             stated = {name: stated.get(name, False) for name in record.names}
         self.inputs = [
             tensor.detach().requires_grad_(
@@ -71,9 +90,16 @@ class Case:
             if name not in entry.differentiable_outputs and not entry.verify_through
         ]
         self.varying = [tensor for tensor in self.inputs if tensor.requires_grad]
+        # A composite has a slope if it records one.
+        self.has_slope = any(not d.refusal for d in entry.derivatives) or any(
+            output.requires_grad for output in self.outputs(*self.inputs)
+        )
         rng = np.random.default_rng(0)
         self.weights = [gs.tensor(rng.normal(size=o.shape)) for o in self.outputs(*self.inputs)]
-        self.directions = [gs.tensor(rng.normal(size=t.shape)).to(t.dtype) for t in self.varying]
+        self.directions = [
+            gs.tensor(rng.normal(size=t.shape) * (1 + 0.5j if t.is_complex() else 1)).to(t.dtype)
+            for t in self.varying
+        ]
 
     def outputs(self, *tensors):
         supply = iter(tensors)
@@ -85,8 +111,9 @@ class Case:
         gs.manual_seed(0)
         supply = iter(varying)
         given = [next(supply) if t.requires_grad else t for t in self.inputs]
-        weights = [w * (at not in self.constant) for at, w in enumerate(self.weights)]
-        return inner(self.outputs(*given), weights)
+        outputs = self.outputs(*given)
+        moving = [at for at in range(len(outputs)) if at not in self.constant]
+        return inner([outputs[at] for at in moving], [self.weights[at] for at in moving])
 
     def slope(self, *varying):
         """Of the loss along the directions, by reverse mode."""
@@ -114,7 +141,7 @@ def gradients(loss, inputs, **options):
 
 @functools.cache
 def cases(family):
-    return [Case(entry) for entry in FAMILIES[family]]
+    return [Case(*listed) for listed in FAMILIES[family]]
 
 
 def reverse(case):
@@ -139,11 +166,43 @@ def test_derivatives_agree_with_finite_differences(family):
             assert_allclose(*mode(case), 1e-5, 1e-6, False, f"{mode.__name__} of {case.name}")
 
 
+def test_every_formula_is_reached():
+    """The test above would pass an entry that nothing varies, or whose sample gives it no slope."""
+    stated = [case for family in FAMILIES for case in cases(family) if case.has_slope]
+    reached = {case.name for case in stated if case.varying and case.slope(*case.varying).item()}
+    assert {case.name for case in stated} - reached == STEPS
+
+
+def batched(case):
+    """The gradients and values of two members from one call, and from a loop."""
+    pairs = zip(case.varying, case.directions, strict=True)
+    stacks = [gs.stack([x, x + 1e-6 * direction]).detach() for x, direction in pairs]
+
+    def both(*varying):
+        slopes, value = gs.func.grad_and_value(case.loss, tuple(range(len(varying))))(*varying)
+        return (*slopes, value)
+
+    members = [both(*[stack[at] for stack in stacks]) for at in range(2)]
+    return gs.func.vmap(both, randomness="same")(*stacks), map(gs.stack, zip(*members, strict=True))
+
+
+@each_family
+@pytest.mark.sweep
+def test_a_batch_gives_what_a_loop_gives(family):
+    for case in cases(family):
+        if case.name in DRAWS:
+            with pytest.raises(RuntimeError, match="share each draw"):
+                batched(case)
+        elif case.varying and case.name != MARK:
+            for got, expected in zip(*batched(case), strict=True):
+                assert_allclose(got.numpy(), expected.numpy(), 1e-9, 1e-10, True, case.name)
+
+
 class Batch:
     """The cases that can be traced, as one function."""
 
     def __init__(self, family):
-        self.cases = [case for case in cases(family) if case.name not in UNTRACED]
+        self.cases = [case for case in cases(family) if case.name != MARK]
         self.inputs = [tensor for case in self.cases for tensor in case.inputs]
         self.weights = [weight for case in self.cases for weight in case.weights]
         self.names = [f"{c.name}, output" for c in self.cases for _ in c.weights]

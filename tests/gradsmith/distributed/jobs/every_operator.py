@@ -9,35 +9,39 @@ from checking import RANK, SIZE, layouts, run, values
 
 import gradsmith as gs
 from codegen.analyse import loading
-from codegen.commands.verification import samples
+from codegen.analyse.model import Table
+from codegen.commands.verification import samples, tables
 from gradsmith import distributed as dist
 from runtime.dispatch import general
 from runtime.operators import registry
 
 MESH = dist.ProcessMesh(range(SIZE))
-# With more than one trial, operators that have no rule are run too.
 TRIALS = int(os.environ.get("TRIALS", 1))
+# Their bare samples are invalid, or have no derivative, so they go through `verify_through`.
+THROUGH = {"linalg_eig", "_completed", "_solve_factored", "_riccati"}
+THROUGH |= {"cholesky_solve", "cholesky_inverse"}
 
 
 def calls():
-    table, pack = loading._declarations(), registry.built_in()
-    for entry in table.entries:
+    catalog, pack = loading._declarations(), registry.built_in()
+    table = Table("derivatives.yaml", catalog.imports, (), catalog)
+    for entry in catalog.entries:
         name = entry.schema.full_name
         (operator,) = (
             o for o in pack.operators(entry.schema.name) if o.schema.startswith(f"{name}(")
         )
-        if TRIALS == 1 and not (operator.kind or operator.sharding or operator.axes):
-            continue
-        try:
-            texts = [text.value for text in entry.samples] or [samples.default_sample(entry)]
-        except samples.NoSample:
-            continue
-        for text in texts if operator.tensor_positions else ():
+        call = (
+            tables.through(table, entry, operator, pack) if name in THROUGH else operator.dispatch
+        )
+        refused = {input for d in entry.derivatives if d.refusal for input in d.inputs}
+        for text in samples.texts_of(entry) if operator.tensor_positions else ():
             positional, keywords = samples.evaluate(text, entry, table.imports, pack.ops, False)
-            yield f"{name}({text})", operator, operator.bind(*positional, **keywords)
+            given = zip(operator.names, operator.bind(*positional, **keywords), strict=True)
+            arguments = [value.detach() if input in refused else value for input, value in given]
+            yield f"{name}({text})", operator, call, arguments
 
 
-def outcome(operator, arguments, spread):
+def outcome(operator, call, arguments, spread):
     gs.manual_seed(0)
     arguments = [
         list(a) if isinstance(a, tuple) and general.tensors_in(a) else a for a in arguments
@@ -48,7 +52,7 @@ def outcome(operator, arguments, spread):
         leaves.append(spread(tensor.detach().clone()).requires_grad_(tensor.requires_grad))
         return leaves[-1]
 
-    outputs = operator.unpacked(operator.dispatch(*general.each_tensor(arguments, leaf)))
+    outputs = general.tensors_in([call(*general.each_tensor(arguments, leaf))])
     roots = [output for output in outputs if output.requires_grad]
     if not roots:
         return outputs
@@ -73,16 +77,13 @@ def spreader(choose, owed):
 
 def check_every_operator_matches_one_process():
     warnings.simplefilter("ignore")
-    checked, wrong = 0, []
-    for label, operator, arguments in calls():
-        try:
-            expected = outcome(operator, arguments, lambda tensor: tensor)
-        except RuntimeError:
-            continue  # A default sample, of floats, does not suit every operator.
+    wrong = []
+    for label, operator, call, arguments in calls():
+        expected = outcome(operator, call, arguments, lambda tensor: tensor)
         choose = random.Random(label)
         for owed in [False] * TRIALS + [True] * bool(operator.kind & {"linear", "view"}):
             try:
-                found = outcome(operator, arguments, spreader(choose, owed))
+                found = outcome(operator, call, arguments, spreader(choose, owed))
             except RuntimeError as error:
                 wrong.append(f"{label}: {error}")
                 break
@@ -90,8 +91,7 @@ def check_every_operator_matches_one_process():
                 like = ours.shape == theirs.shape and ours.dtype == theirs.dtype
                 if not (like and np.allclose(ours, theirs, 1e-6, 1e-8, equal_nan=True)):
                     wrong.append(f"{label}, {owed=}: {ours.tolist()} is not {theirs.tolist()}")
-        checked += 1
-    assert checked > 300 and not wrong, "\n".join(wrong)
+    assert not wrong, "\n".join(wrong)
 
 
 run(globals())

@@ -558,6 +558,7 @@ complex:
   - name: conj(Tensor self) -> Tensor
     doc: The complex conjugate, as a new tensor. A real tensor is returned as it is.
     composite: _conj(self) if self.is_complex() else self
+    factors: [self]
     variants: [method]
     samples: ["randn(2, 3)", "randn(2, 3, complex=True)"]
 
@@ -2083,17 +2084,27 @@ factories:
     doc: The row and column of each element of a matrix's lower triangle, as two rows.
     forward: kernels.factories.triangle_indices(row, col, offset, False, np.int64 if dtype is None else dtype)
     output_differentiability: [false]
-    axes: -> (2 ?)
+    axes:
+      - -> (2 count) if count
+      - -> (2 ?)
+    where: |
+      is_fixed = all(type(size) is int for size in (row, col, offset))
+      count = is_fixed and sum(min(max(i + offset + 1, 0), col) for i in range(row))
     dtype: int64
-    samples: ["3, 4"]
+    samples: ["3, 4", "4, 3, -2", "2, 3, 2"]
 
   - name: triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor
     doc: The row and column of each element of a matrix's upper triangle, as two rows.
     forward: kernels.factories.triangle_indices(row, col, offset, True, np.int64 if dtype is None else dtype)
     output_differentiability: [false]
-    axes: -> (2 ?)
+    axes:
+      - -> (2 count) if count
+      - -> (2 ?)
+    where: |
+      is_fixed = all(type(size) is int for size in (row, col, offset))
+      count = is_fixed and sum(col - min(max(i + offset, 0), col) for i in range(row))
     dtype: int64
-    samples: ["3, 4"]
+    samples: ["3, 4", "4, 3, -2", "2, 3, 2"]
 
 fourier:
   # The adjoint of a transform is the one in the other direction, at the same scale.
@@ -4804,8 +4815,8 @@ solvers:
   - name: linalg_inv(Tensor self) -> Tensor
     doc: The inverse of each matrix. A singular one raises `LinAlgError`.
     forward: kernels.matrices.inverse(self)
-    self: -matmul(result.mH, matmul(grad, result.mH))
-    result: -matmul(result, matmul(self_t, result))
+    self: _inverse_slope(result.mH, grad)
+    result: _inverse_slope(result, self_t)
     layout: columns
     axes: ... (n n)
     complex: true
@@ -4814,11 +4825,16 @@ solvers:
 
   - name: _inverse_or_nan(Tensor self) -> Tensor
     forward: kernels.matrices.inverse_or_nan(self)
-    self: -matmul(result.mH, matmul(grad, result.mH))
-    result: -matmul(result, matmul(self_t, result))
+    self: _inverse_slope(result.mH, grad)
+    result: _inverse_slope(result, self_t)
     axes: ... (n n)
     complex: true
     samples: ["randn(3, 3) + 4 * eye(3)"]
+
+  # How far an inverse moves when its matrix moves by `step`.
+  - name: _inverse_slope(Tensor inverse, Tensor step) -> Tensor
+    composite: -matmul(inverse, matmul(step, inverse))
+    samples: ["randn(3, 3), randn(3, 3)"]
 
   - name: linalg_inv_ex(Tensor self, *, bool check_errors=False) -> (Tensor inverse, Tensor info)
     doc: The inverses, and LAPACK's status for each. A singular matrix gives NaN and a status above 0.
@@ -5330,17 +5346,11 @@ special:
   - name: special_i1(Tensor self) -> Tensor
     doc: The modified Bessel function of the first kind, of order 1.
     forward: sp.i1(self)
-    self: grad * (i0(self) / 2 + _bessel_i(self, 2) / 2)
+    self: grad * (i0(self) / 2 + _bessel_iv(2.0, self) / 2)
     kind: pointwise
     promote: float
     variants: [out]
     samples: ["randn(2, 3)"]
-
-  - name: _bessel_i(Tensor self, int order) -> Tensor
-    forward: kernels.special.bessel_i(self, order)
-    self: grad * (_bessel_i(self, order - 1) / 2 + _bessel_i(self, order + 1) / 2)
-    kind: pointwise
-    samples: ["randn(2, 3), 2"]
 
   - name: special_i0e(Tensor self) -> Tensor
     doc: "`exp(-abs(self)) * i0(self)`, with no needless overflow."
@@ -5747,6 +5757,7 @@ nn_activations:
   - name: log_sigmoid(Tensor self) -> Tensor
     doc: log(sigmoid(x)), accurate at both ends.
     forward: np.minimum(self, 0) - np.log1p(np.exp(-np.abs(self)))
+    ufunc: sp.log_expit
     self: grad * sigmoid(-self)
     kind: pointwise
     promote: float
@@ -6543,7 +6554,7 @@ numpy_special:
     a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
     b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
     self: |
-      left, right = _log_expit(self), _log_expit(-self)
+      left, right = log_sigmoid(self), log_sigmoid(-self)
       density = exp(a * left + b * right - _betaln(a, b))
       weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
       return (-grad if upper else grad) * density * weight
@@ -6604,13 +6615,6 @@ numpy_special:
     complex: true
     samples: ["randn(3)"]
 
-  - name: _log_expit(Tensor self) -> Tensor
-    forward: sp.log_expit(self)
-    self: grad * sigmoid(-self)
-    kind: pointwise
-    promote: float
-    samples: ["randn(3)"]
-
   - name: _rel_entr(Tensor self, Tensor other) -> Tensor
     forward: sp.rel_entr(self, other)
     self: grad * (log(self) - log(other) + 1)
@@ -6655,7 +6659,7 @@ numpy_special:
   - name: _bessel_iv(Tensor order, Tensor self) -> Tensor
     forward: sp.iv(order, self)
     order: grad * _bessel_derivative(order, self, "iv", 1, 0)
-    self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
+    self: grad * (_bessel_iv(order - 1, self) / 2 + _bessel_iv(order + 1, self) / 2)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
@@ -6698,16 +6702,14 @@ numpy_special:
   # These two take only whole orders.
   - name: _bessel_yn(Tensor order, Tensor self) -> Tensor
     forward: sp.yn(order, self)
-    order: non_differentiable
-    self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
+    composite: _bessel_yv(trunc(order.detach()), self)
     kind: pointwise
     promote: float(order, self)
     samples: ["tensor([0.0, 1.0, 3.0]), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_kn(Tensor order, Tensor self) -> Tensor
     forward: sp.kn(order, self)
-    order: non_differentiable
-    self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
+    composite: _bessel_kv(trunc(order.detach()), self)
     kind: pointwise
     promote: float(order, self)
     samples: ["tensor([0.0, 1.0, 3.0]), rand(3, low=0.5, high=4)"]

@@ -1,5 +1,5 @@
 import sys
 
-from codegen.cli import main
+from codegen.cli import program
 
-sys.exit(main())
+sys.exit(program())

@@ -82,12 +82,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # A table's text may not fit the locale.
-    thresholds = gc.get_threshold()
-    # Syntax trees are many small objects, and nearly all live to the end.
-    gc.set_threshold(1_000_000)
+    """Run one command, and leave the settings of the calling process as they are."""
     try:
         with unwritten():
             return _run(list(sys.argv[1:] if arguments is None else arguments))
@@ -99,8 +94,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"gradsmith: error: {error.filename or 'output'}: {error.strerror}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
-    finally:
-        if arguments is None:  # The process ends here, so a search for garbage would be wasted.
-            gc.freeze()
-        gc.set_threshold(*thresholds)
     return 2
+
+
+def program() -> int:
+    """`main`, in a process that exists only to run it."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A table's text may not fit the locale.
+    # Syntax trees are many small objects, and nearly all live to the end.
+    gc.set_threshold(1_000_000)
+    status = main()
+    gc.freeze()  # The process ends here, so a search for garbage would be wasted.
+    return status

@@ -857,7 +857,7 @@ class PowBackward1(rt.Backward, forward_mode="pointwise", blockwise=True):
             return (grad * (2 * self),)
         if exponent == 0:
             return (_full_forward(grad.shape, 0, grad.dtype),)
-        return (grad * (exponent * _pow_scalar_forward(self, exponent - 1)).conj(),)
+        return (grad * (exponent * _pow_scalar_forward(self, exponent - 1)),)
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved

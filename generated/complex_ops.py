@@ -240,7 +240,8 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
 
 # What the runtime knows of each entry.
 # fmt: off
-CONJ = rt.Operator("conj(Tensor self) -> Tensor", conj, composite=_conj_composite)
+CONJ = rt.Operator("conj(Tensor self) -> Tensor", conj, composite=_conj_composite,
+    factors=("self",))
 _CONJ = rt.Operator("_conj(Tensor self) -> Tensor", _conj, forward=np.conjugate,
     backward=ConjBackward0, kind=("pointwise",), promote="common", factors=("self",), complex=True)
 CONJ_PHYSICAL = rt.Operator("conj_physical(Tensor self) -> Tensor", conj_physical,

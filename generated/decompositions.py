@@ -84,7 +84,7 @@ def _frozen_forward(self: Any, mask: Any) -> Any:
     return self
 
 
-class FrozenBackward0(rt.Backward, forward_mode="formula"):
+class FrozenBackward0(rt.Backward, forward_mode="formula", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (mask,) = saved
         # self: grad * ones_like(grad).masked_fill(mask, math.nan)
@@ -1166,8 +1166,8 @@ class SteinBackward0(rt.Backward, forward_mode="transpose"):
         #     return (matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back)
         back = kernels.spectra.stein(self.mT, right.mT, grad)
         return (
-            kernels.products.matmul(back, kernels.products.matmul(result, right).mT.conj()),
-            kernels.products.matmul(kernels.products.matmul(self, result).mT.conj(), back),
+            kernels.products.matmul(back, kernels.products.matmul(result, right).mT),
+            kernels.products.matmul(kernels.products.matmul(self, result).mT, back),
             back,
         )
 

@@ -452,7 +452,7 @@ class AsinBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / _root(self, -1).conj()
-        return (grad / kernels.elementary.root(self, -1).conj(),)
+        return (grad / kernels.elementary.root(self, -1),)
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
@@ -486,7 +486,7 @@ class AcosBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad / _root(self, -1).conj()
-        return (-grad / kernels.elementary.root(self, -1).conj(),)
+        return (-grad / kernels.elementary.root(self, -1),)
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
@@ -660,11 +660,7 @@ class AsinhBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
         # self: grad / (_root(self, 1).conj() if self.is_complex() else hypot(self, 1))
         return (
             grad
-            / (
-                kernels.elementary.root(self, 1).conj()
-                if self_dtype.kind == "c"
-                else np.hypot(self, 1)
-            ),
+            / (kernels.elementary.root(self, 1) if self_dtype.kind == "c" else np.hypot(self, 1)),
         )
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:

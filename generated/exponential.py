@@ -157,7 +157,7 @@ class LogsumexpBackward0(rt.Backward, forward_mode="formula"):
         # self: _kept(grad, self.shape, dim) * _shares(self, dim).conj()
         return (
             kernels.shapes.reshape(grad, rt.ints(kernels.axes.kept_shape(self_shape, dim)))
-            * kernels.exponential.shares(self, dim).conj(),
+            * kernels.exponential.shares(self, dim),
         )
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:

@@ -275,6 +275,12 @@ def _tril_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
     )
 
 
+def _tril_indices_forward_where(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
+    is_fixed = all(type(size) is int for size in (row, col, offset))
+    count = is_fixed and sum(min(max(i + offset + 1, 0), col) for i in range(row))
+    return {"is_fixed": is_fixed, "count": count}
+
+
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None = None) -> Tensor:
     """The row and column of each element of a matrix's lower triangle, as two rows."""
     return TRIL_INDICES.run(row, col, offset, dtype)
@@ -284,6 +290,12 @@ def _triu_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
     return kernels.factories.triangle_indices(
         row, col, offset, True, np.int64 if dtype is None else dtype
     )
+
+
+def _triu_indices_forward_where(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
+    is_fixed = all(type(size) is int for size in (row, col, offset))
+    count = is_fixed and sum(col - min(max(i + offset, 0), col) for i in range(row))
+    return {"is_fixed": is_fixed, "count": count}
 
 
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None = None) -> Tensor:
@@ -334,8 +346,10 @@ LOGSPACE = rt.Operator("logspace(Scalar start, Scalar end, int steps, float base
 EYE = rt.Operator("eye(int n, int? m=None, *, ScalarType? dtype=None) -> Tensor", eye,
     forward=_eye_forward, axes="-> (n m)", dtype=("default",), where=_eye_forward_where)
 TRIL_INDICES = rt.Operator("tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
-    tril_indices, forward=_tril_indices_forward, axes="-> (2 ?)", dtype=("int64",))
+    tril_indices, forward=_tril_indices_forward, axes="-> (2 count) if count; -> (2 ?)",
+    dtype=("int64",), where=_tril_indices_forward_where)
 TRIU_INDICES = rt.Operator("triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
-    triu_indices, forward=_triu_indices_forward, axes="-> (2 ?)", dtype=("int64",))
+    triu_indices, forward=_triu_indices_forward, axes="-> (2 count) if count; -> (2 ?)",
+    dtype=("int64",), where=_triu_indices_forward_where)
 _ARANGE_OVERLOADS = rt.Overloads(ARANGE_END, ARANGE_START)
 OPERATORS = rt.by_name(globals())

@@ -168,7 +168,7 @@ class LinalgSlogdetBackward0(rt.Backward, forward_mode="formula"):
             weight = (
                 weight + 1j * rt.unless_missing(grads.filled(0) * sign, grads[0] is not None).imag
             )
-        return (weight[..., None, None] * kernels.matrices.inverse_or_nan(self).mT.conj(),)
+        return (weight[..., None, None] * kernels.matrices.inverse_or_nan(self).mT,)
 
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, sign = saved

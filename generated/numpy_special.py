@@ -387,11 +387,14 @@ class BetaMomentBackward0(rt.Backward, forward_mode="pointwise", blockwise=True)
             grad_b = grad * _beta_moment_slope_on_arrays(a, b, self, powers, upper, 1)
         if wanted[2]:
             # self:
-            #     left, right = (_log_expit(self), _log_expit(-self))
+            #     left, right = (log_sigmoid(self), log_sigmoid(-self))
             #     density = exp(a * left + b * right - _betaln(a, b))
             #     weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
             #     return (-grad if upper else grad) * density * weight
-            left, right = (sp.log_expit(self), sp.log_expit(-self))
+            left, right = (
+                np.minimum(self, 0) - np.log1p(np.exp(-np.abs(self))),
+                _log_sigmoid_forward(-self),
+            )
             density = np.exp(a * left + b * right - sp.betaln(a, b))
             weight = (left - kernels.gamma.polygamma_gap(0, a, b)) ** powers[0] * (
                 right - kernels.gamma.polygamma_gap(0, b, a)
@@ -408,7 +411,7 @@ class BetaMomentBackward0(rt.Backward, forward_mode="pointwise", blockwise=True)
         if wanted[1]:
             grad_b = grad * ops._beta_moment_slope(a, b, self, powers, upper, 1)
         if wanted[2]:
-            left, right = (ops._log_expit(self), ops._log_expit(-self))
+            left, right = (ops.log_sigmoid(self), ops.log_sigmoid(-self))
             density = ops.exp(a * left + b * right - ops._betaln(a, b))
             weight = (left - ops._polygamma_gap(0, a, b)) ** powers[0] * (
                 right - ops._polygamma_gap(0, b, a)
@@ -586,23 +589,6 @@ def _erfi(input: Tensor) -> Tensor:
     return _ERFI.run(input)
 
 
-class LogExpitBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        # self: grad * sigmoid(-self)
-        return (grad * kernels.elementary.sigmoid(-self),)
-
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        return (grad * ops.sigmoid(-self),)
-
-    saves = {"self": ("self",)}
-
-
-def _log_expit(input: Tensor) -> Tensor:
-    return _LOG_EXPIT.run(input)
-
-
 class RelEntrBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
@@ -733,8 +719,8 @@ class BesselIvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
             # order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
             grad_order = grad * kernels.bessel.derivative(order, self, "iv", 1, 0)
         if wanted[1]:
-            # self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
-            grad_self = grad * (sp.iv(order - 1, self) + sp.iv(order + 1, self)) / 2
+            # self: grad * (_bessel_iv(order - 1, self) / 2 + _bessel_iv(order + 1, self) / 2)
+            grad_self = grad * (sp.iv(order - 1, self) / 2 + sp.iv(order + 1, self) / 2)
         return grad_order, grad_self
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -743,8 +729,8 @@ class BesselIvBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
         if wanted[0]:
             grad_order = grad * ops._bessel_derivative(order, self, "iv", 1, 0)
         if wanted[1]:
-            grad_self = (
-                grad * (ops._bessel_iv(order - 1, self) + ops._bessel_iv(order + 1, self)) / 2
+            grad_self = grad * (
+                ops._bessel_iv(order - 1, self) / 2 + ops._bessel_iv(order + 1, self) / 2
             )
         return grad_order, grad_self
 
@@ -881,40 +867,18 @@ def _bessel_derivative(
     return _BESSEL_DERIVATIVE.run(order, input, family, by_order, times)
 
 
-class BesselYnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self = saved
-        # self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
-        shared = np.trunc(order)
-        return (grad * (sp.yv(shared - 1, self) - sp.yv(shared + 1, self)) / 2,)
-
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self = saved
-        shared = ops.trunc(order)
-        return (grad * (ops._bessel_yv(shared - 1, self) - ops._bessel_yv(shared + 1, self)) / 2,)
-
-    inputs = ("self",)
-    saves = {"order": ("self",), "self": ("self",)}
+def _bessel_yn_composite(order: Any, self: Any) -> Any:
+    # composite: _bessel_yv(trunc(order.detach()), self)
+    return ops._bessel_yv(ops.trunc(rt.detach(order)), self)
 
 
 def _bessel_yn(order: Tensor, input: rt.Operand) -> Tensor:
     return _BESSEL_YN.run(order, input)
 
 
-class BesselKnBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self = saved
-        # self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
-        shared = np.trunc(order)
-        return (-grad * (sp.kv(shared - 1, self) + sp.kv(shared + 1, self)) / 2,)
-
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self = saved
-        shared = ops.trunc(order)
-        return (-grad * (ops._bessel_kv(shared - 1, self) + ops._bessel_kv(shared + 1, self)) / 2,)
-
-    inputs = ("self",)
-    saves = {"order": ("self",), "self": ("self",)}
+def _bessel_kn_composite(order: Any, self: Any) -> Any:
+    # composite: _bessel_kv(trunc(order.detach()), self)
+    return ops._bessel_kv(ops.trunc(rt.detach(order)), self)
 
 
 def _bessel_kn(order: Tensor, input: rt.Operand) -> Tensor:
@@ -1117,6 +1081,10 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+def _log_sigmoid_forward(self: Any) -> Any:
+    return np.minimum(self, 0) - np.log1p(np.exp(-np.abs(self)))
+
+
 def _round_forward(self: Any) -> Any:
     return np.rint(self) if self.dtype.kind in "fc" else self
 
@@ -1173,8 +1141,6 @@ _ERFCINV = rt.Operator("_erfcinv(Tensor self) -> Tensor", _erfcinv, forward=sp.e
     backward=ErfcinvBackward0, kind=("pointwise",), promote="float")
 _ERFI = rt.Operator("_erfi(Tensor self) -> Tensor", _erfi, forward=sp.erfi,
     backward=ErfiBackward0, kind=("pointwise",), promote="float", complex=True)
-_LOG_EXPIT = rt.Operator("_log_expit(Tensor self) -> Tensor", _log_expit, forward=sp.log_expit,
-    backward=LogExpitBackward0, kind=("pointwise",), promote="float")
 _REL_ENTR = rt.Operator("_rel_entr(Tensor self, Tensor other) -> Tensor", _rel_entr,
     forward=sp.rel_entr, backward=RelEntrBackward0, kind=("pointwise",), promote="float")
 _EXP1 = rt.Operator("_exp1(Tensor self) -> Tensor", _exp1, forward=sp.exp1,
@@ -1197,9 +1163,9 @@ _BESSEL_DERIVATIVE = rt.Operator("_bessel_derivative(Tensor order, Tensor self, 
     _bessel_derivative, forward=_bessel_derivative_forward, backward=BesselDerivativeBackward0,
     kind=("pointwise",), promote="common")
 _BESSEL_YN = rt.Operator("_bessel_yn(Tensor order, Tensor self) -> Tensor", _bessel_yn,
-    forward=sp.yn, backward=BesselYnBackward0, kind=("pointwise",), promote="float")
+    forward=sp.yn, composite=_bessel_yn_composite, kind=("pointwise",), promote="float")
 _BESSEL_KN = rt.Operator("_bessel_kn(Tensor order, Tensor self) -> Tensor", _bessel_kn,
-    forward=sp.kn, backward=BesselKnBackward0, kind=("pointwise",), promote="float")
+    forward=sp.kn, composite=_bessel_kn_composite, kind=("pointwise",), promote="float")
 _BESSEL_J0 = rt.Operator("_bessel_j0(Tensor self) -> Tensor", _bessel_j0, forward=sp.j0,
     backward=BesselJ0Backward0, kind=("pointwise",), promote="float")
 _BESSEL_J1 = rt.Operator("_bessel_j1(Tensor self) -> Tensor", _bessel_j1, forward=sp.j1,

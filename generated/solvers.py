@@ -25,22 +25,18 @@ def _linalg_inv_forward(self: Any) -> Any:
 class LinalgInvBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: -matmul(result.mH, matmul(grad, result.mH))
-        shared = result.mT
-        return (
-            -kernels.products.matmul(shared.conj(), kernels.products.matmul(grad, shared.conj())),
-        )
+        # self: _inverse_slope(result.mH, grad)
+        return (_inverse_slope_on_arrays(result.mT, grad),)
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        shared = ops.mT(result)
-        return (-ops.matmul(ops.conj(shared), ops.matmul(grad, ops.conj(shared))),)
+        return (ops._inverse_slope(ops.conj(ops.mT(result)), grad),)
 
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
-        # result: -matmul(result, matmul(self_t, result))
-        return (-ops.matmul(result, ops.matmul(self_t, result)),)
+        # result: _inverse_slope(result, self_t)
+        return (ops._inverse_slope(result, self_t),)
 
     saves = {"result": ("self",)}
 
@@ -57,28 +53,33 @@ def _inverse_or_nan_forward(self: Any) -> Any:
 class InverseOrNanBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        # self: -matmul(result.mH, matmul(grad, result.mH))
-        shared = result.mT
-        return (
-            -kernels.products.matmul(shared.conj(), kernels.products.matmul(grad, shared.conj())),
-        )
+        # self: _inverse_slope(result.mH, grad)
+        return (_inverse_slope_on_arrays(result.mT, grad),)
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
-        shared = ops.mT(result)
-        return (-ops.matmul(ops.conj(shared), ops.matmul(grad, ops.conj(shared))),)
+        return (ops._inverse_slope(ops.conj(ops.mT(result)), grad),)
 
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (result,) = outputs
         (self_t,) = tangents
-        # result: -matmul(result, matmul(self_t, result))
-        return (-ops.matmul(result, ops.matmul(self_t, result)),)
+        # result: _inverse_slope(result, self_t)
+        return (ops._inverse_slope(result, self_t),)
 
     saves = {"result": ("self",)}
 
 
 def _inverse_or_nan(input: Tensor) -> Tensor:
     return _INVERSE_OR_NAN.run(input)
+
+
+def _inverse_slope_composite(inverse: Any, step: Any) -> Any:
+    # composite: -matmul(inverse, matmul(step, inverse))
+    return -ops.matmul(inverse, ops.matmul(step, inverse))
+
+
+def _inverse_slope(inverse: Tensor, step: Tensor) -> Tensor:
+    return _INVERSE_SLOPE.run(inverse, step)
 
 
 class LinalgInvExResult(NamedTuple):
@@ -874,6 +875,10 @@ def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     )
 
 
+def _inverse_slope_on_arrays(inverse: Any, step: Any) -> Any:
+    return -kernels.products.matmul(inverse, kernels.products.matmul(step, inverse))
+
+
 # What the runtime knows of each entry.
 # fmt: off
 LINALG_INV = rt.Operator("linalg_inv(Tensor self) -> Tensor", linalg_inv,
@@ -881,6 +886,8 @@ LINALG_INV = rt.Operator("linalg_inv(Tensor self) -> Tensor", linalg_inv,
     axes="... (n n)")
 _INVERSE_OR_NAN = rt.Operator("_inverse_or_nan(Tensor self) -> Tensor", _inverse_or_nan,
     forward=_inverse_or_nan_forward, backward=InverseOrNanBackward0, complex=True, axes="... (n n)")
+_INVERSE_SLOPE = rt.Operator("_inverse_slope(Tensor inverse, Tensor step) -> Tensor",
+    _inverse_slope, composite=_inverse_slope_composite)
 LINALG_INV_EX = rt.Operator("linalg_inv_ex(Tensor self, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
     linalg_inv_ex, outputs=("inverse", "info"), returns=LinalgInvExResult,
     composite=_linalg_inv_ex_composite, complex=True)

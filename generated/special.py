@@ -600,12 +600,12 @@ def i0_(input: Tensor) -> Tensor:
 class SpecialI1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * (i0(self) / 2 + _bessel_i(self, 2) / 2)
-        return (grad * (sp.i0(self) / 2 + kernels.special.bessel_i(self, 2) / 2),)
+        # self: grad * (i0(self) / 2 + _bessel_iv(2.0, self) / 2)
+        return (grad * (sp.i0(self) / 2 + sp.iv(2.0, self) / 2),)
 
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        return (grad * (ops.i0(self) / 2 + ops._bessel_i(self, 2) / 2),)
+        return (grad * (ops.i0(self) / 2 + ops._bessel_iv(2.0, self) / 2),)
 
     saves = {"self": ("self",)}
 
@@ -613,37 +613,6 @@ class SpecialI1Backward0(rt.Backward, forward_mode="pointwise", blockwise=True):
 def special_i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
     return SPECIAL_I1.run(input, out=out)
-
-
-@rt.blockwise
-def _bessel_i_forward(self: Any, order: Any) -> Any:
-    return kernels.special.bessel_i(self, order)
-
-
-class BesselIBackward0(rt.Backward, forward_mode="pointwise", blockwise=True):
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        (order,) = options
-        # self: grad * (_bessel_i(self, order - 1) / 2 + _bessel_i(self, order + 1) / 2)
-        return (
-            grad
-            * (
-                kernels.special.bessel_i(self, order - 1) / 2
-                + kernels.special.bessel_i(self, order + 1) / 2
-            ),
-        )
-
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        (order,) = options
-        return (grad * (ops._bessel_i(self, order - 1) / 2 + ops._bessel_i(self, order + 1) / 2),)
-
-    saves = {"self": ("self",)}
-    notes = ("order",)
-
-
-def _bessel_i(input: Tensor, order: int) -> Tensor:
-    return _BESSEL_I.run(input, order)
 
 
 def _special_i0e_composite(self: Any) -> Any:
@@ -757,8 +726,6 @@ I0 = rt.Operator("i0(Tensor self) -> Tensor", i0, forward=sp.i0, backward=I0Back
     kind=("pointwise",), promote="float")
 SPECIAL_I1 = rt.Operator("special_i1(Tensor self) -> Tensor", special_i1, forward=sp.i1,
     backward=SpecialI1Backward0, kind=("pointwise",), promote="float")
-_BESSEL_I = rt.Operator("_bessel_i(Tensor self, int order) -> Tensor", _bessel_i,
-    forward=_bessel_i_forward, backward=BesselIBackward0, kind=("pointwise",), promote="common")
 SPECIAL_I0E = rt.Operator("special_i0e(Tensor self) -> Tensor", special_i0e, forward=sp.i0e,
     composite=_special_i0e_composite, kind=("pointwise",), promote="float")
 SPECIAL_I1E = rt.Operator("special_i1e(Tensor self) -> Tensor", special_i1e, forward=sp.i1e,

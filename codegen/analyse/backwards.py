@@ -12,7 +12,7 @@ from codegen.analyse.saving import analyse_gradient
 from codegen.check import resolving
 from codegen.check.catalog import Catalog
 from codegen.check.kinds import kind_of
-from codegen.check.marks import entries_of, is_marked
+from codegen.check.marks import entries_of, is_conjugate, is_marked
 from codegen.diagnostics import Report
 from codegen.parse.entry import Entry
 from codegen.trees import Block
@@ -58,12 +58,8 @@ def analyse_backward(
 def _only_moves_values(kind: tuple[str, ...], gradients: tuple[Gradient, ...]) -> bool:
     """Views and patches have no conjugate to drop, so their NumPy body serves complex values."""
     nodes = trees.walk([statement for gradient in gradients for statement in gradient.body])
-    called = [entry for node in nodes for entry in entries_of(node)]
-    if any(entry.schema.name == "conj" for entry in called):
-        return False
-    if any(is_marked(node, "conjugate") for node in nodes):
-        return False
-    return "view" in kind or any(entry.patch for entry in called)
+    has_patch = any(entry.patch for node in nodes for entry in entries_of(node))
+    return ("view" in kind or has_patch) and not any(map(is_conjugate, nodes))
 
 
 def _gradients(entry: Entry, catalog: Catalog, report: Report) -> tuple[Gradient, ...]:
@@ -125,8 +121,13 @@ def _suits_blocks(node: ast.AST, catalog: Catalog) -> bool:
             return not kind_of(value).is_tensor
         case ast.BinOp(op=ast.MatMult()):
             return False
-    return not is_marked(node, "opaque") and all(
-        ("pointwise" in entry.kind or entry.schema.name in ("conj", "zeros_like"))
-        and not forwards.walks_own_blocks(entry, catalog.home(entry).imports)
-        for entry in entries_of(node)
-    )
+    if is_marked(node, "opaque"):
+        return False
+    return is_conjugate(node) or all(_is_by_element(entry, catalog) for entry in entries_of(node))
+
+
+def _is_by_element(entry: Entry, catalog: Catalog) -> bool:
+    if entry.sharding == "like":  # It fills the shape of its input.
+        return not any(argument.base == "Generator" for argument in entry.schema.arguments)
+    imports = catalog.home(entry).imports
+    return "pointwise" in entry.kind and not forwards.walks_own_blocks(entry, imports)

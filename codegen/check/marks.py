@@ -14,3 +14,8 @@ def entries_of(node: ast.AST) -> tuple[Entry, ...]:
 
 def is_marked(node: ast.AST, mark: str) -> bool:
     return mark in node.__dict__
+
+
+def is_conjugate(node: ast.AST) -> bool:
+    """Whether a node conjugates a tensor or a number, which does nothing to real values."""
+    return is_marked(node, "conjugate") or any(e.schema.name == "conj" for e in entries_of(node))

@@ -36,9 +36,7 @@ def _option(target: str | None) -> list[str]:
 def _run(*arguments: str) -> None:
     __tracebackhide__ = True
     # The table may import whatever the tests can, so the child gets their import path.
-    start = (
-        f"import sys; sys.path[:] = {sys.path!r}; from codegen.cli import main; sys.exit(main())"
-    )
+    start = f"import sys; sys.path[:] = {sys.path!r}; import codegen.__main__"
     command = [sys.executable, "-X", "utf8", "-c", start, *arguments]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:

@@ -10,10 +10,13 @@ from codegen.check import kinds
 from codegen.check.catalog import Catalog, gives_floats
 from codegen.check.kinds import kind_of
 from codegen.check.marks import entries_of, is_marked
+from codegen.check.resolving import composite_of
 from codegen.parse.entry import Entry
 from codegen.parse.imports import root_name
+from codegen.parse.keys import FIXED_DTYPES
 
-_REARRANGING = ("t", "T", "mT", "transpose", "permute", "reshape", "unsqueeze", "squeeze")
+# The words of `dtype` that make no complex result of real inputs.
+_REAL_RULES = frozenset(("same", "real", "float", "wide"))
 
 
 def is_real(node: ast.AST, real: Collection[str], catalog: Catalog) -> bool:
@@ -39,9 +42,23 @@ def is_real(node: ast.AST, real: Collection[str], catalog: Catalog) -> bool:
 
 
 def _keeps_real(entry: Entry, catalog: Catalog) -> bool:
-    return catalog.is_built_in(entry) and (
-        entry.schema.name in _REARRANGING or catalog.numpy_ufunc(entry) is not None
-    )
+    """Whether its facts, or those of its parts, promise a real result for real arguments."""
+    schema, home = entry.schema, catalog.home(entry)
+    if home.built_in is not None or any(a.base == "ScalarType" for a in schema.arguments):
+        return False  # Nothing makes a pack run `verify`, and an option may name any dtype.
+    if entry.forward is not None:
+        # A lone ufunc needs no `dtype`, and some of SciPy's give complex values.
+        is_stated = home.claim(entry) is None or catalog.numpy_ufunc(entry) is not None
+        is_cast = entry.promote is not None and entry.promote[0] in FIXED_DTYPES
+        return is_stated and not is_cast and _REAL_RULES.issuperset(entry.facts.dtype)
+    key = ("keeps real", entry)
+    if key not in home.memo:
+        home.memo[key] = False  # For a composite that calls itself.
+        body = composite_of(entry, home) or ()
+        given = set(schema.names) - set(trees.assigned_in(body))
+        values = [node.value for node in trees.walk(body) if isinstance(node, ast.Return)]
+        home.memo[key] = bool(values) and all(is_real(value, given, home) for value in values)
+    return bool(home.memo[key])
 
 
 def floating_names(body: Iterable[ast.stmt], given: Iterable[str]) -> frozenset[str]:

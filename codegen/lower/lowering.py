@@ -14,7 +14,7 @@ from codegen.analyse.model import Forward
 from codegen.check import binding, kinds
 from codegen.check.catalog import Catalog
 from codegen.check.kinds import kind_of
-from codegen.check.marks import entries_of, is_marked
+from codegen.check.marks import entries_of, is_conjugate, is_marked
 from codegen.check.resolving import composite_of
 from codegen.lower import dtypes
 from codegen.lower.naming import Names, local_names
@@ -115,7 +115,7 @@ class ArrayLowering:
         if is_marked(node, "attribute"):
             attribute = ast.Attribute(self.lower(value, scope), node.attribute, ast.Load())
             return kinds.typed(attribute, kinds.TENSOR)
-        if entries[0].schema.name != "conj":
+        if not is_conjugate(node):
             return None
         if dtypes.is_real(value, scope.real, self.catalog):
             return self.lower(value, scope)

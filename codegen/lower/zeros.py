@@ -12,13 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from codegen import trees
-from codegen.check import kinds
+from codegen.check import binding, kinds
 from codegen.check.kinds import kind_of, typed
 from codegen.check.marks import entries_of
 from codegen.parse.entry import Entry
 from codegen.trees import Block
-
-_PRODUCTS = ("mul", "div", "matmul")
 
 
 @dataclass(frozen=True)
@@ -86,12 +84,18 @@ class Zeros:
                 ast.BinOp(inner, ast.Div()) | ast.UnaryOp(ast.USub(), inner) | ast.Subscript(inner)
             ):
                 return self.vanishes(inner)
-            case ast.Call(_, arguments) if entries := entries_of(node):
-                zero = [self.vanishes(a) for a in arguments if kind_of(a).holds_tensor]
-                if entries[0].schema.name in _PRODUCTS:
-                    return any(zero[: 1 if entries[0].schema.name == "div" else 2])
-                return bool(zero) and all(zero) and all(map(_is_linear, entries))
+            case ast.Call() if entries_of(node) and not binding.is_starred(node):
+                return all(self.call_vanishes(node, entry) for entry in entries_of(node))
         return False
+
+    def call_vanishes(self, call: ast.Call, entry: Entry) -> bool:
+        """A product does if one of its factors does, and a linear operator if all its inputs do."""
+        bound = binding.bind(entry.schema, call)
+        if entry.schema.returns_one and any(self.vanishes(bound[name]) for name in entry.factors):
+            return True
+        inputs = [bound[argument.name] for argument in entry.schema.tensors]
+        zero = [self.vanishes(value) for value in inputs if kind_of(value) is not kinds.NONE]
+        return bool(zero) and all(zero) and ("linear" in entry.kind or "view" in entry.kind)
 
     def present(self, symbols: frozenset[str]) -> ast.expr:
         tests = [
@@ -156,11 +160,7 @@ class Zeros:
             return self.whole.get(node.id, node) if isinstance(node.ctx, ast.Load) else node
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
             return node
-        entries = entries_of(node)
-        is_product = isinstance(getattr(node, "op", None), ast.Mult | ast.Div | ast.MatMult) or (
-            entries and entries[0].schema.name in _PRODUCTS
-        )
-        if is_product and self.vanishes(node):
+        if _is_product(node) and self.vanishes(node):
             read = self.read_by(node)
             if read < guarded and known.isdisjoint(read):
                 term = trees.rebuilt(node, lambda child: self.inner(child, read, known))
@@ -183,8 +183,16 @@ def of_grads(entry: Entry, given: Iterable[str]) -> Zeros:
     return Zeros(symbols, {"grads": whole}, given)
 
 
-def _is_linear(entry: Entry) -> bool:
-    return "linear" in entry.kind or "view" in entry.kind or entry.schema.name == "conj"
+def _is_product(node: ast.AST) -> bool:
+    """Whether a zero in this node may meet another value, which may be infinite."""
+    if isinstance(getattr(node, "op", None), ast.Mult | ast.Div | ast.MatMult):
+        return True
+    for entry in entries_of(node):
+        operands = [a for a in entry.schema.arguments if a.is_tensor or a.base == "Scalar"]
+        is_scaled = "linear" in entry.kind and len(entry.schema.tensors) == 1
+        if entry.schema.returns_one and len(operands) > 1 and (entry.factors or is_scaled):
+            return True
+    return False
 
 
 def _terms(node: ast.expr, negated: bool = False) -> Iterator[ast.expr]:

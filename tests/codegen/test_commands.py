@@ -1,6 +1,7 @@
 """Generating, checking, comparing, explaining and starting a pack."""
 
 import difflib
+import gc
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 import yaml
 
 from codegen.analyse import loading
+from codegen.cli import main
 from codegen.parse import entries
 
 TABLE = """
@@ -148,6 +150,13 @@ def test_a_pack_passes_ruff_black_and_mypy_and_is_typed(generated):
     assert [line.split(":")[:2] for line in done.stdout.split("\n") if ": error" in line] == [
         ["use.py", "4"]
     ]
+
+
+def test_main_leaves_the_callers_garbage_collector_alone(generated, monkeypatch):
+    for setter in ("set_threshold", "freeze"):
+        monkeypatch.setattr(gc, setter, lambda *_, name=setter: pytest.fail(f"it called {name}"))
+    monkeypatch.setattr(sys, "argv", ["gradsmith", *GENERATE, "--check"])
+    assert main() == 0
 
 
 def test_diff_tells_a_reviewer_what_changed(generated):

@@ -64,6 +64,14 @@ PLANTED = {
         1,
         "the gradient could not be checked",
     ),
+    "no_copy": (CUBE + "3 * grad * self**2\n    kind: copy", 1, "`kind: copy` is wrong"),
+    "no_choice": (
+        CUBE + "3 * grad * self**2\n    kind: selection",
+        1,
+        "`kind: selection` is wrong",
+    ),
+    "no_step": (CUBE + "3 * grad * self**2\n    switch: step", 1, "`switch` is wrong"),
+    "no_wrap": (CUBE + "3 * grad * self**2\n    switch: wrap", 1, "`switch` is wrong"),
     "drowned": (CUBE.replace("self**3", "1e17 + self") + "2 * grad", 3, "the gradient of `self`"),
 }
 

@@ -46,9 +46,8 @@ class Finding:
 def is_checkable(operator: Operator, is_built_in: bool) -> bool:
     entry = operator.entry
     has_gradient = bool(entry.derivatives or (entry.composite and entry.schema.tensors))
-    has_claim = bool(
-        entry.factors or entry.replaces or (entry.forward and (entry.composite or is_built_in))
-    )
+    has_claim = bool(entry.factors or entry.replaces or entry.switch)
+    has_claim = has_claim or bool(entry.forward and (entry.composite or is_built_in))
     # Facts that are only implied are no reason to ask a pack for samples.
     has_facts = entry.facts != Stated() or bool(entry.samples and (entry.kind or entry.sharding))
     return has_facts or (has_gradient and bool(entry.differentiable_outputs)) or has_claim

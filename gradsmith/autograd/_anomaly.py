@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from runtime.dispatch.saved import buffers_of, by_input
+from runtime.graph import recording
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode, switched, undoing
 from runtime.kernels.patches import Patch
@@ -37,7 +38,7 @@ class set_detect_anomaly(Scope):
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self._undo = undoing("observers", "monitors")
-        _swap(_settings(mode, check_nan))
+        recording.mode.swap(**_settings(mode, check_nan))
 
     def __enter__(self) -> None:
         self.at_end(self._undo)
@@ -46,10 +47,6 @@ class set_detect_anomaly(Scope):
 def is_anomaly_enabled() -> bool:
     """Whether this thread is under `detect_anomaly`."""
     return _remember_origin in mode.observers
-
-
-def _swap(settings: dict[str, Any]) -> None:
-    mode.swap(**settings)
 
 
 def _settings(enabled: bool, check_nan: bool) -> dict[str, Any]:

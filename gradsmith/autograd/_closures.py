@@ -6,30 +6,13 @@ that wants such a gradient is an error.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from runtime.dispatch.saved import buffers_of
-from runtime.graph.nodes import AccumulateGrad, Node, producer
+from runtime.graph.nodes import AccumulateGrad, Node
 from runtime.graph.recording import mode
 from runtime.memory import write_log
 from runtime.tensor import Tensor
-
-
-def closed_over(
-    used: Iterable[Node | None], given: Iterable[Node | None], start: int
-) -> list[Node]:
-    """The histories from before the stamp `start` that `used` leads to, apart from `given`."""
-    seen = set(given)
-    waiting, found = list(used), []
-    while waiting:
-        edge = waiting.pop()
-        if edge is not None and edge not in seen:
-            seen.add(edge)
-            if producer(edge)[0].seq < start:
-                found.append(edge)
-            else:
-                waiting += edge.edges
-    return sorted(found)
 
 
 def advice(name: str, what: str) -> str:

@@ -8,9 +8,8 @@ from typing import Any
 from gradsmith.autograd._closures import Owed
 from gradsmith.autograd._context import Call, FunctionCtx
 from runtime.autograd.batching.memberwise import memberwise
-from runtime.autograd.forward_mode import has_tangent
 from runtime.dispatch import general, saved
-from runtime.dispatch.boxes import is_batched
+from runtime.dispatch.boxes import has_tangent, is_batched
 from runtime.dispatch.gradients import Gradients, fitted
 from runtime.errors import describe
 from runtime.graph import escapes
@@ -59,7 +58,7 @@ class FunctionNode(Node):
         if len(likes) > 1:
             extras.ports = [[None, *like, None] for like in likes]
         if any(t._box is not None for t in general.tensors_in([*arguments, *results])):
-            extras.boxed = general.boxes_recorded = True
+            general.note_boxed(self)
         announce(self)
         for index, at in enumerate(call.differentiable):
             results[at]._edge = self.output(index)

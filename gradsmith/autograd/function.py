@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from gradsmith._tensors import is_wrapped
-from gradsmith.autograd._closures import advice, closed_over
+from gradsmith.autograd._closures import advice
 from gradsmith.autograd._context import Call, FunctionCtx, assign_roles, contents
 from gradsmith.autograd._function_node import FunctionNode, Guard
 from runtime.autograd.batching.memberwise import memberwise
-from runtime.autograd.forward_mode import Level, has_tangent
+from runtime.autograd.forward_mode import Level
+from runtime.autograd.planning import closed_over
 from runtime.dispatch import boxes, general, views, writes
+from runtime.dispatch.boxes import has_tangent
 from runtime.dispatch.saved import buffers_of
 from runtime.errors import BadType, describe
 from runtime.graph import escapes

@@ -11,8 +11,8 @@ import numpy as np
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _records, _trees
 from gradsmith.numpy._conversions import NUMBER
-from runtime.autograd.forward_mode import has_tangent
 from runtime.dispatch import boxes, layouts
+from runtime.dispatch.boxes import has_tangent
 from runtime.dispatch.saved import Savers
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.nodes import AccumulateGrad, Node

@@ -99,6 +99,5 @@ def _named_by(value: object, scope: dict[str, object]) -> list[object]:
 
 
 def _is_filled(cell: types.CellType) -> bool:
-    return (
-        cell != types.CellType()
-    )  # An empty cell is compared without a look at the other's value.
+    """An empty cell is compared without a look at the other's value."""
+    return cell != types.CellType()

@@ -10,6 +10,8 @@ from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Boundary
 from runtime import kernels
 from runtime.autograd import forward_mode
+from runtime.dispatch import general
+from runtime.dispatch.gradients import or_zeros
 from runtime.errors import BadType, describe
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -39,10 +41,7 @@ class Pushforward:
         boundary.look_outside([*self.outputs, *self.slopes, *_trees.leaves(self.aux)])
 
     def tangents(self) -> list[Tensor]:
-        return [
-            ops.zeros(output.shape, dtype=output.dtype) if slope is None else ops.clone(slope)
-            for output, slope in zip(self.outputs, self.slopes, strict=True)
-        ]
+        return or_zeros(general.each_tensor(self.slopes, ops.clone), self.outputs)
 
 
 def jvp(

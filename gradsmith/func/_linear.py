@@ -13,6 +13,7 @@ from gradsmith.func._reverse import Pullback
 from runtime.autograd import engine
 from runtime.autograd.batching.jacobians import Pull
 from runtime.autograd.planning import count_dependencies
+from runtime.dispatch.gradients import or_zeros
 from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -32,31 +33,19 @@ def transposed(pullback: Pullback) -> Pull | None:
     outputs, inputs = pullback.outputs, pullback.variables
     if not can_transpose(pullback) or any(t._box is not None for t in (*inputs, *outputs)):
         return None
-    probes = {y: ops.ones(y.shape, dtype=y.dtype) for y in outputs if y._edge}
-    for probe in probes.values():
-        Variable(probe).open = False
-    options: dict[str, Any] = {"retain_graph": True, "accumulate": False}
-    grads = {}
-    if probes and inputs:
-        with switched(enabled=True):
-            grads = engine.run([*probes], [*probes.values()], inputs, create_graph=True, **options)
+    probes = [ops.ones(y.shape, dtype=y.dtype) for y in outputs]
+    for probe, output in zip(probes, outputs, strict=True):
+        if output._edge is not None:
+            Variable(probe).open = False
+    with switched(enabled=True):
+        grads = or_zeros(engine.gradients(outputs, probes, inputs, create_graph=True), inputs)
     # The second pass takes each slope for a constant, whose zeros would hide an infinite one.
-    if not all(ops.isfinite(grad.detach()).all() for grad in grads.values()):
+    if not all(ops.isfinite(grad.detach()).all() for grad in grads):
         return None
 
     def push(tangents: Sequence[Tensor | None]) -> list[Tensor]:
-        pairs = [(grads.get(x._edge), tangent) for x, tangent in zip(inputs, tangents, strict=True)]
-        live = [(grad, t) for grad, t in pairs if t is not None and grad is not None and grad._edge]
-        found = {}
-        if live:
-            keeps = pullback.boundary.attached and mode.enabled
-            roots, seeds = zip(*live, strict=True)
-            found = engine.run(roots, seeds, [*probes.values()], create_graph=keeps, **options)
-        slopes = [found.get(probes[y]._edge) if y in probes else None for y in outputs]
-        return [
-            ops.zeros(y.shape, dtype=y.dtype) if slope is None else slope
-            for y, slope in zip(outputs, slopes, strict=True)
-        ]
+        keeps = pullback.boundary.attached and mode.enabled
+        return or_zeros(engine.gradients(grads, tangents, probes, create_graph=keeps), outputs)
 
     return push
 

@@ -10,6 +10,7 @@ from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
 from gradsmith.func._shipping import Shipped
 from runtime.autograd import engine, planning
+from runtime.dispatch.gradients import or_zeros
 from runtime.errors import BadValue, describe
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
@@ -54,27 +55,16 @@ class Pullback:
 
     def __call__(self, seeds: Sequence[Tensor | None], retain_graph: bool) -> list[Tensor]:
         """The gradient of each input, given a cotangent, or None, for each output."""
-        live = [
-            (output, seed)
-            for output, seed in zip(self.outputs, seeds, strict=True)
-            if seed is not None and output._edge is not None
-        ]
-        found = {}
-        if live and self.variables:
-            attached = self.boundary.attached
-            found = engine.run(
-                [output for output, _ in live],
-                [seed for _, seed in live],
-                self.variables,
-                retain_graph=retain_graph or attached,
-                create_graph=attached and mode.enabled,
-                accumulate=False,
-                pruned=self.pruned,
-            )
-        return [
-            found[v._edge] if v._edge in found else ops.zeros(v.shape, dtype=v.dtype)
-            for v in self.variables
-        ]
+        attached = self.boundary.attached
+        found = engine.gradients(
+            self.outputs,
+            seeds,
+            self.variables,
+            create_graph=attached and mode.enabled,
+            retain_graph=retain_graph or attached,
+            pruned=self.pruned,
+        )
+        return or_zeros(found, self.variables)
 
 
 class Pull:

@@ -33,10 +33,8 @@ def staged(
     lineage: Lineage | None = getattr(func, "_lineage", None)
     if lineage is None:
         return transformed
-    own, run = (
-        Lineage(lineage.root, (*lineage.path, repr(options))),
-        _run,
-    )  # cloudpickle sends no global.
+    own = Lineage(lineage.root, (*lineage.path, repr(options)))
+    run = _run  # cloudpickle sends no global.
 
     @functools.wraps(transformed, updated=())
     def compiled(*arguments: Any, **keywords: Any) -> Any:
@@ -82,7 +80,7 @@ def derived(
 
     @functools.wraps(derivative, updated=())
     def gradient(*arguments: Any, **keywords: Any) -> Any:
-        may = is_plain and not keywords and moving[-1] < len(arguments)
+        may = is_plain and not keywords and max(moving) < len(arguments)
         if not (found := may and direct(root, arguments, moving)):
             return derivative(*arguments, **keywords)
         parts = found[0], tuple(found[1]) if several else found[1][0]

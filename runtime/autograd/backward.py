@@ -70,7 +70,7 @@ def grad(
     roots, seeds = _roots_and_seeds("grad", outputs, grad_outputs)
     wanted = _inputs("grad", inputs)
     edges = [tensor._edge for tensor in wanted]
-    if hasattr(mode.interceptor, "differentiating"):
+    if mode.interceptor is not None:
         mode.interceptor.differentiating(wanted)
     if not create_graph:
         escapes.note()

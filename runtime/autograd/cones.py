@@ -25,6 +25,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
 from runtime.autograd.zeros.marks import is_marked, live_in, marked, unmarked
+from runtime.autograd.zeros.masks import may_hold
 from runtime.dispatch import saved
 from runtime.dispatch.boxes import detach
 from runtime.dispatch.gradients import ZERO, fitted
@@ -262,11 +263,6 @@ def _call(cone: Node) -> tuple[Any, ...]:
 def _by_operators(node: Node) -> Node:
     node.extend().needs_operators = True
     return node
-
-
-def may_hold(mask: Tensor) -> bool:
-    """Traced and sharded values cannot be asked."""
-    return mask._box is not None or bool(mask._array.any())
 
 
 def _inputs(node: Node, values: Sequence[Any] | None = None) -> list[Tensor]:

@@ -109,6 +109,38 @@ def run(
     return visitor.captured
 
 
+def gradients(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    inputs: Sequence[Tensor],
+    *,
+    create_graph: bool,
+    retain_graph: bool = True,
+    pruned: tuple[Counts, Plan] | None = None,
+    is_part: bool = False,
+) -> list[Tensor | None]:
+    """The gradient of each input, or None if no output that has a seed and a history leads to it."""
+    roots, live = [], []
+    for output, seed in zip(outputs, seeds, strict=True):
+        if seed is not None and output._edge is not None:
+            roots.append(output)
+            live.append(seed)
+    wanted = [tensor for tensor in inputs if tensor._edge is not None]
+    if not (roots and wanted):
+        return [None] * len(inputs)
+    found = run(
+        roots,
+        live,
+        wanted,
+        retain_graph=retain_graph,
+        create_graph=create_graph,
+        accumulate=False,
+        pruned=pruned,
+        is_part=is_part,
+    )
+    return [found.get(tensor._edge) for tensor in inputs]
+
+
 def run_alone(root: Tensor, retain_graph: bool) -> bool:
     """The whole pass of a scalar whose one node leads straight to plain leaves, as a compiled loss's.
 
@@ -170,7 +202,7 @@ def _carefully(first: Visitor, trail: Trail, is_part: bool) -> Visitor:
     within = None if first.create_graph or is_part else counts
     targets = first.targets or {}
     since = min((target.seq for target in targets), default=0)
-    visitor = Careful(first, Motion(within, () if is_part else targets, since, run), is_part)
+    visitor = Careful(first, Motion(within, () if is_part else targets, since, gradients), is_part)
     with switched(enabled=first.create_graph, current_pass=visitor, careful=not mode.interceptor):
         start = [(e, as_seed(g) if isinstance(g, Tensor) else g) for e, g in trail.start]
         copy_context().run(_sweep, start, counts, plan, visitor, trail)

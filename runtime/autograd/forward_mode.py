@@ -18,16 +18,12 @@ from runtime.autograd import cones, engine, tangent_rules
 from runtime.autograd.duals import Dual, TooWide
 from runtime.autograd.short_tangents import ShortPaths
 from runtime.autograd.zeros.marks import as_seed, is_marked, live_in, marked, unmarked
-from runtime.autograd.zeros.masks import Mask, any_of, spread
+from runtime.autograd.zeros.masks import Mask, any_of, may_hold, spread
 from runtime.autograd.zeros.motion import Motion
 from runtime.dispatch import general, writes
-from runtime.dispatch.boxes import (
-    detach,
-    interpreter_for,
-    is_batched,
-)
+from runtime.dispatch.boxes import detach, interpreter_for, is_batched
 from runtime.dispatch.boxes import has_tangent as has_tangent
-from runtime.dispatch.gradients import ZERO, each_gradient, has_nan
+from runtime.dispatch.gradients import ZERO, each_gradient, has_nan, or_zeros
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors, buffers_of, open_levels
 from runtime.graph.nodes import Node, Refusal
@@ -50,7 +46,7 @@ class Level(ShortPaths):
     def __init__(self) -> None:
         self.level = write_log.tick()
         self.open = True
-        self.motion = Motion(None, (), 0, engine.run)
+        self.motion = Motion(None, (), 0, engine.gradients)
         self.saved_tangents: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
 
     def dual(self, primal: Tensor, tangent: Tensor | None, is_seed: bool = True) -> Tensor:
@@ -154,13 +150,13 @@ class Level(ShortPaths):
     ) -> tuple[Tensor, Tensor]:
         """A cone's output and tangent as `runtime.autograd.cones` needs them, if a derivative may follow."""
         is_nested = self in mode.levels[1:]
-        if not (is_nested or output._edge) or not _may_hold(tips := output == 0):
+        if not (is_nested or output._edge) or not may_hold(tips := output == 0):
             return output, tangent
         if self.widest < math.inf:  # Each column of a Jacobian needs a cone of its own.
             raise TooWide(math.inf)
         along = list(primals)
         for at in cone.input_positions:
-            along[at] = tangent_rules.or_zeros(tangents[at], primals[at])
+            along[at] = or_zeros(tangents[at], primals[at])
         tangent = ops.where(tips, cone.dispatch(*along), tangent)
         if not is_nested:
             cones.pushed(output._edge, self, [along[at] for at in cone.input_positions])
@@ -228,12 +224,6 @@ class Level(ShortPaths):
         if isinstance(old, bool) or not (box and box.owns_mask):
             old = ops.clone(spread(old, base.shape))
         return _written(old, region, spread(new, value.shape))
-
-
-def _may_hold(mask: Tensor) -> bool:
-    """Traced and sharded values cannot be asked."""
-    arrays = buffers_of(mask._payload) if is_batched(mask) else None
-    return any(array.any() for array in arrays) if arrays else cones.may_hold(mask)
 
 
 def _written(whole: Tensor, region: Region, part: Tensor) -> Tensor:

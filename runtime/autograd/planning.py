@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from runtime.graph.nodes import Edges, Node
+from runtime.graph.nodes import Edges, Node, producer
 
 Counts = dict[Node, int]
 Plan = dict[Node, Edges] | None
@@ -61,6 +61,23 @@ def prune(roots: Sequence[Node], targets: Collection[Node]) -> tuple[Counts, Pla
                 if edge is not None:
                     counts[edge] += 1
     return counts, plan
+
+
+def closed_over(
+    used: Iterable[Node | None], given: Iterable[Node | None], start: int
+) -> list[Node]:
+    """The histories from before the stamp `start` that `used` leads to, apart from `given`."""
+    seen = set(given)
+    waiting, found = list(used), []
+    while waiting:
+        edge = waiting.pop()
+        if edge is not None and edge not in seen:
+            seen.add(edge)
+            if producer(edge)[0].seq < start:
+                found.append(edge)
+            else:
+                waiting += edge.edges
+    return sorted(found)
 
 
 def planned(roots: Sequence[Node], targets: Collection[Node] | None) -> tuple[Counts, Plan]:

@@ -8,7 +8,7 @@ from typing import Any
 from runtime.autograd import engine
 from runtime.autograd.zeros.transposition import transposed
 from runtime.dispatch import byproducts, general
-from runtime.dispatch.gradients import ZERO, Expected
+from runtime.dispatch.gradients import ZERO, Expected, or_zeros
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
@@ -59,7 +59,7 @@ def tangents(
         return [total]
     live = [outputs[at]._payload for at in operator.differentiable_outputs(len(outputs))]
     several = operator.returns is list or len(live) > 1
-    return transposed(engine.run, backward, live, several, flat, saved, options)
+    return transposed(engine.gradients, backward, live, several, flat, saved, options)
 
 
 def _like(tangent: Tensor, output: Tensor) -> Tensor:
@@ -79,11 +79,3 @@ def _flat(operator: Operator, primals: list[Any], moving: dict[str, Any]) -> lis
         else:
             flat.append(tangent)
     return flat
-
-
-def or_zeros(tangent: Any, primal: Any) -> Any:
-    if type(primal) is list:
-        return list(map(or_zeros, tangent or [None] * len(primal), primal))
-    if tangent is None and primal is not None:
-        return ops.zeros(primal.shape, dtype=primal.dtype)
-    return tangent

@@ -16,7 +16,7 @@ from runtime.dispatch.regions import Region
 from runtime.generator import numpy_generator
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
-from runtime.tensor import Tensor, make
+from runtime.tensor import Payload, Symbolic, Tensor, make
 
 # The innermost open batch. Random draws go to its interpreter, though they have no operand.
 batch: ContextVar[Any] = ContextVar("batch", default=None)
@@ -52,6 +52,21 @@ class Interpreter:
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         """What `base` is once `value` is written to `region`. The caller makes `base` that."""
         return region.replaced(base, value)
+
+    # An interceptor is also told of what is no operator. Only a trace has to act on these.
+
+    def unseen(self, tensor: Tensor | None, purpose: str) -> None:
+        """Python reads a plain tensor's values, or with None uses autograd's state."""
+
+    def may_write(self, base: Tensor) -> None:
+        """Another interpreter is about to write to `base`, and will show only its parts."""
+
+    def differentiating(self, tensors: Sequence[Tensor]) -> None:
+        """A gradient is about to be taken by these."""
+
+    def as_size(self, integer: Tensor) -> Symbolic | int | None:
+        """A size that indexes as this integer without axes would, if there can be one."""
+        return None
 
 
 class Box:
@@ -115,6 +130,14 @@ def has_tangent(tensor: Tensor) -> bool:
 
 def is_batched(tensor: Tensor) -> bool:
     return tensor._box is not None and tensor._box.is_batched()
+
+
+def innermost(tensor: Tensor) -> Payload:
+    """A tensor's payload without its tangents."""
+    payload = tensor._payload
+    while hasattr(payload, "primal"):
+        payload = payload.primal
+    return payload
 
 
 def is_mapped() -> bool:

@@ -7,7 +7,7 @@ Everything else comes here: numbers and ndarrays, promotion, large arrays, lists
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from runtime import dtypes
 from runtime.dispatch import boxes, layouts, views
 from runtime.dtypes import NUMBERS
-from runtime.graph.nodes import producer
+from runtime.graph.nodes import Node, producer
 from runtime.graph.recording import mode, note_unrecorded, record_general, record_several
 from runtime.kernels import blocks
 from runtime.memory import strides
@@ -44,34 +44,9 @@ def prepared(operator: Operator, given: Sequence[Any]) -> list[Any]:
     return arguments
 
 
-def _are_alike(operator: Operator, arguments: Sequence[object]) -> bool:
-    """A quick proof that every operand is a tensor already, of the dtype that it is to have."""
-    sharing = []
-    for at, shares in operator.operands:
-        value = arguments[at]
-        if not isinstance(value, Tensor):
-            return False
-        if shares and operator.promotion:
-            sharing.append(value._box or value._array)
-    if not sharing:
-        return True
-    if sharing[0].dtype != sharing[-1].dtype or len(sharing) > 2:
-        return False
-    for at in operator.promoted_scalars:
-        if type(arguments[at]) not in (int, float):
-            return False
-    if operator.promotion in ("common", "float") and sharing[0].dtype in dtypes.REAL:
-        return True
-    if operator.promoted_scalars:
-        return False
-    return bool(common_dtype(operator.promotion, sharing) == sharing[0].dtype)
-
-
 def _promote(operator: Operator, arguments: list[Any]) -> None:
     """Turn numbers and ndarrays into tensors, and cast those that the operator promotes."""
     rule = operator.promotion
-    if _are_alike(operator, arguments):
-        return
     sharing: list[Any] = []
     cells: list[tuple[list[Any], int, bool]] = []  # Each operand that may need another dtype.
     for at, shares in operator.operands:
@@ -199,10 +174,9 @@ def _were_cast(operator: Operator, given: Sequence[Any], arguments: Sequence[Any
 
 def pack_call(operator: Operator, given: Sequence[Any]) -> Any:
     """`general_call` for the operator of a user's pack, which NumPy code may call too."""
-    positions = operator.tensor_positions
-    if not meaning.is_numpy_call([given[at] for at in positions]):
+    arguments = meaning.for_tensors(given, operator.tensor_positions)
+    if arguments is None:
         return general_call(operator, given)
-    arguments = [meaning.unwrapped(v) if at in positions else v for at, v in enumerate(given)]
     return meaning.call_for_numpy(operator.call, arguments)
 
 
@@ -225,6 +199,12 @@ def each_tensor(arguments: Sequence[Any], change: Callable[..., Any]) -> list[An
         change(v) if isinstance(v, Tensor) else each_tensor(v, change) if type(v) is list else v
         for v in arguments
     ]
+
+
+def with_tensors(arguments: Sequence[Any], values: Iterable[object]) -> list[Any]:
+    """The arguments with these values, in order, in place of their tensors."""
+    supply = iter(values)
+    return each_tensor(arguments, lambda _: next(supply))
 
 
 def payloads_of(arguments: Sequence[Any]) -> list[Any]:
@@ -280,7 +260,6 @@ def _computed(operator: Operator, values: Sequence[Any]) -> list[Any]:
 
 def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any]) -> list[Tensor]:
     """Tensors for the payloads that a call gave, with its node behind them if one is needed."""
-    global boxes_recorded
     backward = operator.backward
     if backward is None or not mode.enabled:
         if backward is not None and mode.unrecorded is not None:
@@ -314,10 +293,16 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
                 has_complex(operator, [item])
                 node.extend().needs_operators = backward.assumes_real
     if is_boxed:
-        node.extend().boxed = boxes_recorded = True
+        note_boxed(node)
     elif backward.blockwise and results[0].size >= blocks.LARGE:
         node.extend()  # The engine's long path reuses large buffers.
     return outputs
+
+
+def note_boxed(node: Node) -> None:
+    """The node has met a box, so a pass that reaches it must run on tensors."""
+    global boxes_recorded
+    node.extend().boxed = boxes_recorded = True
 
 
 def node_of(outputs: Sequence[Tensor]) -> Any:

@@ -83,9 +83,7 @@ def has_nan(grad: Any) -> bool:
     """Whether a gradient, or any in a list, holds a NaN."""
     if type(grad) is np.ndarray:
         if 0 < grad.size < 2 * _SHARE:
-            largest = grad.item(
-                grad.argmax()
-            )  # That is a NaN if there is one, and quickest to find.
+            largest = grad.item(grad.argmax())  # It is NaN if any is, and is quickest to find.
             return bool(largest != largest)
         found: list[bool] = []
         parts = np.array_split(grad.ravel("K"), grad.size // _SHARE) if grad.size else []
@@ -102,6 +100,15 @@ def has_nan(grad: Any) -> bool:
 
 def zeros(shape: Any, dtype: Any, tensors: bool) -> Any:
     return ops.zeros(shape, dtype=dtype) if tensors else buffers.zeros(shape, dtype)
+
+
+def or_zeros(given: Any, like: Any) -> Any:
+    """A gradient or tangent, or zeros like its tensor if it is None. Lists go item by item."""
+    if type(like) is list:
+        return list(map(or_zeros, given or [None] * len(like), like))
+    if given is None and like is not None:
+        return ops.zeros(like.shape, dtype=like.dtype)
+    return given
 
 
 def fitted(grad: Any, edge: Any) -> Any:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runtime.dispatch import general
-from runtime.dispatch.boxes import Box, detach
+from runtime.dispatch.boxes import Box, detach, innermost
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode
 from runtime.operators import meaning
@@ -64,13 +64,6 @@ class _Recipe(Held):
         self.value, self.part = make, part
 
 
-def _is_concrete(tensor: Tensor) -> bool:
-    payload = tensor._payload
-    while hasattr(payload, "primal"):
-        payload = payload.primal
-    return not isinstance(payload, Box)
-
-
 def _opened(value: object, sources: Sequence[Any]) -> Any:
     """An inner call's argument, as a formula sees it."""
     if isinstance(value, _Recipe):
@@ -100,7 +93,8 @@ class ObjectOperator(Operator):
             elif self.types[at].startswith("Object"):
                 values[at] = Held(value)
         tensors = [*general.tensors_in(values), *sources]
-        is_concrete = mode.interceptor is None and all(map(_is_concrete, tensors))
+        is_boxed = any(isinstance(innermost(tensor), Box) for tensor in tensors)
+        is_concrete = mode.interceptor is None and not is_boxed
         cells = [Held(MISSING) if is_concrete else None for _ in self.objects]
         return self.inner(not sources), [*values, *cells, sources]
 
@@ -109,9 +103,7 @@ class ObjectOperator(Operator):
     ) -> Any:
         if spelling:
             return self.respelled(spelling, *arguments)
-        positions = self.tensor_positions
-        if meaning.is_numpy_call([arguments[at] for at in positions]):
-            given = [meaning.unwrapped(v) if k in positions else v for k, v in enumerate(arguments)]
+        if (given := meaning.for_tensors(arguments, self.tensor_positions)) is not None:
             return meaning.call_for_numpy(self.dispatch, *given)
         try:
             inner, values = self.inner_call(arguments)

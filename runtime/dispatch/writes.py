@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runtime import dtypes, kernels
-from runtime.dispatch import boxes, views
+from runtime.dispatch import boxes, general, views
 from runtime.dispatch.gradients import ZERO
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import Savers
@@ -127,11 +127,11 @@ def overwrite(
         _store(write_log.in_memory(target), value._array, indices, accumulate)
         if recording and dtype.kind in "fc":
             region = Region(view.steps() if view else (), indices, accumulate)
-            rebind(base, _history(base, region, value))
+            rebind(base, history(base, region, value))
             views.invalidate(base)
         return
-    if interpreter is not mode.interceptor and hasattr(mode.interceptor, "may_write"):
-        mode.interceptor.may_write(base)  # It will see the write only to the parts of `base`.
+    if mode.interceptor not in (None, interpreter):
+        mode.interceptor.may_write(base)
     with switched(enabled=recording):
         region = Region(view.steps() if view else (), indices, accumulate)
         written = interpreter.overwrite(base, region, value)
@@ -155,7 +155,7 @@ def _store(array: np.ndarray, value: Any, indices: Sequence[Any] | None, accumul
         )
     key = None
     if indices is not None:
-        indices = [index if index is None else index._array for index in indices]
+        indices = general.payloads_of(indices)
         key = kernels.indexing.key_of(indices)
     # Everything that can fail comes before the log and the memory change.
     shape = array.shape if key is None else array[key].shape
@@ -170,14 +170,15 @@ def _store(array: np.ndarray, value: Any, indices: Sequence[Any] | None, accumul
         kernels.indexing.store(array, indices, value, accumulate)
 
 
-def _history(base: Tensor, region: Region, value: Tensor) -> Node:
-    node = CopyBackwards() if region.is_whole else CopySlices()
-    node.start((base._edge, value._edge), base._array.shape, base._array.dtype)
+def history(base: Tensor, region: Region, value: Tensor) -> Node:
+    """The node of a write that has been made in place."""
+    node, payload = CopyBackwards() if region.is_whole else CopySlices(), base._box or base._array
+    node.start((base._edge, value._edge), payload.shape, payload.dtype)
     if not region.is_whole:
         node.options = (Region(region.steps, None, region.accumulate),)
         node.extras = Extras()  # The long path is the one that gives it a buffer of its own.
     if region.indices is not None:
-        node.saved = ([index if index is None else index._array for index in region.indices],)
+        node.saved = (general.payloads_of(region.indices),)
     announce(node)
     return node
 

@@ -75,7 +75,7 @@ def _index_tensor(item: Any) -> Tensor:
 
 def as_size(item: Any) -> Any:
     """A traced integer with no axes as the size that indexes as an int would. Else the item."""
-    if not hasattr(mode.interceptor, "as_size"):
+    if mode.interceptor is None:
         return item
     tensor = item.__gradsmith_tensor__() if is_wrapped(item) else item
     if not isinstance(tensor, Tensor) or tensor._box is None or not _is_position(tensor):

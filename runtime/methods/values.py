@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from runtime.autograd.forward_mode import has_tangent
 from runtime.dispatch import boxes
-from runtime.dispatch.boxes import is_batched
+from runtime.dispatch.boxes import has_tangent, is_batched
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -26,17 +25,15 @@ def values_of(tensor: Tensor, purpose: str) -> Any:
     return tensor._array
 
 
-def picked(whole: Tensor, indices: list[Any]) -> Tensor:
+def picked(whole: Tensor, indices: list[Tensor | None]) -> Tensor:
     """`whole[indices]`, where integers would have given a view had a trace or a batch not hidden them."""
     row = ops.index(whole, indices)
     if is_batched(row):
         boxes.batch.get().picked(row, whole, indices)
-    elif hasattr(mode.interceptor, "picked"):
-        mode.interceptor.picked(row, whole, indices)
     return row
 
 
 def note_unseen(tensor: Tensor | None, purpose: str) -> None:
     """Tell a trace of a use of a tensor's values, or of autograd's state, that is no operator."""
-    if mode.interceptor is not None and hasattr(mode.interceptor, "unseen"):
+    if mode.interceptor is not None:
         mode.interceptor.unseen(tensor, purpose)

@@ -27,7 +27,14 @@ def _leaves(values: Sequence[object]) -> Iterator[object]:
         yield from value if isinstance(value, list | tuple) else (value,)
 
 
-def is_numpy_call(operands: Sequence[object]) -> bool:
+def for_tensors(arguments: Sequence[object], positions: Sequence[int]) -> list[object] | None:
+    """The arguments with tensors at these positions, if NumPy code makes the call. Else None."""
+    if not _is_numpy_call([arguments[at] for at in positions]):
+        return None
+    return [_unwrapped(value) if at in positions else value for at, value in enumerate(arguments)]
+
+
+def _is_numpy_call(operands: Sequence[object]) -> bool:
     leaves = [leaf for leaf in _leaves(operands) if leaf is not None]
     if for_numpy is None or any([isinstance(leaf, Tensor) for leaf in leaves]):
         return False
@@ -39,10 +46,10 @@ def _is_in_numpy_code() -> bool:
     return mode.numpy and mode.current_pass is None and not by_numpy.get()
 
 
-def unwrapped(operand: Any) -> Any:
+def _unwrapped(operand: Any) -> Any:
     """A tensor for a wrapped array, and for a NumPy scalar, whose dtype counts in promotion."""
     if isinstance(operand, list | tuple):
-        return [unwrapped(item) for item in operand]
+        return [_unwrapped(item) for item in operand]
     if isinstance(operand, np.number):
         return wrap(operand)
     return operand.__gradsmith_tensor__() if is_wrapped(operand) else operand

@@ -51,13 +51,5 @@ def linear_map(
         TransferBackward, result, (tensor._edge,), (), (name, transpose)
     )
     if output._edge is not None and not (box is None and isinstance(result, ARRAYS)):
-        output._edge.extend().boxed = general.boxes_recorded = True
+        general.note_boxed(output._edge)
     return output
-
-
-def innermost(tensor: Tensor) -> Any:
-    """A tensor's payload without its tangents."""
-    payload = tensor._payload
-    while type(payload) is Dual:
-        payload = payload.primal
-    return payload

@@ -36,9 +36,7 @@ class Call(NamedTuple):
         return [value for kind, value in pairs if kind.rstrip("?") in kinds]
 
     def with_tensors(self, values: Iterable[Any]) -> list[Any]:
-        """The arguments with these values in place of their tensors."""
-        supply = iter(values)
-        return general.each_tensor(self.arguments, lambda _: next(supply))
+        return general.with_tensors(self.arguments, values)
 
 
 class Site(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradsmith.distributed._communication import groups
 from gradsmith.distributed._communication.job import job
-from gradsmith.distributed._communication.linear_maps import innermost, linear_map
+from gradsmith.distributed._communication.linear_maps import linear_map
 from gradsmith.distributed._layouts import (
     ProcessMesh,
     TensorSpec,
@@ -19,7 +19,7 @@ from gradsmith.distributed._layouts import (
 )
 from gradsmith.distributed._moves import Move, moves
 from gradsmith.distributed._sharding.replicas import check_operands
-from runtime.dispatch.boxes import Box
+from runtime.dispatch.boxes import Box, innermost
 from runtime.tensor import ARRAYS, Tensor
 
 

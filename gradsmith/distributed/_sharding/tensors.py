@@ -10,7 +10,7 @@ import numpy as np
 import gradsmith as gs
 from gradsmith.distributed._communication import groups
 from gradsmith.distributed._communication.job import job
-from gradsmith.distributed._communication.linear_maps import innermost, linear_map
+from gradsmith.distributed._communication.linear_maps import linear_map
 from gradsmith.distributed._layouts import ProcessMesh, TensorSpec, laid_out, replicated
 from gradsmith.distributed._sharding.interpreter import Shard
 from gradsmith.distributed._sharding.replicas import check_replicas
@@ -24,6 +24,7 @@ from gradsmith.distributed._sharding.shards import (
 )
 from gradsmith.distributed._sharding.tracing import Planned
 from gradsmith.nn import Module
+from runtime.dispatch.boxes import innermost
 from runtime.tensor import Parameter, Tensor
 
 

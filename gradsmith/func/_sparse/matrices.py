@@ -96,18 +96,10 @@ def _known(pullback: Pullback, known: Known | None, hides_flows: bool, is_symmet
     if known and graph is not None and graph == known.graph:
         return known
     tape = Tape(known.steps if known else (), hides_flows)
-    live = [
-        (y, seed) for y, seed in zip(outputs, [*map(tape.seed, outputs)], strict=True) if y._edge
-    ]
-    found = {}
-    if live and inputs:
-        # With a graph, the coefficients that have none are known to be constants.
-        options: dict[str, Any] = {"retain_graph": True, "create_graph": True, "accumulate": False}
-        roots, seeds = zip(*live, strict=True)
-        found = engine.run(roots, seeds, inputs, is_part=True, **options)
-    flows = [
-        getattr(found[x._edge]._box, "number", None) if x._edge in found else None for x in inputs
-    ]
+    seeds = list(map(tape.seed, outputs))
+    # With a graph, the coefficients that have none are known to be constants.
+    found = engine.gradients(outputs, seeds, inputs, create_graph=True, is_part=True)
+    flows = [None if grad is None else getattr(grad._box, "number", None) for grad in found]
     heights, widths = ([tensor.numel() for tensor in side] for side in (outputs, inputs))
     outline = heights, widths, flows, len(tape.steps)
     if known and not tape.is_new and outline == known.outline:

@@ -246,10 +246,5 @@ class _Probe:
         with switched(enabled=True):
             start = wrap(np.zeros(self.shape)).requires_grad_()
             output = self._outputs(start)[place]
-        options: dict[str, Any] = {
-            "retain_graph": False,
-            "create_graph": False,
-            "accumulate": False,
-        }
-        found = output._edge and engine.run([output], [wrap(values)], [start], **options)
-        return np.asarray(found[start._edge]._array) if found else np.full(self.shape, np.nan)
+        (found,) = engine.gradients([output], [wrap(values)], [start], create_graph=False)
+        return np.full(self.shape, np.nan) if found is None else np.asarray(found._array)

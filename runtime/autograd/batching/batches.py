@@ -17,7 +17,7 @@ from runtime.dispatch import boxes, general, layouts, views, writes
 from runtime.dispatch.regions import Region
 from runtime.facts import Facts
 from runtime.graph.nodes import Node, Refusal, rebind
-from runtime.graph.recording import announce, mode, switched
+from runtime.graph.recording import mode, switched
 from runtime.memory import strides, write_log
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
@@ -69,13 +69,11 @@ class Batch(Stacking):
 
     def picked(self, row: Tensor, whole: Tensor, indices: list[Tensor | None]) -> None:
         """Make `row`, which is `whole[indices]`, act as a view."""
-        base, box = views.base_of(whole), row._box
+        base, box = views.base_of(whole), boxes.innermost(row)
         if isinstance(base._box, Batched) and base._box.memory is not None:
             base._box.memory.is_own = False
-        target = whole if isinstance(box, Batched) else None
-        while hasattr(box, "primal"):
-            box = box.primal
         if isinstance(box, Batched):
+            target = whole if box is row._box else None
             box.pick = Pick(target, indices, base, base._payload, write_log.tick())
 
     def check_draw(self, source: object) -> None:
@@ -173,13 +171,7 @@ class Batch(Stacking):
         box.memory, box.outline = old.memory, old.outline
         if not mode.enabled or base.dtype.kind not in "fc":
             return make(box)
-        node = writes.CopySlices()
-        node.start((base._edge, value._edge), box.shape, box.dtype)
-        node.options = (region._replace(indices=None),)
-        node.saved = (general.payloads_of(region.indices),) if region.indices else ()
-        node.extend()
-        announce(node)
-        return make(box, node)
+        return make(box, writes.history(base, region, value))
 
     def close(self, tidy: Callable[[], None] | None) -> None:
         """Refuse a batched write to a tensor that outlives the call, which made it or not."""

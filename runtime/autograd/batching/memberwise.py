@@ -6,16 +6,20 @@ code, member by member again, which takes a second call of it.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from runtime.autograd import engine, forward_mode
 from runtime.autograd.batching.members import Outside
+from runtime.autograd.planning import closed_over
 from runtime.autograd.zeros.marks import unmarked
 from runtime.dispatch import boxes, general
+from runtime.dispatch.gradients import or_zeros
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
+from runtime.operators.arguments import edges_of
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make
@@ -39,7 +43,7 @@ def memberwise(name: str, code: Code, values: Sequence[Any]) -> list[Any]:
         if [v is Tensor for v in outlines[0]] != [v is Tensor for v in outlines[-1]]:
             raise RuntimeError(f"vmap: {name} returns tensors for some members and not for others")
         found = [value for value in results if isinstance(value, Tensor)]
-        closed.extend(_closed_over(found, tensors, start))
+        closed.extend(closed_over(edges_of(found), edges_of(tensors), start))
         return found
 
     outline = _outline(values)
@@ -69,20 +73,6 @@ def _filled(outline: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
     return [next(supply) if value is Tensor else value for value in outline]
 
 
-def _closed_over(results: Sequence[Tensor], given: Sequence[Tensor], start: int) -> list[Node]:
-    """The edges from before `start` that the results lead to, other than by what was given."""
-    seen = {None, *(tensor._edge for tensor in given)}
-    found, edges = [], [tensor._edge for tensor in results]
-    while edges:
-        if (edge := edges.pop()) not in seen:
-            seen.add(edge)
-            if edge.seq < start:
-                found.append(edge)
-            else:
-                edges += edge.edges
-    return found
-
-
 def _backward_of(name: str, code: Callable[[list[Tensor]], Sequence[Tensor]]) -> type[Node]:
     def again(inputs: list[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         results = code(inputs)
@@ -102,20 +92,13 @@ def _backward_of(name: str, code: Callable[[list[Tensor]], Sequence[Tensor]]) ->
             keeps = mode.enabled
             with switched(enabled=True):
                 inputs = [ops.clone(x if keeps else make(x._payload)) for x in values[:count]]
-                chosen = [x.requires_grad_() for x, e in zip(inputs, wanted, strict=True) if e]
+                for x in itertools.compress(inputs, wanted):
+                    x.requires_grad_()
                 results = again(list(map(ops.clone, inputs)), values[count : count + outputs])
-            pairs = zip(results, values[count + outputs :], strict=True)
-            live = [(y, seed) for y, seed in pairs if y._edge and seed is not None]
-            found = {}
-            if live:
-                roots, seeds = zip(*live, strict=True)
-                found = engine.run(
-                    roots, seeds, chosen, retain_graph=keeps, create_graph=keeps, accumulate=False
-                )
-            return [
-                edge and (found[x._edge] if x._edge in found else ops.zeros_like(x))
-                for x, edge in zip(inputs, wanted, strict=True)
-            ]
+            seeds = values[count + outputs :]
+            found = engine.gradients(results, seeds, inputs, create_graph=keeps, retain_graph=keeps)
+            pairs = zip(or_zeros(found, inputs), wanted, strict=True)
+            return [edge and grad for grad, edge in pairs]
 
         return memberwise(name, pulled, [*saved[0], *map(boxes.detach, saved[1]), *grads])
 
@@ -127,8 +110,7 @@ def _backward_of(name: str, code: Callable[[list[Tensor]], Sequence[Tensor]]) ->
                 pairs = zip(values[:count], values[count : 2 * count], strict=True)
                 duals = [level.dual(*general.each_tensor(pair, ops.clone)) for pair in pairs]
                 results = again(duals, values[2 * count :])
-                slopes = [(y, level.tangent(y)) for y in results]
-            return [ops.zeros(y.shape, dtype=y.dtype) if t is None else t for y, t in slopes]
+                return or_zeros(list(map(level.tangent, results)), list(results))
 
         moving = general.each_tensor(tangents[0], unmarked)
         return memberwise(name, pushed, [*primals[0], *moving, *map(boxes.detach, outputs)])

@@ -151,8 +151,8 @@ def _widening(facts: Facts, batched: tuple[bool, ...], size: int, repeats: bool)
     keyed = [at for at in operator.tensor_positions if _gained_an_index(facts, wide, at)]
 
     def rule(stacks: list[Any]) -> Stacks:
-        supply = zip(shapes, batched, strict=True)
-        given = general.each_tensor(stacks, lambda tensor: _shaped(tensor, *next(supply)))
+        shaped = map(_shaped, general.tensors_in(stacks), shapes, batched)
+        given = general.with_tensors(stacks, shaped)
         for at, value in options.items():
             given[at] = value
         for at in keyed:
@@ -236,8 +236,8 @@ class _Fold:
         return wide.inputs == facts.inputs and _places(wide, label) == self.places
 
     def __call__(self, stacks: list[Any]) -> Stacks:
-        supply = zip(self.axes, self.batched, strict=True)
-        given = general.each_tensor(stacks, lambda tensor: self._joined(tensor, *next(supply)))
+        joined = map(self._joined, general.tensors_in(stacks), self.axes, self.batched)
+        given = general.with_tensors(stacks, joined)
         outputs = self.operator.unpacked(self.operator.call(given))
         return [
             None if at is None else unfolded(output, at, self.size, shape[at])

@@ -181,7 +181,7 @@ class _Call:
         """The outputs on clean values, or on others in their place."""
         others = changed or {}
         supply = (others[at] if at in others else unmarked(t) for at, t in enumerate(self.tensors))
-        arguments = general.each_tensor(self.arguments, lambda _: next(supply))
+        arguments = general.with_tensors(self.arguments, supply)
         return self.operator.unpacked(general.general_call(self.operator, arguments))
 
     def reach(self, changed: dict[int, Tensor]) -> list[Mask]:
@@ -225,7 +225,7 @@ class _Call:
         if any(isinstance(value, Symbolic) for value in self.arguments):
             return 1
         units = (np.array(at == place, t._payload.dtype) for at, t in enumerate(self.tensors))
-        return self.operator.forward(*general.each_tensor(self.arguments, lambda _: next(units)))
+        return self.operator.forward(*general.with_tensors(self.arguments, units))
 
     def product(self) -> _Results:
         return self._rough(self.factors, all_of(live_in(self.tensors[at]) for at in self.factors))

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from runtime.dispatch.saved import buffers_of
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -25,6 +26,12 @@ def settled(mask: Tensor) -> Mask:
     values = mask._array if box is None else box.concrete("a mask")
     count = np.count_nonzero(values)
     return True if count == values.size else mask if count else False
+
+
+def may_hold(mask: Tensor) -> bool:
+    """Whether any element may be true. Traced and sharded values cannot be asked."""
+    arrays = buffers_of(mask._payload)
+    return not arrays or any(array.any() for array in arrays)
 
 
 def negated(mask: Mask) -> Mask:

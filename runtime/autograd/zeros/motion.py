@@ -14,7 +14,7 @@ from typing import Any
 from runtime.autograd.parts import step_of
 from runtime.autograd.zeros.marks import is_marked, live_in, marked
 from runtime.autograd.zeros.masks import Mask, all_of, any_of, settled, spread
-from runtime.autograd.zeros.transposition import Run, transposed
+from runtime.autograd.zeros.transposition import Pull, transposed
 from runtime.dispatch import general, saved
 from runtime.dispatch.boxes import detach, has_tangent
 from runtime.dispatch.gradients import Expected
@@ -38,9 +38,9 @@ class Motion:
     """
 
     def __init__(
-        self, within: Container[Node] | None, starts: Container[Node], since: int, run: Run
+        self, within: Container[Node] | None, starts: Container[Node], since: int, pull: Pull
     ) -> None:
-        self.within, self.starts, self.since, self.run = within, starts, since, run
+        self.within, self.starts, self.since, self.pull = within, starts, since, pull
         self.moving: dict[Node, Mask] = {}
         self.opened: dict[Node, tuple[Any, ...]] = {}  # Opening may run a checkpoint again.
         self.costly = 0
@@ -137,7 +137,7 @@ class Motion:
         pairs = list(zip(node.edges, masks, strict=True))
         if not node.pointwise:
             tangents = [unit(edge, mask) if self._follows(edge) else None for edge, mask in pairs]
-            return transposed(self.run, node, [node], False, tangents, values, node.options)[0]
+            return transposed(self.pull, node, [node], False, tangents, values, node.options)[0]
         lives = []
         for at, (edge, mask) in enumerate(pairs):
             if self._follows(edge):

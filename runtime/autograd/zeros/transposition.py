@@ -16,11 +16,11 @@ from runtime.graph.recording import switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
-Run = Callable[..., dict[Node, Tensor]]
+Pull = Callable[..., list[Tensor | None]]  # It is `engine.gradients`, which needs this package.
 
 
 def transposed(
-    run: Run,
+    pull: Pull,
     rule: Node | type[Node],
     outputs: Sequence[Any],
     several: bool,
@@ -42,24 +42,13 @@ def transposed(
             grad = Gradients([(output.shape, output.dtype) for output in outputs], tensors=True)
             grad[:] = map(probes.get, range(len(outputs)))
         grads = rule.on_tensors(grad, wanted, general.each_tensor(saved, _varying), options)
-        pairs = [
-            (fitted(part, edge), tangent)
-            for part, edge, tangent in zip(grads, wanted, tangents, strict=True)
-            if edge is not None and isinstance(part, Tensor) and part._edge is not None
-        ]
-        if not pairs:
-            return [None] * len(outputs)
-        roots, seeds = zip(*pairs, strict=True)
-        found = run(
-            roots,
-            seeds,
-            list(probes.values()),
-            retain_graph=True,
-            create_graph=keeps,
-            accumulate=False,
-            is_part=True,
-        )
-    return [found.get(probes[at]._edge) if at in probes else None for at in range(len(outputs))]
+        roots, seeds = [], []
+        for part, edge, tangent in zip(grads, wanted, tangents, strict=True):
+            if edge is not None and isinstance(part, Tensor) and part._edge is not None:
+                roots.append(fitted(part, edge))
+                seeds.append(tangent)
+        found = pull(roots, seeds, [*probes.values()], create_graph=keeps, is_part=True)
+    return list(map(dict(zip(probes, found, strict=True)).get, range(len(outputs))))
 
 
 def _varying(tensor: Tensor) -> Tensor:

@@ -16,16 +16,13 @@ from runtime.dispatch.boxes import Interpreter
 from runtime.facts import may_alias
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
+from runtime.operators.promotion import keeps_floats
 from runtime.scopes import QUIET
 from runtime.tensor import Tensor, wrap
 
 FEW = 24  # Elements that Python goes through sooner than NumPy can start.
 NUMBERS = frozenset({int, float})
 _WANTED, _FIRST, _SECOND = (True,), (True, None), (None, True)
-
-
-# Each result is one of the inputs or a constant, so a slope of zero is exact.
-SELECTIONS = frozenset("where masked_fill relu clamp maximum minimum hardtanh threshold".split())
 
 
 class Small(Dual):
@@ -75,10 +72,12 @@ class Diagonal:
         ]
         self.is_cone = backward.cone is not None
         # Numbers need no conversion, so a vector needs nothing of the generated function.
-        takes_numbers = all(operator.types[at] in ("Scalar", "Scalar?") for at in self.others)
+        takes_numbers = keeps_floats(operator.promotion) and all(
+            operator.types[at] in ("Scalar", "Scalar?") for at in self.others
+        )
         self.forward: Any = operator.forward if takes_numbers else None
         self.is_fresh = not may_alias(operator)
-        self.selects = "linear" in operator.kind or operator.name in SELECTIONS
+        self.selects = bool(operator.kind & {"linear", "selection"})  # A slope of zero is exact.
         self.on_small: Callable[[Interpreter, Sequence[Any]], Small | None] | None = None
         if takes_numbers:
             self.on_small = {(0,): self._unary, (0, 1): self._binary}.get(operator.input_positions)

@@ -7,20 +7,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from runtime.autograd.diagonals import FEW, Small
+from runtime.autograd.tangent_rules import by_product_rule
 from runtime.dispatch.boxes import Interpreter
 from runtime.memory.ownership import fresh
 from runtime.operators.operator import Operator
+from runtime.operators.promotion import keeps_floats
 from runtime.scopes import QUIET
 from runtime.tensor import Tensor
-
-_KEEP_A_FLOAT = (None, "same", "common", "float", "real")
 
 
 def on_small(level: Interpreter, operator: Operator, given: Sequence[Any]) -> Small | None:
     """The box for a call whose operands and result are all small, or else None."""
     if operator.tensor_positions != operator.input_positions:
         return None
-    values, moving, dtypes = [*given], [], set()
+    values, dtypes = [*given], set()
+    slopes: list[Any] = [None] * len(given)
+    is_moving = False
     for at, kind in enumerate(operator.types):
         value = given[at]
         if kind != "Tensor":
@@ -36,26 +38,21 @@ def on_small(level: Interpreter, operator: Operator, given: Sequence[Any]) -> Sm
         if (box := value._box) is None and value._array.size < FEW * FEW:
             values[at] = value._array
         elif type(box) is Small and box.interpreter is level and not box.is_lent:
-            values[at] = box.value
-            moving.append((at, box.slope))
+            values[at], slopes[at], is_moving = box.value, box.slope, True
         else:
             return None
         dtypes.add(values[at].dtype)
-    if not moving or len(dtypes) > 1 or operator.promotion not in _KEEP_A_FLOAT:
+    if not is_moving or len(dtypes) > 1 or not keeps_floats(operator.promotion):
         return None
     result = fresh(operator.forward(*values))
     if result.ndim > 1 or result.size >= FEW or result.dtype not in dtypes:
         return None
-    slope = QUIET.copy().run(_slope, operator, values, moving)
+
+    def product(factors: list[Any]) -> Any:
+        return fresh(operator.forward(*factors))
+
+    slope = QUIET.copy().run(by_product_rule, product, operator.input_positions, values, slopes)
     return Small(level, result if result.ndim else result[()], slope) if is_full(slope) else None
-
-
-def _slope(operator: Operator, values: list[Any], moving: list[tuple[int, Any]]) -> Any:
-    total = None
-    for at, slope in moving:
-        term = fresh(operator.forward(*values[:at], slope, *values[at + 1 :]))
-        total = term if total is None else total + term
-    return total
 
 
 def is_full(tangent: Any) -> bool:

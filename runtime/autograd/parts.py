@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from runtime.dispatch import views, writes
 from runtime.dispatch.regions import Region, Step
-from runtime.graph.nodes import Edges, Node
+from runtime.facts.notation import BATCH, parsed
+from runtime.graph.nodes import Edges, Node, Values
 from runtime.kernels import indexing
 from runtime.kernels.patches import Patch
 from runtime.operators.operator import Operator
 from runtime.operators.registry import built_in, ops
-from runtime.tensor import Tensor, make, wrap
+from runtime.tensor import Payload, Tensor, make, wrap
 
 LARGE = 1 << 11  # Elements. A smaller sum is cheaper to make anew than to write to.
 _LARGE_MEMBER = 1 << 6
 _MOST_STEPS = 3
-_RESHAPES = frozenset({"squeeze", "unsqueeze", "flatten", "ravel"})
-_GATHERS = frozenset({"IndexBackward0", "IndexSelectBackward0"})
 
 
 def is_large(shape: tuple[int, ...], grad: Any) -> bool:
@@ -36,19 +36,27 @@ def step_of(node: Node) -> Step | None:
         return None
     if node.edges[0].dtype != node.dtype:
         return None
-    if is_reshape(operator):  # Its node notes the shape of its input, and not its options.
+    if keeps_order(operator):  # Its node notes the shape of its input, and not its options.
         return Step(built_in().operators("reshape")[0], (node.shape,), 0)
     options = dict(zip(node.rule.notes, node.options, strict=True))
-    # Any other view with more axes than its input may be of windows that overlap.
-    may_overlap = operator.name != "_slice" and len(node.shape) > len(node.edges[0].shape)
-    if may_overlap or not options.keys() >= {*operator.names[1:]}:
+    if not options.keys() >= {*operator.names[1:]}:
         return None
-    return Step(operator, tuple(options[name] for name in operator.names[1:]), 0)
+    step = Step(operator, tuple(options[name] for name in operator.names[1:]), 0)
+    # Any other view with more axes than its input may be of windows that overlap.
+    return step if step.is_subscript or len(node.shape) <= len(node.edges[0].shape) else None
 
 
-def is_reshape(operator: Operator) -> bool:
-    """Whether this view keeps all the elements in their order."""
-    return operator.axes == "reshape" or operator.name in _RESHAPES
+@functools.lru_cache(maxsize=1024)
+def keeps_order(operator: Operator) -> bool:
+    """Whether it is a view of all the elements in their order: a reshape, or only new axes of 1."""
+    if "view" not in operator.kind or operator.axes is None:
+        return False
+    if operator.axes == "reshape":
+        return True
+    terms = [term for form in parsed(operator.axes) for term in (*form.inputs, *form.outputs)]
+    return not any(term.key or term.sized_by for term in terms) and all(
+        item.name in (BATCH, "1") for term in terms for item in term.items
+    )
 
 
 def behind_views(edge: Node, waiting: dict[Node, Any]) -> tuple[Node, Region]:
@@ -66,29 +74,44 @@ def _is_watched(node: Node) -> bool:
     return extras is not None and bool(extras.hooks or extras.retained or extras.needs_operators)
 
 
-def as_patch(node: Node, grad: Tensor, saved: Sequence[Any]) -> Patch | None:
+def as_patch(node: Node, grad: Tensor, saved: Values) -> Patch | None:
     """The gradient of a view or of some rows on tensors, unless they are much of their input."""
-    source = node.edges[0]
-    if source is None or not is_large(source.shape, grad):
+    operator = node.rule.operator
+    rule = _view_patch if node.rule.view else operator and _WRITTEN.get(operator.built_in)
+    if rule is None or (source := node.edges[0]) is None or not is_large(source.shape, grad):
+        return None
+    if type(grad) is not Tensor:  # The view has several outputs.
         return None
     if math.prod(source.shape) < 4 * grad.numel() or (grad._box and grad._box.is_cheap_to_pad()):
         return None
-    if node.rule.view:
-        step = step_of(node)
-        return step and Patch(_add_to_view, grad, step)
-    if node.name() == "IndexSelectBackward0":
-        if not source.shape or len(saved[0].shape) != 1:
-            return None
-        saved = [[None] * (node.options[0] % len(source.shape)) + [saved[0]]]
-    return Patch(
-        _add_to_rows, grad, [index if index is None else make(index) for index in saved[0]]
-    )
+    return rule(node, grad, saved)
 
 
-def is_part(node: Node) -> bool:
-    """Whether `as_patch` knows this kind of node."""
-    is_gathered = node.name() in _GATHERS and node.rule.__module__.startswith("generated.")
-    return is_gathered or (node.rule.view is not None and node.rule.view.returns is None)
+def _view_patch(node: Node, grad: Tensor, saved: Values) -> Patch | None:
+    step = step_of(node)
+    return step and Patch(_add_to_view, grad, step)
+
+
+def _index_patch(node: Node, grad: Tensor, saved: Values) -> Patch:
+    return Patch(_add_to_rows, grad, _as_tensors(saved[0]))
+
+
+def _index_select_patch(node: Node, grad: Tensor, saved: Values) -> Patch | None:
+    (index,), rank = saved, len(node.edges[0].shape)
+    if not rank or len(index.shape) != 1:
+        return None
+    return Patch(_add_to_rows, grad, [*[None] * (node.options[0] % rank), make(index)])
+
+
+# The table's `patch` serves arrays. These say the same as writes to a tensor, which a graph records.
+_WRITTEN: dict[str, Callable[[Node, Tensor, Values], Patch | None]] = {
+    "index": _index_patch,
+    "index_select": _index_select_patch,
+}
+
+
+def _as_tensors(indices: Sequence[Payload | None]) -> list[Tensor | None]:
+    return [None if index is None else make(index) for index in indices]
 
 
 def _add_to_view(total: Tensor, values: Tensor, step: Step) -> None:
@@ -108,7 +131,7 @@ def through_write(
     view = region.view_of(grad)
     if views.base_of(view) is not grad:
         return None
-    indices = [index if index is None else make(index) for index in saved[0]] if saved else None
+    indices = _as_tensors(saved[0]) if saved else None
     part = None
     if indices is None:
         part = ops.clone(view) if wanted[1] else None

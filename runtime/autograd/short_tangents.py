@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd.diagonals import FEW, NUMBERS, SELECTIONS, Diagonal, Small
+from runtime.autograd.diagonals import FEW, NUMBERS, Diagonal, Small
 from runtime.autograd.duals import Dual, TooWide
 from runtime.autograd.multilinear import is_full, on_small
-from runtime.autograd.tangent_rules import or_zeros
+from runtime.autograd.tangent_rules import by_linearity, by_product_rule
 from runtime.autograd.zeros.masks import Mask, any_of, settled, spread
 from runtime.dispatch import general, views, writes
 from runtime.dispatch.boxes import Interpreter
@@ -40,7 +40,8 @@ class _Rules(dict[Operator, Diagonal | str | None]):
     """For each operator a `Diagonal`, or the name of another way to its tangent, or None."""
 
     def __missing__(self, operator: Operator) -> Diagonal | str | None:
-        if operator.is_users or operator.function is None:  # These come and go.
+        # A path that gives up has called `forward` in vain, and a user's may be slow or have effects.
+        if not operator.built_in:
             return None
         found = self[operator] = _rule_for(operator)
         return found
@@ -297,7 +298,7 @@ class ShortPaths(Interpreter):
         if type(box.primal) is not np.ndarray or box.dtype not in REAL:
             return None
         live, options = box.live, tuple(given[1:])
-        if operator.name != "_slice":
+        if operator.types[1:] != ("Index",):  # That needs no conversion.
             try:
                 pairs = zip(operator.converters[1:], options, strict=True)
                 options = tuple([convert(value) for convert, value in pairs])
@@ -347,28 +348,18 @@ def _stretched(tangent: Any, like: np.ndarray) -> Any:
 def _tangents(
     operator: Operator, rule: object, primals: list[Any], outputs: Any, tangents: list[Any]
 ) -> Any:
-    inputs = operator.input_positions
-    if rule == "formula":
-        assert operator.backward is not None
-        dtype = outputs[0]._array.dtype
-        for at in inputs:
-            if type(primals[at]) in NUMBERS or (
-                primals[at] is not None and primals[at]._array.dtype is not dtype
-            ):
-                primals = general.prepared(operator, primals)
-        return operator.backward.tangent([*map(tangents.__getitem__, inputs)], primals, outputs)
-    given, total = [*primals], None
     if rule == "linear":
-        for at in inputs:
-            is_ready = type(tangents[at]) is Tensor
-            given[at] = tangents[at] if is_ready else or_zeros(tangents[at], primals[at])
-        return [operator.call(given)]
+        return by_linearity(operator, primals, tangents)
+    if rule == "product":
+        return [by_product_rule(operator.call, operator.input_positions, primals, tangents)]
+    assert operator.backward is not None
+    inputs, dtype = operator.input_positions, outputs[0]._array.dtype
     for at in inputs:
-        if tangents[at] is not None:
-            given[at] = tangents[at]
-            term, given[at] = operator.call(given), primals[at]
-            total = term if total is None else total + term
-    return [total]
+        if type(primals[at]) in NUMBERS or (
+            primals[at] is not None and primals[at]._array.dtype is not dtype
+        ):
+            primals = general.prepared(operator, primals)
+    return operator.backward.tangent([*map(tangents.__getitem__, inputs)], primals, outputs)
 
 
 def _reached(
@@ -380,7 +371,7 @@ def _reached(
     tangent: Any,
 ) -> Mask | None:
     """The mask of a call that is not known to be pointwise. NaN goes wherever a linear map reaches."""
-    if operator.name in SELECTIONS:
+    if operator.kind >= {"pointwise", "selection"}:
         return _mask(tangent, boxes, [tangent])
     if has_nan(tangent):
         return None

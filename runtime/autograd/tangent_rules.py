@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from runtime.autograd import engine
@@ -33,11 +33,7 @@ def tangents(
     if rule == "formula":
         return backward.tangent([moving.get(name) for name in backward.inputs], primals, outputs)
     if rule == "linear":
-        arguments = list(primals)
-        for name, at in zip(backward.inputs, operator.input_positions, strict=True):
-            arguments[at] = or_zeros(moving.get(name), primals[at])
-        results = operator.unpacked(general.general_call(operator, arguments))
-        return [results[at] for at in operator.differentiable_outputs(len(results))]
+        return by_linearity(operator, primals, given)
     if refused := [name for name in moving if name in backward.opaque_inputs]:
         raise RuntimeError(
             f"forward mode needs a `result` formula, since the gradient of `{refused[0]}` goes "
@@ -60,6 +56,32 @@ def tangents(
     live = [outputs[at]._payload for at in operator.differentiable_outputs(len(outputs))]
     several = operator.returns is list or len(live) > 1
     return transposed(engine.gradients, backward, live, several, flat, saved, options)
+
+
+def by_linearity(operator: Operator, primals: list[Any], given: list[Any]) -> list[Tensor]:
+    """An operator that is jointly linear in its inputs is its own derivative."""
+    arguments = [*primals]
+    for at in operator.input_positions:
+        arguments[at] = given[at] if type(given[at]) is Tensor else or_zeros(given[at], primals[at])
+    results = operator.call(arguments)
+    if operator.returns is None:
+        return [results]
+    return [results[at] for at in operator.differentiable_outputs(len(results))]
+
+
+def by_product_rule(
+    product: Callable[[list[Any]], Any],
+    factors: Sequence[int],
+    primals: list[Any],
+    given: list[Any],
+) -> Any:
+    """The sum of the products in which one factor has given way to its tangent."""
+    total = None
+    for at in factors:
+        if given[at] is not None:
+            term = product([*primals[:at], given[at], *primals[at + 1 :]])
+            total = term if total is None else total + term
+    return total
 
 
 def _like(tangent: Tensor, output: Tensor) -> Tensor:

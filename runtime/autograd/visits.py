@@ -147,7 +147,7 @@ class Visitor:
         if node.blockwise or (node.extras is not None and node.extras.hooks):
             return None
         if type(node) is not CopySlices:
-            patch = parts.as_patch(node, grad, values) if parts.is_part(node) else None
+            patch = parts.as_patch(node, grad, values)
             return None if patch is None else [patch]
         if not parts.is_large(node.shape, grad) or (grad._box and grad._box.is_cheap_to_pad()):
             return None

@@ -22,6 +22,11 @@ class Step(NamedTuple):
     options: tuple[Any, ...]
     output: int
 
+    @property
+    def is_subscript(self) -> bool:
+        """Whether it is `x[key]` itself. No fact says so, since `axes` promise no order of elements."""
+        return self.operator.function is ops._slice
+
     def apply(self, tensor: Tensor) -> Tensor:
         result = self.operator.call((tensor, *self.options))
         return result if self.operator.returns is None else result[self.output]
@@ -32,7 +37,7 @@ class Step(NamedTuple):
 
     def put(self, parent: Tensor, value: Tensor) -> Tensor:
         """`parent` with `value` in place of this view of it."""
-        if self.operator.name == "_slice":
+        if self.is_subscript:
             return ops._slice_put(parent, *self.options, value)
         size, whole = (math.prod(t.shape) * t.element_size() for t in (value, parent))
         if size > whole:

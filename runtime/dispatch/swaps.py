@@ -3,6 +3,10 @@
 NumPy takes anything but its own array for a list, and swaps by `x[i], x[j] = x[j], x[i]`. Rows are
 views, so the second assignment would copy what the first had just written. In Python source that
 statement must mean what it means for an ndarray. From compiled code, it is made a true swap.
+
+The two make the same four calls with the same arguments, and `shuffle` offers no protocol, so only
+the caller's instruction tells them apart. If a new Python hid that, every such pair of assignments
+would be a true swap, and still no row would be lost.
 """
 
 from __future__ import annotations
@@ -10,6 +14,7 @@ from __future__ import annotations
 import dis
 from types import FrameType
 
+from runtime.dispatch.regions import Step
 from runtime.dispatch.views import base_of
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -22,7 +27,7 @@ def _row_number(row: Tensor | None, tensor: Tensor) -> int | None:
     view = None if row is None else row._view
     if view is None or view.parent is not tensor._view or view.base is not base_of(tensor):
         return None
-    if view.step is None or view.step[0].name != "_slice":
+    if view.step is None or not Step(*view.step).is_subscript:
         return None
     key = view.step[1][0]
     return key[0] if key and type(key[0]) is int and key[1:] in ((), (...,)) else None

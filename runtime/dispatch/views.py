@@ -3,6 +3,10 @@
 A write that changes a base's history marks its views stale, and forgets them. A stale view redoes
 its steps when it is next touched. So reading a view costs no check, and a loop that makes a view
 and writes on each turn stays linear.
+
+The mark is a class, `_Stale`, because nothing else lets one tensor notice a read of its slots. A
+`__getattr__` on Tensor would make every read on the hot path five times slower. Redoing all views
+at each write would make a loop quadratic as soon as it kept its rows in a list.
 """
 
 from __future__ import annotations

@@ -7,10 +7,10 @@ hold payloads and never tensors, and point only at older nodes, so a graph has n
 from __future__ import annotations
 
 import itertools
-import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from runtime.memory.write_log import tick
@@ -105,6 +105,7 @@ class Node:
     # Whether it has `alone()`: its gradients for a seed of 1, or None if they may hold a NaN.
     runs_alone: ClassVar[bool] = False
     repeatable: ClassVar[bool] = True  # Running it again has no effect.
+    operator: ClassVar[Any] = None  # Whose derivative it is, if a table gives it.
     cone: ClassVar[Any] = None  # Its operator, if that is a length: see `runtime.autograd.cones`.
     view: ClassVar[Any] = None  # Its operator, if that is a view.
     on_arrays: Any
@@ -195,7 +196,7 @@ class Recorded(Node):
 
 
 for _name in Node.__annotations__.keys() - Node.__slots__:
-    setattr(Recorded, _name, property(operator.attrgetter(f"rule.{_name}")))
+    setattr(Recorded, _name, property(attrgetter(f"rule.{_name}")))
 
 
 class Share:

@@ -85,8 +85,10 @@ class Operator:
         self.switch = switch  # How the result jumps or bends: "step", "wrap", "cut" or "kink".
         self.locally_constant = tuple(locally_constant)
         self.is_users = function is not None and not function.__module__.startswith("generated.")
+        # The key of a rule that is written by hand for one built-in entry, such as "add.Tensor".
+        self.built_in = "" if self.is_users or function is None else schema.partition("(")[0]
         if backward is not None:
-            backward.inputs = backward.inputs or tensors
+            backward.operator, backward.inputs = self, backward.inputs or tensors
             backward.cone = self if "cone" in self.kind else None
             backward.view = self if "view" in self.kind and not self.is_users else None
             backward.pointwise, backward.complex = "pointwise" in self.kind, complex
@@ -167,6 +169,8 @@ class Operator:
 
     def call(self, arguments: Sequence[Any]) -> Any:
         """Call the generated function, with every argument by position."""
+        if self.function is None:  # It stands for foreign code, and has no short path.
+            return Operator.general_call(self, arguments)
         keywords = self._keywords
         if not keywords:
             return self.function(*arguments)

@@ -16,6 +16,11 @@ by_numpy: ContextVar[bool] = ContextVar("by_numpy", default=False)
 _INFERRED = frozenset((None, "common", "float", "real", "same"))
 
 
+def keeps_floats(rule: str | None) -> bool:
+    """Whether operands that all have one real floating dtype keep it. Short paths ask only this."""
+    return rule in _INFERRED
+
+
 def common_dtype(rule: str | None, operands: Sequence[Any]) -> np.dtype[Any]:
     """The dtype for these payloads and Python numbers, under an entry's `promote` rule."""
     found, has_complex = set(), False

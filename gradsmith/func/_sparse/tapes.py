@@ -7,7 +7,6 @@ branch of the function, or another index, gives another tape.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,9 +87,8 @@ class Tape(Interpreter):
         self.is_new |= at >= len(self.earlier) or not self.earlier[at].repeats(operator, given)
         likes: Sequence[Any]
         if self.is_new or is_improvised(operator):
-            call = operator.call if operator.function else partial(general.general_call, operator)
             with switched(enabled=False), errstate(all="ignore"):
-                result = call(general.each_tensor(arguments, _example))
+                result = operator.call(general.each_tensor(arguments, _example))
             likes = [output._payload for output in operator.unpacked(result)]
         else:
             likes = self.earlier[at].outputs

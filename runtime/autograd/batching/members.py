@@ -51,6 +51,7 @@ class Members(Interpreter):
         self.level, self.size = write_log.tick(), size
         self.open, self.failed = True, False
         self._numbers: dict[Hashable, int] = {}
+        self.stamps: dict[tuple[int, int], int] = {}  # By first pass and member: see `written`.
 
     def holds(self, tensor: Tensor) -> bool:
         return tensor._box is not None and tensor._box.interpreter is self

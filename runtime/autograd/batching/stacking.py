@@ -22,12 +22,12 @@ from runtime.facts import Facts
 from runtime.graph.nodes import Edges, Node, Refusal, Values
 from runtime.graph.recording import mode, record_general
 from runtime.kernels.blocks import LARGE
-from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, wrap
 
 _MOST_REPEATS = 4096
+_COPYING = frozenset({"pointwise", "linear", "copy"})
 
 
 class _Repeat(NamedTuple):
@@ -44,10 +44,6 @@ _repeats: dict[tuple[Any, ...], _Repeat | None] = {}
 
 
 class Stacking(Members):
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-        self.stamps: dict[tuple[int, int], int] = {}
-
     def stack_of(self, tensor: Tensor) -> Tensor:
         """The stack of a batched tensor. Any other is returned as it is."""
         box, edge = tensor._box, tensor._edge
@@ -78,7 +74,7 @@ class Stacking(Members):
 
     def short_call(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
         """A call that is like an earlier one needs few of the steps of the general way."""
-        if mode.interceptor is not None or mode.unrecorded is not None or operator.is_users:
+        if mode.interceptor is not None or mode.unrecorded is not None:
             return None
         key: list[Any] = [operator, self.size]
         enabled, values, is_batched = mode.enabled, [], False
@@ -203,8 +199,8 @@ class Stacking(Members):
             if all([tensor.ndim == rank for tensor in tensors if self.holds(tensor)]):
                 rule = functools.partial(_pointwise, operator)
                 is_outer = len(operator.factors) == 2 and tensors[0].shape != tensors[-1].shape
-                wide = None if is_outer or operator.function is ops.clone else []
-        elif not written.written_rule(operator) and operator.name != "_at_tip":
+                wide = None if is_outer or _is_copy(operator) else []
+        elif not written.written_rule(operator):
             rule = self._derived(operator, arguments)
             wide = None if len(operator.factors) == 2 else getattr(rule, "options", None)
         options = [
@@ -229,14 +225,14 @@ class Stacking(Members):
     ) -> list[Any]:
         """A box for each output."""
         results: Any
-        if operator.function is ops.clone and (box := members[0]._box).memory is None:
+        if _is_copy(operator) and (box := members[0]._box).memory is None:
             if type(box) is terms.Sum and box.known is None:
                 return [terms.Sum(self, box.terms, box.shape, box.dtype)]
             results = [Batched(self, self.stack_of(members[0]))]  # It never changes.
             results[0].is_sound = box.is_sound
         elif not (self.is_lazy and (results := terms.applied(self, operator, members))):
             stacks = general.each_tensor(members, self.stack_of)
-            if operator.function is ops.mul_tensor and (outer := self._outer(members, stacks)):
+            if operator.forward is np.multiply and (outer := self._outer(members, stacks)):
                 return [outer]
             found = self._stacks(operator, members, stacks) if rule is None else rule(stacks)
             results = list(map(self._box, found))
@@ -285,10 +281,8 @@ class Stacking(Members):
                 if stacks[at] is not members[at]:
                     given[at] = plans.padded(stacks[at], rank)
             return _pointwise(operator, given)
-        if operator.name == "_at_tip" and not operator.is_users:
-            return self._marked(operator, members, stacks)
         if self.size and (by_hand := written.written_rule(operator)):
-            if (found := by_hand(written.Call(operator, members, stacks, self.size))) is not None:
+            if (found := by_hand(written.Call(operator, members, stacks, self))) is not None:
                 return found
         if rule := self._derived(operator, members):
             return rule(stacks)
@@ -311,14 +305,13 @@ class Stacking(Members):
             raise BadValue("vmap: it runs once for each member, and the batch is empty")
         tensors = general.tensors_in(members)
         parts = [ops.unbind(self.stack_of(t), 0) if self.holds(t) else None for t in tensors]
-        call = operator.call if operator.function else lambda a: general.general_call(operator, a)
         results = []
         for k in range(self.size):
-            supply = (
-                t if part is None else part[k] for t, part in zip(tensors, parts, strict=True)
+            items = [t if part is None else part[k] for t, part in zip(tensors, parts, strict=True)]
+            given, own = general.with_tensors(members, items), options(k)
+            results.append(
+                operator.unpacked(operator.call([*given[: len(given) - len(own)], *own]))
             )
-            given, own = general.each_tensor(members, lambda _, s=supply: next(s)), options(k)
-            results.append(operator.unpacked(call([*given[: len(given) - len(own)], *own])))
         caches = Facts(operator, members).caches if operator.axes and "~" in operator.axes else ()
         shapes = [[t.shape for at, t in enumerate(r) if at not in caches] for r in results]
         if self.has_drawn and operator.axes and Facts(operator, members).depends_on_values:
@@ -332,17 +325,6 @@ class Stacking(Members):
             )
         columns = enumerate(zip(*results, strict=True))
         return [None if at in caches else ops.stack(list(column), 0) for at, column in columns]
-
-    def _marked(self, operator: Operator, members: list[Any], stacks: list[Any]) -> Stacks:
-        """A marker's cotangent must have the shape of its cone: see `runtime.autograd.cones`."""
-        call = written.Call(operator, members, stacks, self.size)
-        if call.is_batched(2):
-            return [operator.call([*map(call.stack, range(3)), *members[3:]])]
-        # The members share the cone, so each is a first pass of its own.
-        stamp = members[-1]
-        return self.looped(
-            operator, members, lambda k: [self.stamps.setdefault((stamp, k), write_log.tick())]
-        )
 
     def _viewed(self, operator: Operator, arguments: Sequence[Any], results: list[Any]) -> None:
         source = arguments[0]._box
@@ -358,6 +340,10 @@ class Stacking(Members):
             box.pick = source.pick if box.is_alias else None
             if not box.is_alias and box.memory is not None:  # Its stack may be a view all the same.
                 box.memory.is_own = False
+
+
+def _is_copy(operator: Operator) -> bool:
+    return operator.types == ("Tensor",) and operator.kind >= _COPYING
 
 
 def _pointwise(operator: Operator, stacks: list[Any]) -> Stacks:

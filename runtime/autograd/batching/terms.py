@@ -15,14 +15,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from runtime.autograd.batching import plans
 from runtime.autograd.batching.members import Batched, Members
-from runtime.autograd.parts import is_reshape
+from runtime.autograd.parts import keeps_order
 from runtime.dispatch import general
 from runtime.dispatch.saved import buffers_of
 from runtime.dtypes import REAL
@@ -35,8 +35,6 @@ from runtime.tensor import ARRAYS, Tensor, make, wrap
 
 _MOST_TERMS, _MOST_STACKS = 8, 4
 _FEWEST_MEMBERS = 8  # For owners to repay the scattering at their end.
-# Beside the views, those whose every result is one element of an input, or zero.
-_MOVERS = frozenset("_slice_backward _slice_put cat stack index flip roll".split())
 _CACHED = 1 << 19  # Bytes of a sum that stay in the cache while its terms are added.
 _OWNER = np.dtype(np.int64)
 _IDENTITY = 0  # The number of the owners that count 1, 2, 3, ... through a whole batch.
@@ -51,6 +49,7 @@ class Term(NamedTuple):
 
 # Terms with one key have one basis. That of owners is a number and their shape.
 Terms = dict[Hashable, Term]
+Results = list[Batched] | None  # None where a call needs the stacks.
 
 
 class Sum(Batched):
@@ -99,37 +98,28 @@ def units(batch: Members, like: Tensor, start: int) -> Tensor:
     return make(box if is_worth else Batched(batch, make(box.payload)))
 
 
-def applied(batch: Members, operator: Operator, arguments: Sequence[Any]) -> list[Batched] | None:
-    """The results of a call, or None if it needs the stacks."""
-    if operator.is_users or operator.backward is None or mode.careful:
+def applied(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
+    """The results of a call, by a written rule or else by the entry's `kind` and `factors`."""
+    if operator.backward is None or mode.careful:
         return None
-    tensors = general.tensors_in(arguments)
-    flows, tracer = [], mode.interceptor
-    for tensor in tensors:
+    for tensor in general.tensors_in(arguments):
         if tensor._edge and mode.enabled:
             return None
         if (box := tensor._box) is not None:
-            if box.interpreter is batch:
-                flows.append(box)
-            if not (box.interpreter is batch or box.interpreter is tracer) or not _is_fixed(
-                box.shape
-            ):
+            if box.interpreter not in (batch, mode.interceptor) or not _is_fixed(box.shape):
                 return None
+    if rule := _WRITTEN.get(operator.built_in):
+        return rule(batch, operator, arguments)
     if "pointwise" in operator.kind:
-        found = _scaled(batch, operator, arguments) if operator.returns is None else None
-        return None if found is None else [found]
-    if not all([type(box) is Sum and not _stacks_in(box.terms) for box in flows]):
-        return _placed(batch, *arguments) if operator.name == "_slice_backward" else None
-    if operator.name == "expand":
-        shape = plans.result_shape(operator, arguments)
-        return None if shape is None else [Sum(batch, flows[0].terms, shape, flows[0].dtype)]
-    if "view" in operator.kind and not operator.dtype or operator.name in _MOVERS:
-        return _moved(batch, operator, arguments, flows)
-    if operator.name == "sum" and arguments[3] is None:
-        return _summed(batch, operator, arguments)
-    if operator.name in ("matmul", "mv") and len(flows) == 1:
-        return _rows_scaled(batch, *arguments)
+        return _scaled(batch, operator, arguments, "linear" in operator.kind)
+    if not operator.dtype and "view" in operator.kind or operator.kind >= {"linear", "copy"}:
+        return _moved(batch, operator, arguments)
     return None
+
+
+def _is_owned(box: Batched) -> bool:
+    """Whether all its terms have owners."""
+    return type(box) is Sum and not _stacks_in(box.terms)
 
 
 def combined(batch: Members, parts: Iterable[tuple[Terms, Tensor | None]], like: Any) -> Batched:
@@ -172,9 +162,9 @@ def _stacks_in(terms: Terms) -> int:
 
 def _called(operator: Operator, arguments: list[Any]) -> list[Tensor]:
     """The results on values that never change, so that they may share memory."""
-    if mode.interceptor is not None:
+    if mode.interceptor is not None or operator.is_users:
         return operator.unpacked(operator.call(arguments))
-    if operator.function is ops.mul_tensor:
+    if operator.forward is np.multiply and operator.factors:
         return [_computed(np.multiply, *arguments)]
     return list(map(wrap, operator.unpacked(operator.forward(*general.payloads_of(arguments)))))
 
@@ -227,8 +217,16 @@ def _bounded(box: Sum) -> Batched:
     return box if _has_room(batch, box.terms) else Batched(batch, make(box.payload))
 
 
-def _scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Batched | None:
-    """A pointwise call that is linear in its batched operands."""
+def _scaled(
+    batch: Members,
+    operator: Operator,
+    arguments: Sequence[Any],
+    is_linear: bool,
+    only_adds: bool = False,
+) -> Results:
+    """A pointwise call that is jointly linear in its inputs, or else has one batched factor."""
+    if operator.returns is not None:
+        return None
     flows, shape, inputs = [], None, operator.input_positions
     for at in operator.tensor_positions:
         box = arguments[at]._box
@@ -239,12 +237,11 @@ def _scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Bat
                 return None
             flows.append(at)
     assert shape is not None
-    if "linear" in operator.kind or operator.name == "where":
+    if is_linear:
         if not all([at in flows or _is_zero(arguments[at]) for at in inputs]):
             return None
     elif len(flows) > 1 or operator.names[flows[0]] not in operator.factors:
         return None
-    only_adds = operator.name == "clone" or (operator.name == "add" and arguments[2] == 1)
     sums, every = {}, {}
     for at in flows:
         if (terms := terms_of(arguments[at]._box, only_adds and shape)) is None:
@@ -254,7 +251,7 @@ def _scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Bat
     dtype, given = arguments[flows[0]]._box.dtype, [*arguments]
     result = Sum(batch, {}, shape, dtype)
     if only_adds:
-        return combined(batch, [(terms, None) for terms in sums.values()], result)
+        return [combined(batch, [(terms, None) for terms in sums.values()], result)]
     for key, term in every.items():
         for at, terms in sums.items():
             given[at] = _or_one(terms[key].factor, dtype) if key in terms else _constant(0, dtype)
@@ -262,12 +259,26 @@ def _scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Bat
         if (factor._box or factor._array).dtype != dtype:
             return None
         result.terms[key] = Term(term.basis, factor, term.is_stack)
-    return result if len(flows) == 1 else _bounded(result)
+    return [result if len(flows) == 1 else _bounded(result)]
 
 
-def _placed(
-    batch: Members, values: Tensor, shape: tuple[int, ...], key: tuple[Any, ...]
-) -> list[Batched] | None:
+def _added(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
+    """With weights of 1, terms are only collected, and may keep their places."""
+    return _scaled(batch, operator, arguments, True, all([x == 1 for x in arguments[2:]]))
+
+
+def _expanded(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
+    """Terms broadcast by themselves."""
+    box = arguments[0]._box
+    shape = plans.result_shape(operator, arguments) if _is_owned(box) else None
+    return None if shape is None else [Sum(batch, box.terms, shape, box.dtype)]
+
+
+def _placed(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
+    """The gradient of a slice moves owners, and gives stacks a place."""
+    values, shape, key = arguments
+    if _is_owned(values._box):
+        return _moved(batch, operator, arguments)
     own = None if mode.interceptor else terms_of(values._box)
     if own is None or _stacks_in(own) < len(own):
         return None
@@ -293,11 +304,13 @@ def _spread(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     return wrap(np.broadcast_to(array, shape))
 
 
-def _moved(
-    batch: Members, operator: Operator, arguments: Sequence[Any], flows: list[Sum]
-) -> list[Batched] | None:
+def _moved(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
     """The inputs end in different places, so the k-th terms of all of them make one."""
-    dtype, tensors = flows[0].dtype, general.tensors_in(arguments)
+    tensors = general.tensors_in(arguments)
+    flows = [tensor._box for tensor in tensors if batch.holds(tensor)]
+    if not all(map(_is_owned, flows)):
+        return None
+    dtype = flows[0].dtype
     others = [t for t in tensors if not batch.holds(t)]
     if not all([_is_zero(t) for t in others if t._payload.dtype.kind == "f"]):
         return None
@@ -327,6 +340,8 @@ def _moved(
         keys, terms = zip(*pairs, strict=True)
         owners = run([term and term.basis for term in terms], _OWNER)
         shapes = [tensor._payload.shape for tensor in owners]
+        if any([tensor._payload.dtype != _OWNER for tensor in owners]):
+            return None
         # Code that takes single elements is scalar code, for which stacks have a shorter path.
         if not all([_is_fixed(shape) and math.prod(shape) > 1 for shape in shapes]):
             return None
@@ -334,15 +349,17 @@ def _moved(
         if any([term and term.factor is not None for term in terms]):
             factors = run([term and _or_one(term.factor, dtype) for term in terms], dtype)
         results = results or [Sum(batch, {}, shape, dtype) for shape in shapes]
-        keeps_order = is_reshape(operator) and keys[0][1] == flows[0].shape
+        is_in_order = keeps_order(operator) and keys[0][1] == flows[0].shape
         for at, box in enumerate(results):
-            number = keys[0][0] if keeps_order else batch.number((keys, call, at))
+            number = keys[0][0] if is_in_order else batch.number((keys, call, at))
             _add(box, (number, box.shape), Term(owners[at], factors[at]))
     return list(results)
 
 
-def _summed(batch: Members, operator: Operator, arguments: Sequence[Any]) -> list[Batched] | None:
+def _summed(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
     box = arguments[0]._box
+    if not _is_owned(box) or arguments[3] is not None:
+        return None
     shape = plans.result_shape(operator, arguments)
     kept = plans.result_shape(operator, [*arguments[:2], True, None])
     if shape is None or kept is None:
@@ -351,21 +368,33 @@ def _summed(batch: Members, operator: Operator, arguments: Sequence[Any]) -> lis
     return [Batched(batch, ops.reshape(stack, (batch.size, *shape)))]
 
 
-def _rows_scaled(batch: Members, left: Tensor, right: Tensor) -> list[Batched] | None:
+def _rows_scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
     """The product of a diagonal matrix with another."""
+    left, right = arguments
     vector, matrix = (left, right) if batch.holds(left) else (right, left)
+    if batch.holds(matrix) or matrix.ndim != 2 or not _is_owned(vector._box):
+        return None
     terms = vector._box.terms
-    if (
-        matrix.ndim != 2
-        or vector.shape != (batch.size,)
-        or [*terms] != [(_IDENTITY, (batch.size,))]
-    ):
+    if vector.shape != (batch.size,) or [*terms] != [(_IDENTITY, (batch.size,))]:
         return None
     rows = matrix if vector is left else ops.t(matrix)
     if len(rows) != batch.size:
         return None
     factor = _or_one(terms[_IDENTITY, vector.shape].factor, vector._box.dtype)
     return [Batched(batch, _computed(np.multiply, rows, _reshaped(factor, (-1, 1))))]
+
+
+# What no fact says, since `axes` and `linear` allow any weights.
+_WRITTEN: dict[str, Callable[[Members, Operator, Sequence[Any]], Results]] = {
+    "add.Tensor": _added,
+    "clone": _added,
+    "where.self": functools.partial(_scaled, is_linear=True),
+    "expand": _expanded,
+    "_slice_backward": _placed,
+    "sum": _summed,
+    "matmul": _rows_scaled,
+    "mv": _rows_scaled,
+}
 
 
 def _multiplied_out(box: Sum) -> Tensor:

@@ -17,6 +17,7 @@ from runtime.facts import Facts
 from runtime.graph.recording import mode
 from runtime.kernels import buffers, threads
 from runtime.kernels.blocks import LARGE
+from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
@@ -28,7 +29,11 @@ class Call(NamedTuple):
     operator: Operator
     members: list[Any]  # The arguments as the function gave them.
     stacks: list[Any]  # The same objects, apart from a stack in place of each batched tensor.
-    size: int
+    batch: Any  # The interpreter of `stacking`, which imports this module.
+
+    @property
+    def size(self) -> int:
+        return self.batch.size
 
     def is_batched(self, at: int) -> bool:
         return self.stacks[at] is not self.members[at]
@@ -134,7 +139,8 @@ def _indexed(call: Call) -> Stacks | None:
         facts = Facts(operator, call.members)
     except ValueError:
         return None
-    assert facts.match is not None
+    if facts.match is None or operator.returns is not None:
+        return None
     rank = max(indices[at].ndim for at in picks)
     # With the new index the picked axes come first, where a member may have some before them.
     before = picks[0] if picks[-1] - picks[0] < len(picks) else 0
@@ -179,7 +185,19 @@ def _rows_added(call: Call) -> Stacks | None:
     return [unfolded(rows, 0, call.size, count)]
 
 
-_BY_NAME: dict[str, Callable[[Call], Stacks | None]] = {
+def _marked(call: Call) -> Stacks:
+    """A marker's cotangent must have the shape of its cone: see `runtime.autograd.cones`."""
+    if call.is_batched(2):
+        return [call.operator.call([*map(call.stack, range(3)), *call.members[3:]])]
+
+    def stamp(member: int) -> list[int]:
+        """The members share the cone, so each is a first pass of its own."""
+        return [call.batch.stamps.setdefault((call.members[-1], member), write_log.tick())]
+
+    return call.batch.looped(call.operator, call.members, stamp)
+
+
+_WRITTEN: dict[str, Callable[[Call], Stacks | None]] = {
     **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), _product),
     "linear": _linear,
     "_convolution": _grouped(1, 0, 0, 1),
@@ -188,15 +206,16 @@ _BY_NAME: dict[str, Callable[[Call], Stacks | None]] = {
     "_cross_entropy": _cross_entropy,
     "index_select": _rows_picked,
     "_add_rows": _rows_added,
+    "_at_tip": _marked,
 }
 
 
 def written_rule(operator: Operator) -> Callable[[Call], Stacks | None] | None:
-    if operator.is_users or operator.function is None:
-        return None
-    return _indexed if "Tensor?[]" in operator.types else _BY_NAME.get(operator.name)
+    """A call with a list of indices has one rule, which reads its entry's `axes`."""
+    is_indexed = "Tensor?[]" in operator.types and "[" in (operator.axes or "")
+    return _indexed if is_indexed else _WRITTEN.get(operator.built_in)
 
 
 def couples_members(operator: Operator, arguments: list[Any]) -> bool:
     """Whether the gradient, though not the value, would take the whole batch for one input."""
-    return operator.name == "embedding" and not operator.is_users and bool(arguments[3])
+    return operator.built_in == "embedding" and bool(arguments[3])

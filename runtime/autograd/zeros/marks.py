@@ -145,7 +145,7 @@ class _Rules(Interpreter):
             found = call.fused()
         elif operator.backward is None:
             found = call.unknown()
-        elif operator.schema.startswith("where.self"):
+        elif operator.built_in == "where.self":  # The one rule that no fact gives.
             found = call.choice()
         elif "pointwise" in operator.kind and "linear" in operator.kind:
             found = call.weighted_sum()

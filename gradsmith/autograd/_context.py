@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from runtime.dispatch.general import contents
 from runtime.dispatch.views import shares_memory
 from runtime.errors import BadType, describe
 from runtime.tensor import Tensor
@@ -87,15 +88,6 @@ class FunctionCtx:
             if not isinstance(tensor, Tensor) and not (tensor is None and "save" in method):
                 raise BadType(f"ctx.{method} takes tensors, got {describe(tensor)}")
         self.__marks[method] = tensors
-
-
-def contents(value: Any) -> Iterator[Any]:
-    """The value itself, or everything inside it if it is a list, tuple or dict."""
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from contents(item)
-    else:
-        yield value
 
 
 def assign_roles(

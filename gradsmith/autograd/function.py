@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from gradsmith._tensors import is_wrapped
 from gradsmith.autograd._closures import advice
-from gradsmith.autograd._context import Call, FunctionCtx, assign_roles, contents
+from gradsmith.autograd._context import Call, FunctionCtx, assign_roles
 from gradsmith.autograd._function_node import FunctionNode, Guard
 from runtime.autograd.batching.memberwise import memberwise
 from runtime.autograd.forward_mode import Level
@@ -103,7 +103,7 @@ def _by_position(function: Any, arguments: Sequence[Any], keywords: dict[str, An
 
 def _refuse_hidden_tensors(function: Any, inputs: Sequence[Any]) -> None:
     for at, value in enumerate(inputs):
-        for item in contents(value) if isinstance(value, list | tuple | dict) else ():
+        for item in general.contents(value) if isinstance(value, list | tuple | dict) else ():
             tensor = item.__gradsmith_tensor__() if is_wrapped(item) else item
             if isinstance(tensor, Tensor) and (
                 general.is_recorded([tensor]) or has_tangent(tensor)

@@ -11,9 +11,9 @@ import numpy as np
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Boundary, for_numpy
-from gradsmith.func._draws import Rewinder
 from gradsmith.func._shipping import Shipped
 from runtime.autograd.batching import batches
+from runtime.autograd.batching.draws import Rewinder
 from runtime.autograd.batching.jacobians import check_chunk_size
 from runtime.autograd.batching.members import Diverged
 from runtime.autograd.batching.plans import moved

@@ -7,7 +7,7 @@ Everything else comes here: numbers and ndarrays, promotion, large arrays, lists
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -191,6 +191,15 @@ def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
         elif type(value) is list:
             found += tensors_in(value)
     return found
+
+
+def contents(value: object) -> Iterator[Any]:
+    """A user's value itself, or everything inside it if it is a list, a tuple or a mapping."""
+    if isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from contents(item)
+    else:
+        yield value
 
 
 def each_tensor(arguments: Sequence[Any], change: Callable[..., Any]) -> list[Any]:

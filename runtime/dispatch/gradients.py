@@ -87,7 +87,8 @@ def has_nan(grad: Any) -> bool:
             return bool(largest != largest)
         found: list[bool] = []
         parts = np.array_split(grad.ravel("K"), grad.size // _SHARE) if grad.size else []
-        threads.each(lambda part: found.append(has_nan(part)), parts, threads.count(len(parts)))
+        count = threads.count(len(parts))
+        threads.each(lambda part: found.append(has_nan(part)), parts, count, uses_blas=False)
         return any(found)
     if isinstance(grad, Tensor):
         return has_nan(grad._array) if grad._box is None else bool(grad._box.has_nan())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from gradsmith.distributed._moves import Communication
 from gradsmith.distributed._sharding.shards import spec_of
 from gradsmith.nn import Module
 from runtime.autograd.backward import queue_callback
+from runtime.dispatch.general import contents
 from runtime.graph.recording import mode
 from runtime.memory import write_log
 from runtime.scopes import ensured, scope
@@ -147,13 +148,13 @@ def _signature(parameters: list[Tensor]) -> list[Any]:
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    if dataclasses.is_dataclass(value):
-        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    items = value.values() if isinstance(value, Mapping) else value
-    is_container = isinstance(value, Mapping | list | tuple)
-    return [tensor for item in items for tensor in _tensors_in(item)] if is_container else []
+    found = []
+    for item in contents(value):
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif dataclasses.is_dataclass(item):
+            found += _tensors_in([getattr(item, field.name) for field in dataclasses.fields(item)])
+    return found
 
 
 class DistributedDataParallel(Module):

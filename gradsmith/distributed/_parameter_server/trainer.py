@@ -27,6 +27,7 @@ from gradsmith.distributed._parameter_server.server import (
 from gradsmith.distributed._parameter_server.variables import VarDistributed, VarStruct
 from gradsmith.distributed._sharding.shards import spec_of
 from gradsmith.nn import Module
+from runtime.dispatch.general import contents
 from runtime.memory import write_log
 from runtime.methods.values import values_of
 from runtime.tensor import Parameter, Tensor, wrap
@@ -347,8 +348,4 @@ def _joined(blocks: Mapping[str, Any], variables: list[VarDistributed]) -> Any:
 
 
 def _nbytes(message: Any) -> int:
-    if isinstance(message, Mapping):
-        message = list(message.values())
-    if isinstance(message, list | tuple):
-        return sum(map(_nbytes, message))
-    return message.nbytes if isinstance(message, np.ndarray) else 0
+    return sum(item.nbytes for item in contents(message) if isinstance(item, np.ndarray))

@@ -12,6 +12,7 @@ from gradsmith.distributed._sharding.interpreter import COUNT_BYTES
 from gradsmith.distributed._sharding.labels import claims, mapping_of, place_forward
 from gradsmith.distributed._sharding.shards import settled
 from gradsmith.distributed._sharding.tracing import Planned, Planner, Traced
+from runtime.dispatch.general import contents
 from runtime.dtypes import default_dtype, scalar_type
 from runtime.graph.recording import switched
 from runtime.tensor import Tensor, make
@@ -119,12 +120,11 @@ def _origin(value: Planned) -> str:
 
 
 def _tensors_in(result: Any) -> list[Tensor]:
-    if isinstance(result, Tensor):
-        return [result]
-    if not isinstance(result, Mapping | list | tuple):
-        raise TypeError(f"complete_layouts: the function must return tensors, got {result!r}")
-    items = result.values() if isinstance(result, Mapping) else result
-    return [tensor for item in items for tensor in _tensors_in(item)]
+    found = list(contents(result))
+    for item in found:
+        if not isinstance(item, Tensor):
+            raise TypeError(f"complete_layouts: the function must return tensors, got {item!r}")
+    return found
 
 
 def propagate(trace: list[Traced]) -> None:

@@ -8,6 +8,7 @@
 | `terms` | A Jacobian's rows or columns, as a short sum that costs the size of one member |
 | `stacking` | The interpreter that follows a rule or else loops |
 | `batches` | One batch from start to end, with its draws and its writes |
+| `draws` | The generators that a function under `vmap` may draw from |
 | `memberwise` | A user's own code, run on one member at a time |
 | `columns` | Forward mode for a batch of tangents that share their values |
 | `jacobians` | Rows or columns of a Jacobian, in batches that bound the memory |

@@ -67,6 +67,10 @@ def resolve(name: str) -> Any:
         return getattr(importlib.import_module(_ELSEWHERE[name]), name)
     if name == "default_generator":
         return generator.default_generator()
-    if name not in operator_names():
+    return operator(name)
+
+
+def operator(name: str) -> Any:
+    if name.startswith("_") or name not in operator_names():
         raise AttributeError(f"module 'gradsmith' has no attribute {name!r}")
     return getattr(registry.ops, name)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import fft
 from gradsmith._checks import checked
 from gradsmith.nn.functional import pad
 from runtime.operators.registry import ops
@@ -112,7 +113,7 @@ def stft(
         input = pad(input, ((n_fft - length) // 2, (n_fft - length + 1) // 2))
     if input.shape[-1] < n_fft:
         raise RuntimeError(f"stft: {input.shape[-1]} samples do not fill a frame of {n_fft}")
-    transform = gs.fft.fft if is_complex or onesided is False else gs.fft.rfft
+    transform = fft.fft if is_complex or onesided is False else fft.rfft
     frames = input.unfold(-1, n_fft, hop) * window
     spectra = transform(frames, norm="ortho" if normalized else "backward").mT
     return gs.view_as_real(spectra) if return_complex is False else spectra
@@ -146,9 +147,9 @@ def istft(
         raise RuntimeError(f"istft: length cannot be {length}")
     norm = "ortho" if normalized else "backward"
     if return_complex:
-        frames = gs.fft.ifft(input.mT, norm=norm)
+        frames = fft.ifft(input.mT, norm=norm)
     else:
-        frames = gs.fft.irfft(input.mT[..., : n_fft // 2 + 1], n_fft, norm=norm)
+        frames = fft.irfft(input.mT[..., : n_fft // 2 + 1], n_fft, norm=norm)
     total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
     kept = slice(start, total - start if length is None else start + length)
     signal = ops._fold_windows(frames * window.conj(), (*batch, total), len(batch), n_fft, hop)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.distributions import constraints
 from gradsmith.distributions._distribution import ByQuantile, Distribution, Shape
 from gradsmith.distributions._parameters import (

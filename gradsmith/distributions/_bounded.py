@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import special
 from gradsmith.distributions import constraints
 from gradsmith.distributions._distribution import ByQuantile, Distribution, Shape
 from gradsmith.distributions._parameters import (
@@ -112,7 +113,7 @@ class Beta(_TwoConcentrations):
 
     def log_prob(self, value: Tensor) -> Tensor:
         x, a, b = self._validate_sample(value), self.concentration1, self.concentration0
-        return gs.xlogy(a - 1, x) + gs.special.xlog1py(b - 1, -x) - ops._betaln(a, b)
+        return gs.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - ops._betaln(a, b)
 
     def cdf(self, value: Tensor) -> Tensor:
         return ops._betainc(self.concentration1, self.concentration0, self._validate_sample(value))
@@ -152,7 +153,7 @@ class Kumaraswamy(_TwoConcentrations, ByQuantile):
         x, a, b = self._validate_sample(value), self.concentration1, self.concentration0
         # Near 1 the power may round to 1, though `x` does not.
         near = gs.xlogy(b - 1, -(a * x.clamp(min=0.5).log()).expm1())
-        rest = gs.where(x > 0.5, near, gs.special.xlog1py(b - 1, -(x.clamp(max=0.5) ** a)))
+        rest = gs.where(x > 0.5, near, special.xlog1py(b - 1, -(x.clamp(max=0.5) ** a)))
         return (a * b).log() + gs.xlogy(a - 1, x) + rest
 
     def cdf(self, value: Tensor) -> Tensor:
@@ -185,7 +186,7 @@ class VonMises(Distribution):
     @property
     def variance(self) -> Tensor:
         """The circular variance."""
-        return 1 - gs.special.i1e(self.concentration) / gs.special.i0e(self.concentration)
+        return 1 - special.i1e(self.concentration) / special.i0e(self.concentration)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         turn = ops._von_mises(expanded(self.concentration, self._extended_shape(sample_shape)))
@@ -193,5 +194,5 @@ class VonMises(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         half_chord = ((self._validate_sample(value) - self.loc) / 2).sin()
-        volume = math.tau * gs.special.i0e(self.concentration)
+        volume = math.tau * special.i0e(self.concentration)
         return -2 * self.concentration * half_chord.square() - volume.log()

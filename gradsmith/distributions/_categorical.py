@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.distributions import constraints
 from gradsmith.distributions._binary import Binomial, Chances
 from gradsmith.distributions._distribution import Distribution, Shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.distributions import constraints
 from gradsmith.distributions._binary import LogitRelaxedBernoulli
 from gradsmith.distributions._categorical import Categorical, ExpRelaxedCategorical

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import func
 from gradsmith._checks import checked
 from gradsmith.distributions import constraints
 from gradsmith.distributions._parameters import Value, as_floats, expanded, sum_last, uniform_draw
@@ -242,7 +243,7 @@ class ExponentialFamily(Distribution):
 
     def _mean_exponent(self, other: ExponentialFamily) -> Tensor:
         """The mean here of the other's log-density, without the carrier."""
-        slopes = gs.func.grad(lambda natural: self._log_normalizer(*natural).sum())
+        slopes = func.grad(lambda natural: self._log_normalizer(*natural).sum())
         total = -other._log_normalizer(*other._natural_params)
         for theirs, mean in zip(other._natural_params, slopes(self._natural_params), strict=True):
             total = total + sum_last(theirs * mean, mean.ndim - len(self.batch_shape))

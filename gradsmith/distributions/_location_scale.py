@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import special
 from gradsmith.distributions import constraints
 from gradsmith.distributions._distribution import ByQuantile, Shape
 from gradsmith.distributions._parameters import Value, as_floats, log_gamma_draw
@@ -109,10 +110,10 @@ class Normal(_OnTheLine):
         return ops._normal_log_density(z)
 
     def _cdf(self, z: Tensor) -> Tensor:
-        return gs.special.ndtr(z)
+        return special.ndtr(z)
 
     def _quantile(self, share: Tensor) -> Tensor:
-        return gs.special.ndtri(share)
+        return special.ndtri(share)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self._placed(gs.randn(self._extended_shape(sample_shape), dtype=self.scale.dtype))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import linalg
 from gradsmith.distributions import constraints
 from gradsmith.distributions._distribution import Distribution, Shape
 from gradsmith.distributions._parameters import (
@@ -33,7 +34,7 @@ def _diagonal(matrix: Tensor) -> Tensor:
 
 
 def _solved(lower: Tensor, columns: Tensor) -> Tensor:
-    return gs.linalg.solve_triangular(lower, columns, upper=False)
+    return linalg.solve_triangular(lower, columns, upper=False)
 
 
 def _identity(like: Tensor) -> Tensor:
@@ -68,10 +69,10 @@ class _Covariance(Distribution):
         matrix = self._within(_MATRICES[name], name, matrix)
         self._form = name, matrix
         if name == "precision_matrix":  # Reversing both axes turns an upper factor into a lower.
-            upper = gs.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1)
+            upper = linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1)
             self._factor = _solved(upper.mT, _identity(matrix))
         else:
-            self._factor = matrix if name == "scale_tril" else gs.linalg.cholesky(matrix)
+            self._factor = matrix if name == "scale_tril" else linalg.cholesky(matrix)
 
     def _batched(self, matrix: Tensor) -> Tensor:
         return expanded(matrix, (*self.batch_shape, *matrix.shape[-2:]))
@@ -211,7 +212,7 @@ class LowRankMultivariateNormal(Gaussian):
         self._noise = self._within(self.arg_constraints["cov_diag"], "cov_diag", noise)
         # By Woodbury's identity, the precision is diag(1 / noise) - correction.mT @ correction.
         scaled = self._factor.mT / self._noise[..., None, :]
-        self._capacitance = gs.linalg.cholesky(_identity(factor) + scaled @ self._factor)
+        self._capacitance = linalg.cholesky(_identity(factor) + scaled @ self._factor)
         self._correction = _solved(self._capacitance, scaled)
 
     @property
@@ -232,7 +233,7 @@ class LowRankMultivariateNormal(Gaussian):
 
     @property
     def scale_tril(self) -> Tensor:
-        return gs.linalg.cholesky(self.covariance_matrix)
+        return linalg.cholesky(self.covariance_matrix)
 
     def _half_log_det(self) -> Tensor:
         return _diagonal(self._capacitance).log().sum(-1) + self._noise.log().sum(-1) / 2
@@ -317,7 +318,7 @@ class Wishart(_Covariance):
         return draws + margin.diag_embed()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        root = gs.linalg.cholesky(self._validate_sample(value))
+        root = linalg.cholesky(self._validate_sample(value))
         power = (self.df - self._size - 1) * _diagonal(root).log().sum(-1)
         return power - _solved(self._factor, root).square().sum((-2, -1)) / 2 - self._log_volume()
 

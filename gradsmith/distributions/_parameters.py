@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor

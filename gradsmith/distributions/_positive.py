@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.distributions import constraints
 from gradsmith.distributions._distribution import ByQuantile, Distribution, Shape
 from gradsmith.distributions._parameters import (

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import linalg
 from gradsmith.distributions._parameters import Value
 from runtime.tensor import Tensor
 
@@ -231,7 +232,7 @@ def _symmetric_and(test: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tenso
 
 
 def _is_semidefinite(value: Tensor) -> Tensor:
-    spectrum = gs.linalg.eigvalsh(value)
+    spectrum = linalg.eigvalsh(value)
     return spectrum[..., 0] >= -gs.finfo(value.dtype).eps * spectrum.abs().sum(-1)
 
 
@@ -253,5 +254,5 @@ corr_cholesky = _Named("corr_cholesky", _is_correlation_factor, 2)
 symmetric = _Named("symmetric", _symmetric_and(_is_square), 2)
 positive_semidefinite = _Named("positive_semidefinite", _symmetric_and(_is_semidefinite), 2)
 positive_definite = _Named(
-    "positive_definite", _symmetric_and(lambda value: gs.linalg.cholesky_ex(value)[1] == 0), 2
+    "positive_definite", _symmetric_and(lambda value: linalg.cholesky_ex(value)[1] == 0), 2
 )

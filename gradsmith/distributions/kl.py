@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith._checks import checked
 from gradsmith.distributions._binary import (
     Bernoulli,

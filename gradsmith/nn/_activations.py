@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn import init
 from gradsmith.nn._module import Module

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith._hook_list import Hook
 from gradsmith.autograd import Function
 from gradsmith.nn._interface import ModuleLike

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith._hook_list import HookList, RemovableHandle
 from gradsmith.nn import _hooked_call, _state_dict
 from gradsmith.nn.parameter import Buffer

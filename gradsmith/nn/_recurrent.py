@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn._construction import changed_options, fill_by_fan_in, new_parameter
 from gradsmith.nn._module import Module

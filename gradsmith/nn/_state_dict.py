@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.nn._interface import ModuleLike
 from runtime.tensor import Parameter, Tensor
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from runtime.generator import Generator
 from runtime.tensor import Tensor
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.optim.optimizer import Closure, Group, Optimizer
 from runtime.memory.write_log import writable
 from runtime.methods.values import values_of

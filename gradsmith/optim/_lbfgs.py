@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.optim._line_search import StrongWolfe, Trial
 from gradsmith.optim.optimizer import Closure, Group, Optimizer, Params
 from runtime.scopes import ensured

@@ -121,7 +121,7 @@ def apply_ufunc(ufunc: np.ufunc, *values: Any, spare: np.ndarray | None = None) 
     is_cut = [np.ndim(v) > len(after) and np.shape(v)[-1 - len(after)] > 1 for v in values]
 
     def work(part: slice) -> None:
-        key = (..., part, *after)
+        key: tuple[Any, ...] = (..., part, *after)
         ufunc(
             *[v[key] if cut else v for v, cut in zip(values, is_cut, strict=True)], out=result[key]
         )

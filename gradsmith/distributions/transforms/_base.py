@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.distributions import constraints
 from gradsmith.distributions._parameters import Value, sum_last
 from gradsmith.distributions.constraints import Constraint

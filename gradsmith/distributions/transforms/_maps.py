@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import linalg
 from gradsmith.distributions import constraints
 from gradsmith.distributions._distribution import Distribution
 from gradsmith.distributions._parameters import (
@@ -353,4 +354,4 @@ class PositiveDefiniteTransform(LowerCholeskyTransform):
         return factor @ factor.mT
 
     def _inverse(self, y: Tensor) -> Tensor:
-        return super()._inverse(gs.linalg.cholesky(y))
+        return super()._inverse(linalg.cholesky(y))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import linalg
 from runtime.tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
@@ -21,7 +22,7 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
 
 def _norm(tensor: Tensor, order: float) -> Tensor:
     if tensor._box is None or not 0 < order < math.inf:
-        return gs.linalg.vector_norm(tensor, order)
+        return linalg.vector_norm(tensor, order)
     # A norm would gather a sharded tensor, where a sum sends one number.
     size = tensor.abs()
     return (size.double() ** order).sum().pow(1 / order).to(size.dtype)
@@ -37,7 +38,7 @@ def get_total_norm(
     order = float(norm_type)
     with gs.no_grad():
         norms = [_norm(t, order) for t in _listed(tensors) if t.numel()]
-        total = gs.linalg.vector_norm(gs.stack(norms), order) if norms else gs.tensor(0.0)
+        total = linalg.vector_norm(gs.stack(norms), order) if norms else gs.tensor(0.0)
     if error_if_nonfinite and not math.isfinite(total.item()):
         raise RuntimeError(
             f"the total norm of order {order} is non-finite ({total.item()}), "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from runtime.tensor import Tensor
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import linalg
 from gradsmith.nn import functional as F
 from gradsmith.nn._module import Module
 from runtime.tensor import Parameter, Tensor
@@ -50,11 +51,11 @@ def _remove(module: M, name: str, kind: type[_Derived], *suffixes: str) -> M:
 def lengths(weight: Tensor, dim: int | None) -> Tensor:
     # As in PyTorch, -1 means the whole tensor and not the last axis.
     if dim is None or dim == -1:
-        return gs.linalg.vector_norm(weight)
+        return linalg.vector_norm(weight)
     if not -weight.dim() <= dim < weight.dim():
         raise IndexError(f"dim {dim} is out of range for a weight of shape {tuple(weight.shape)}")
     others = [axis for axis in range(weight.dim()) if axis != dim % weight.dim()]
-    return gs.linalg.vector_norm(weight, 2, others, keepdim=True) if others else weight.abs()
+    return linalg.vector_norm(weight, 2, others, keepdim=True) if others else weight.abs()
 
 
 def with_lengths(direction: Tensor, length: Tensor, dim: int | None) -> Tensor:

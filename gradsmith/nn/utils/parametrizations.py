@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import gradsmith as gs
+from gradsmith import _core as gs
+from gradsmith import linalg
 from gradsmith.nn import functional as F
 from gradsmith.nn._module import Module
 from gradsmith.nn.utils._weight_norms import PowerIteration, axis_of_rows, lengths, with_lengths
@@ -99,7 +100,7 @@ class _Orthogonal(Module):
             gram = normals.mT @ normals
             inverse = gram.triu() - gram.diagonal(0, -2, -1).diag_embed() / 2
             top = normals[..., :columns, :].mT
-            q = start - normals @ gs.linalg.solve_triangular(inverse, top, upper=True)
+            q = start - normals @ linalg.solve_triangular(inverse, top, upper=True)
             q = gs.where(x.diagonal(0, -2, -1).unsqueeze(-2) < 0, -q, q)
         else:
             lower = F.pad(x.tril(), (0, rows - columns))
@@ -108,7 +109,7 @@ class _Orthogonal(Module):
                 q = gs.matrix_exp(skew)[..., :columns]
             else:
                 identity = gs.eye(rows, dtype=x.dtype)
-                q = gs.linalg.solve(identity - skew / 2, (identity + skew / 2)[..., :columns])
+                q = linalg.solve(identity - skew / 2, (identity + skew / 2)[..., :columns])
         q = q if self.base is None else self.base @ q
         return q.mT if is_wide else q
 
@@ -116,7 +117,7 @@ class _Orthogonal(Module):
         if not self.has_base:
             raise NotImplementedError("assigning to it needs use_trivialization=True")
         tall = weight.mT if weight.shape[-2] < weight.shape[-1] else weight
-        q, r = gs.linalg.qr(tall, mode="complete")
+        q, r = linalg.qr(tall, mode="complete")
         signs = r.diagonal(0, -2, -1).real < 0
         flips = gs.cat([signs, signs.new_zeros(*signs.shape[:-1], q.shape[-1] - r.shape[-1])], -1)
         self.base = gs.where(flips.unsqueeze(-2), -q, q)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.nn._containers import ModuleDict, ModuleList
 from gradsmith.nn._module import Module
 from runtime.scopes import ensured, scope

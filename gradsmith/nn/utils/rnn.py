@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from runtime.tensor import Tensor
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from runtime.tensor import Tensor
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.utils.data._fetcher import Fetcher
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.utils.data._collate import default_collate, default_convert
 from gradsmith.utils.data._fetcher import Fetcher
 from gradsmith.utils.data._workers import Workers

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from runtime.generator import Generator
 from runtime.tensor import Tensor
 

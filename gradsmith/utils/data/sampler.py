@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from runtime.generator import Generator
 
 _T_co = TypeVar("_T_co", covariant=True)

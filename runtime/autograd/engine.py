@@ -152,7 +152,7 @@ def run_alone(root: Tensor, retain_graph: bool) -> bool:
         return False
     if node.saved is None or node.seq <= write_log.latest or open_levels or root._box is not None:
         return False
-    if state["monitors"] or state["interceptor"] is not None:
+    if state["monitors"] or state["interceptor"] or state["current_pass"]:
         return False
     edges = [edge for edge in node.edges if edge is not None]
     for edge in edges:

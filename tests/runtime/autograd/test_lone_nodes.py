@@ -86,3 +86,22 @@ def test_a_failure_names_the_node_and_leaves_no_trace(loss, no_engine):
     with pytest.raises(ZeroDivisionError, match="CompiledBackward"):
         value.backward()
     assert x.grad is None and gs.is_grad_enabled() and (x * 2).requires_grad
+
+
+def test_a_backward_that_runs_one_is_not_called_again_to_mend_its_nan(loss):
+    x, y = leaves()
+
+    class Root(gs.autograd.Function):
+        @staticmethod
+        def forward(ctx, z):
+            ctx.save_for_backward(z)
+            return z.sqrt()
+
+        @staticmethod
+        def backward(ctx, grad):
+            with gs.enable_grad():
+                loss(x, y).backward()
+            return grad / (2 * ctx.saved_tensors[0].sqrt())
+
+    Root.apply(gs.tensor([0.0, 1.0], requires_grad=True))[1].backward()
+    assert x.grad.tolist() == [6, 12]

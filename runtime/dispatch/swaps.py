@@ -5,8 +5,8 @@ views, so the second assignment would copy what the first had just written. In P
 statement must mean what it means for an ndarray. From compiled code, it is made a true swap.
 
 The two make the same four calls with the same arguments, and `shuffle` offers no protocol, so only
-the caller's instruction tells them apart. If a new Python hid that, every such pair of assignments
-would be a true swap, and still no row would be lost.
+the caller's instruction tells them apart. If a new Python renamed that instruction, the import
+would fail.
 """
 
 from __future__ import annotations
@@ -38,11 +38,12 @@ def row_to_store(tensor: Tensor, at: int, value: Tensor, caller: FrameType) -> T
     source = _row_number(value, tensor)
     if source in (None, at) or caller.f_code.co_code[caller.f_lasti] == _ASSIGNMENT:
         return value
-    place, displaced = getattr(value._view, "displaced", (None, value))
-    if place == at:
+    call = id(caller), caller.f_lasti  # Both halves of a swap are made within one call.
+    place, made_by, displaced = getattr(value._view, "displaced", (None, None, value))
+    if (place, made_by) == (at, call):
         del value._view.displaced
         return displaced
     for reference in list(base_of(tensor)._views or ()):
         if (row := reference()) is not None and _row_number(row, tensor) == at:
-            row._view.displaced = source, ops.clone(row)
+            row._view.displaced = source, call, ops.clone(row)
     return value

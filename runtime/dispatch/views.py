@@ -34,7 +34,7 @@ class View:
     parent: View | None
     step: tuple[Any, ...] | None  # The fields of a Step, or None for `detach()`.
     path: tuple[Step, ...] | None  # Steps from the base, once they have been asked for.
-    displaced: tuple[int, Tensor]  # Set only in the middle of a swap: see `runtime.dispatch.swaps`.
+    displaced: tuple[int, object, Tensor]  # Set in the middle of a swap: see `swaps`.
     cut: str | None  # "no_grad" or "detach", if the view is outside its base's graph.
 
     def same_as(self, other: View | None) -> bool:

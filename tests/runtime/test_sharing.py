@@ -1,5 +1,6 @@
 """A write through an ndarray to a saved value gives the right gradient or an error."""
 
+import operator
 import sys
 
 import numpy as np
@@ -163,3 +164,13 @@ def test_freeing_runs_no_python_code_in_which_an_interrupt_could_be_swallowed():
     finally:
         sys.setprofile(None)
     assert calls == []
+
+
+def test_assignments_by_separate_calls_are_no_swap():
+    array, tensor = np.arange(4).reshape(2, 2), gs.arange(4).reshape(2, 2)
+    for x in (array, tensor):
+        first = x[0]
+        operator.setitem(x, 0, x[1])
+        x[0] += 10
+        operator.setitem(x, 1, first)
+    assert tensor.tolist() == array.tolist()

@@ -17,33 +17,6 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 
-class Pushforward:
-    """One call of a function on dual tensors, at a level of its own. None is a zero tangent."""
-
-    def __init__(
-        self,
-        boundary: Boundary,
-        function: Callable[[Any], Any],
-        inputs: Any,
-        tangents: Sequence[Tensor | None],
-        has_aux: bool,
-    ) -> None:
-        primals = boundary.inputs(inputs)
-        with boundary.inside(), forward_mode.dual_level() as level:
-            result = function(boundary.shown(inputs, map(level.dual, primals, tangents)))
-            self.output, outputs, self.aux = boundary.split(result, has_aux)
-            self.level = level
-            self.outputs = [level.primal(output) for output in outputs]
-            self.slopes = [level.tangent(output) for output in outputs]
-        for slope in self.slopes:
-            if slope is not None and slope._box is None:
-                kernels.spectra.refuse_marked(slope._array)
-        boundary.look_outside([*self.outputs, *self.slopes, *_trees.leaves(self.aux)])
-
-    def tangents(self) -> list[Tensor]:
-        return or_zeros(general.each_tensor(self.slopes, ops.clone), self.outputs)
-
-
 def jvp(
     func: Callable[..., Any],
     primals: Sequence[Any],
@@ -61,16 +34,21 @@ def _jvp(
 ) -> tuple[Any, ...]:
     boundary = Boundary("jvp", (primals, tangents))
     directions = tangents_for(boundary, primals, tangents)
-    pushed = Pushforward(
-        boundary, functools.partial(boundary.call, func), primals, directions, has_aux
-    )
+    inputs = boundary.inputs(primals)
+    with boundary.inside(), forward_mode.dual_level() as level:
+        result = boundary.call(func, boundary.shown(primals, map(level.dual, inputs, directions)))
+        output, duals, aux = boundary.split(result, has_aux)
+        values, slopes = list(map(level.primal, duals)), list(map(level.tangent, duals))
+    for slope in slopes:
+        if slope is not None and slope._box is None:
+            kernels.spectra.refuse_marked(slope._array)
+    boundary.look_outside([*values, *slopes, *_trees.leaves(aux)])
+    copies = or_zeros(general.each_tensor(slopes, ops.clone), values)
     results = (
-        boundary.returned_like(pushed.output, pushed.outputs),
-        boundary.returned_like(pushed.output, pushed.tangents(), fresh=True),
+        boundary.returned_like(output, values),
+        boundary.returned_like(output, copies, fresh=True),
     )
-    return (
-        (*results, boundary.returned_aux(pushed.aux, pushed.level.primal)) if has_aux else results
-    )
+    return (*results, boundary.returned_aux(aux, level.primal)) if has_aux else results
 
 
 def tangents_for(boundary: Boundary, primals: Any, tangents: Any) -> list[Tensor]:

@@ -16,6 +16,10 @@ else:
     Methods = object  # `runtime.methods` and `generated` attach theirs when they are imported.
 
 
+Array = np.ndarray | np.generic  # A value without axes is often a NumPy scalar.
+Shape = tuple[int, ...]
+
+
 class Size(tuple[int, ...]):
     """The shape of a tensor."""
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _serialization
 from gradsmith.distributed._communication.groups import Group, chosen
 from gradsmith.distributed._data_parallel.wrapper import DistributedDataParallel
 from gradsmith.distributed._sharding.shards import made_plain, relaid, settled, spec_of
@@ -25,12 +25,14 @@ Path = str | os.PathLike[str]
 
 
 def write(path: Path, model: object, optimizer: object, options: object, extra: object) -> None:
-    gs.save({"model": model, "optimizer": optimizer, "options": options, "extra": extra}, path)
+    _serialization.save(
+        {"model": model, "optimizer": optimizer, "options": options, "extra": extra}, path
+    )
 
 
 def read(path: Path, shapes: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint that has exactly these variables. A shape of None is not a tensor's."""
-    saved = gs.load(path)
+    saved = _serialization.load(path)
     if not isinstance(saved, dict) or not {"model", "optimizer", "options", "extra"} <= set(saved):
         raise ValueError(f"{path} is not a checkpoint of gradsmith.distributed")
     found = {name: shape_of(value) for name, value in saved["model"].items()}

@@ -14,9 +14,9 @@ from runtime.graph.nodes import Node
 from runtime.kernels import buffers, threads
 from runtime.kernels.patches import Patch
 from runtime.operators.registry import ops
-from runtime.tensor import ARRAYS, Tensor
+from runtime.tensor import ARRAYS, Array, Tensor
 
-Gradient = Tensor | np.ndarray[Any, Any] | np.generic
+Gradient = Tensor | Array
 
 _SHARE = 1 << 19  # The elements that repay a thread.
 _FEW = 1 << 11  # Past this many terms, adding them one after another is slow and loses digits.

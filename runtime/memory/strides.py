@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from runtime.kernels import buffers
+from runtime.tensor import Shape
 
-Shape = tuple[int, ...]
 Strides = tuple[int, ...]  # In bytes.
 Geometry = tuple[Shape, Strides]
 # A layout without its sizes. For each axis of two elements or more, innermost first: its number,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.nn import Module
 from runtime.graph.recording import mode
 from runtime.methods.values import values_of

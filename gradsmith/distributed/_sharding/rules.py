@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.distributed._layouts import Shape, TensorSpec, integers, replicated
 from gradsmith.distributed._sharding import stand_ins, stated
 from gradsmith.distributed._sharding.completion import Rehearsal, propagate

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import gradsmith as gs
+from gradsmith import _core as gs
 from gradsmith.distributed._communication import groups
 from gradsmith.distributed._communication.job import job
 from gradsmith.distributed._communication.linear_maps import linear_map

@@ -17,9 +17,8 @@ from runtime.facts import Facts, widened
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
-from runtime.tensor import Symbolic, Tensor
+from runtime.tensor import Shape, Symbolic, Tensor
 
-Shape = tuple[int, ...]
 Stacks = list[Tensor | None]  # None stands for a cache, which the members do without.
 Options = list[tuple[int, Any]]  # Each with its position.
 Rule = Callable[[list[Any]], Stacks]

@@ -364,7 +364,7 @@ def _euclidean_distances_forward(self: Any, other: Any) -> Any:
     return kernels.products.euclidean_distances(self, other)
 
 
-class EuclideanDistancesBackward0(rt.Backward, forward_mode="transpose"):
+class EuclideanDistancesBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         # self, other:

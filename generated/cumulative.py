@@ -212,7 +212,7 @@ def _recurrence_forward(links: Any, terms: Any, dim: Any, reverse: Any) -> Any:
     return kernels.cumulative.recurrence(links, terms, dim, reverse)
 
 
-class RecurrenceBackward0(rt.Backward, forward_mode="transpose"):
+class RecurrenceBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         links, result = saved
         dim, reverse = options

@@ -920,7 +920,7 @@ def _qr_forward_where(self: Any, complete: Any) -> Any:
     return {"k": k, "p": p}
 
 
-class QrBackward0(rt.Backward, forward_mode="transpose"):
+class QrBackward0(rt.Backward):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         Q, R = saved
         (R_shape,) = options
@@ -1063,7 +1063,7 @@ def _pinv_forward(self: Any, atol: Any, rtol: Any) -> Any:
     return kernels.spectra.pseudoinverse(self, atol, rtol)
 
 
-class PinvBackward0(rt.Backward, forward_mode="transpose"):
+class PinvBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, inverse, dropped = saved
         atol_shape, rtol_shape = options
@@ -1158,7 +1158,7 @@ def _stein_forward(self: Any, right: Any, constant: Any) -> Any:
     return kernels.spectra.stein(self, right, constant)
 
 
-class SteinBackward0(rt.Backward, forward_mode="transpose"):
+class SteinBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, right, result = saved
         # self, right, constant:

@@ -211,7 +211,7 @@ def _shares_composite(self: Any, dim: Any) -> Any:
     return terms / ops.sum(terms, dim, True)
 
 
-class SharesBackward0(rt.Backward, forward_mode="transpose"):
+class SharesBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options

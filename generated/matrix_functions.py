@@ -78,7 +78,7 @@ def _cofactors_along_forward(self: Any, directions: Any) -> Any:
     return kernels.determinants.cofactors(self, directions)
 
 
-class CofactorsAlongBackward0(rt.Backward, forward_mode="transpose"):
+class CofactorsAlongBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options

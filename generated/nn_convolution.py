@@ -122,7 +122,7 @@ def _convolution_transposed_forward_where(
     return {"c": c}
 
 
-class ConvolutionTransposedBackward0(rt.Backward, forward_mode="transpose"):
+class ConvolutionTransposedBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, padding, stride, weight_shape = options
@@ -196,7 +196,7 @@ def _convolution_weight_forward_where(
     return {"c": c}
 
 
-class ConvolutionWeightBackward0(rt.Backward, forward_mode="transpose"):
+class ConvolutionWeightBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_output, input = saved
         dilation, groups, input_shape, padding, stride = options

@@ -137,7 +137,7 @@ def _embedding_forward(weight: Any, indices: Any, padding_idx: Any, scale_grad_b
     return kernels.embedding.embedding(weight, indices)
 
 
-class EmbeddingBackward0(rt.Backward, forward_mode="transpose", assumes_real=False):
+class EmbeddingBackward0(rt.Backward, assumes_real=False):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         indices_shape, padding_idx, scale_grad_by_freq, weight_shape = options
@@ -242,7 +242,7 @@ def _attention_forward_where(
     return {"shape": shape}
 
 
-class AttentionBackward0(rt.Backward, forward_mode="transpose"):
+class AttentionBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, value, mask, kept = saved
         causal, scale = options
@@ -356,7 +356,7 @@ def _attention_weights_forward_where(
     return {"shape": shape}
 
 
-class AttentionWeightsBackward0(rt.Backward, forward_mode="transpose"):
+class AttentionWeightsBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, result = saved
         (scale,) = options

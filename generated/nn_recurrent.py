@@ -52,7 +52,7 @@ def _lstm_composite(
     return (ops.stack(hs), ops.stack(cs), rt.detach(ops.stack(opened)))
 
 
-class LstmBackward0(rt.Backward, forward_mode="transpose"):
+class LstmBackward0(rt.Backward):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, hidden, cell, entering, weight, bias, hiddens, cells, kept = saved
         # input, hidden, cell, entering, weight, bias:
@@ -271,7 +271,7 @@ def _gru_composite(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
     return (ops.stack(hs), rt.detach(ops.stack(opened)))
 
 
-class GruBackward0(rt.Backward, forward_mode="transpose"):
+class GruBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         gates, hidden, weight, bias, hiddens, kept = saved
         # gates, hidden, weight, bias:

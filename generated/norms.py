@@ -177,7 +177,7 @@ def _power_norm_forward(self: Any, p: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.norms.power_norm(self, p, dim, keepdim)
 
 
-class PowerNormBackward0(rt.Backward, forward_mode="transpose"):
+class PowerNormBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         dim, p, self_shape = options

@@ -190,7 +190,7 @@ def _median_forward(self: Any) -> Any:
     return kernels.ordering.median_of_all(self, False)
 
 
-class MedianBackward0(rt.Backward, forward_mode="transpose"):
+class MedianBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: _shared_among_equals(grad, self, result)
@@ -279,7 +279,7 @@ def _nanmedian_forward(self: Any) -> Any:
     return kernels.ordering.median_of_all(self, True)
 
 
-class NanmedianBackward0(rt.Backward, forward_mode="transpose"):
+class NanmedianBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         # self: _shared_among_equals(grad, self, result)

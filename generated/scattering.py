@@ -644,7 +644,7 @@ def _extreme_at_forward(
     )
 
 
-class ExtremeAtBackward0(rt.Backward, forward_mode="transpose"):
+class ExtremeAtBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, offsets, values, result = saved
         (include_self,) = options

@@ -1529,7 +1529,7 @@ class SiciResult(NamedTuple):
     ci: Tensor
 
 
-class SiciBackward0(rt.Backward, forward_mode="transpose"):
+class SiciBackward0(rt.Backward):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grads[0] * sinc(self / math.pi) + grads[1] * cos(self) / self
@@ -1568,7 +1568,7 @@ class ShichiResult(NamedTuple):
     chi: Tensor
 
 
-class ShichiBackward0(rt.Backward, forward_mode="transpose"):
+class ShichiBackward0(rt.Backward):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grads[0] * (_exprel(self) + _exprel(-self)) / 2 + grads[1] * cosh(self) / self
@@ -1611,7 +1611,7 @@ class FresnelResult(NamedTuple):
     c: Tensor
 
 
-class FresnelBackward0(rt.Backward, forward_mode="transpose"):
+class FresnelBackward0(rt.Backward):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grads[0] * _sindg(90 * self * self) + grads[1] * _cosdg(90 * self * self)
@@ -1776,7 +1776,7 @@ class AiryResult(NamedTuple):
     bip: Tensor
 
 
-class AiryBackward0(rt.Backward, forward_mode="transpose"):
+class AiryBackward0(rt.Backward):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, ai, aip, bi, bip = saved
         # self: grads[0] * aip + grads[1] * self * ai + grads[2] * bip + grads[3] * self * bi
@@ -2160,7 +2160,7 @@ class EllipjResult(NamedTuple):
     ph: Tensor
 
 
-class EllipjBackward0(rt.Backward, forward_mode="transpose"):
+class EllipjBackward0(rt.Backward):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, sn, cn, dn, ph = saved
         grad_self = grad_m = None

@@ -207,7 +207,7 @@ def _solve_factored_forward(self: Any, other: Any, packed: Any, pivots: Any, adj
     return kernels.triangular.solve_factored(packed, pivots, other, adjoint)
 
 
-class SolveFactoredBackward0(rt.Backward, forward_mode="transpose"):
+class SolveFactoredBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, packed, pivots, result = saved
         (adjoint,) = options
@@ -588,7 +588,7 @@ def _linalg_lu_factor_forward_where(self: Any, pivot: Any) -> Any:
     return {"k": k}
 
 
-class LinalgLuFactorBackward0(rt.Backward, forward_mode="transpose"):
+class LinalgLuFactorBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         LU, pivots = saved
         LU_dtype, LU_shape = options

@@ -24,7 +24,7 @@ def _banded_solve_forward(
     return kernels.systems.banded(self, other, above, adjoint, checked, definite)
 
 
-class BandedSolveBackward0(rt.Backward, forward_mode="transpose"):
+class BandedSolveBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         above, adjoint, self_shape = options
@@ -89,7 +89,7 @@ def _toeplitz_solve_forward(self: Any, other: Any, checked: Any) -> Any:
     return kernels.systems.toeplitz(self, other, checked)
 
 
-class ToeplitzSolveBackward0(rt.Backward, forward_mode="transpose"):
+class ToeplitzSolveBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (result_shape,) = options
@@ -158,7 +158,7 @@ def _sparse_solve_forward(
     return kernels.sparse.solve((self, rows, columns), other, options, adjoint, check)
 
 
-class SparseSolveBackward0(rt.Backward, forward_mode="transpose"):
+class SparseSolveBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, result = saved
         adjoint, check, options_ = options
@@ -270,7 +270,7 @@ def _iterative_solve_forward(
     )
 
 
-class IterativeSolveBackward0(rt.Backward, forward_mode="transpose"):
+class IterativeSolveBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, other, preconditioner, start, x, info = saved
         adjoint, start_count, method, options_ = options
@@ -571,7 +571,7 @@ def _exp_product_forward(self: Any, rows: Any, columns: Any, other: Any) -> Any:
     return kernels.sparse.exponential((self, rows, columns), other)
 
 
-class ExpProductBackward0(rt.Backward, forward_mode="transpose"):
+class ExpProductBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, other = saved
         grad_self = grad_other = None
@@ -609,7 +609,7 @@ def _exp_slopes_forward(self: Any, rows: Any, columns: Any, left: Any, right: An
     return kernels.sparse.exponential_slopes((self, rows, columns), left, right)
 
 
-class ExpSlopesBackward0(rt.Backward, forward_mode="transpose"):
+class ExpSlopesBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, rows, columns, left, right = saved
         left_dtype, left_shape, right_dtype, right_shape, self_shape = options
@@ -679,7 +679,7 @@ def _sylvester_forward(self: Any, right: Any, constant: Any, checked: Any) -> An
     return kernels.systems.sylvester(self, right, constant, checked)
 
 
-class SylvesterBackward0(rt.Backward, forward_mode="transpose"):
+class SylvesterBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, right, result = saved
         # self, right, constant:
@@ -714,7 +714,7 @@ def _unitary_factor_forward(self: Any) -> Any:
     return kernels.systems.unitary_factor(self)
 
 
-class UnitaryFactorBackward0(rt.Backward, forward_mode="transpose"):
+class UnitaryFactorBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_shape,) = options
@@ -787,7 +787,7 @@ def _riccati_forward(
     return kernels.systems.riccati(self, b, q, r, s, discrete=discrete, balanced=balanced)
 
 
-class RiccatiBackward0(rt.Backward, forward_mode="transpose"):
+class RiccatiBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, b, r, s, result = saved
         (discrete,) = options
@@ -870,7 +870,7 @@ def _recursive_filter_forward(self: Any, feedback: Any) -> Any:
     return kernels.systems.recursive_filter(self, feedback)
 
 
-class RecursiveFilterBackward0(rt.Backward, forward_mode="transpose"):
+class RecursiveFilterBackward0(rt.Backward):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         feedback, result = saved
         (feedback_shape,) = options

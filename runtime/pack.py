@@ -6,7 +6,6 @@ Users commit generated packs, so within one format nothing here is removed or ch
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from runtime.autograd.tangent_rules import or_zeros
 from runtime.dispatch.boxes import detach
 from runtime.dispatch.boxes import unbatched_generator as numpy_generator
 from runtime.dispatch.formulas import (
@@ -22,6 +21,7 @@ from runtime.dispatch.formulas import (
     sum_terms,
     unless_missing,
 )
+from runtime.dispatch.gradients import or_zeros
 from runtime.dispatch.objects import ObjectOperator
 from runtime.dispatch.short_paths import short_path
 from runtime.dispatch.views import note_view

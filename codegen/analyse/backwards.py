@@ -128,6 +128,6 @@ def _suits_blocks(node: ast.AST, catalog: Catalog) -> bool:
 
 def _is_by_element(entry: Entry, catalog: Catalog) -> bool:
     if entry.sharding == "like":  # It fills the shape of its input.
-        return not any(argument.base == "Generator" for argument in entry.schema.arguments)
+        return not entry.schema.is_random
     imports = catalog.home(entry).imports
     return "pointwise" in entry.kind and not forwards.walks_own_blocks(entry, imports)

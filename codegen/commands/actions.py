@@ -23,7 +23,7 @@ from codegen.emit import rendering, writing
 from codegen.emit.targets import packs
 from codegen.parse import keys
 from codegen.parse.imports import beside, check_not_shadowed
-from codegen.parse.packages import unwritten
+from codegen.parse.packages import forget, unwritten
 
 if TYPE_CHECKING:
     from codegen.commands.verification.tables import Finding
@@ -142,8 +142,7 @@ def _importable(table: Table, package: str, files: Mapping[str, str]) -> Iterato
         finally:
             sys.path.remove(scratch)
             if not table.is_built_in:  # A later run in this process must not find this one's code.
-                for name in [name for name in sys.modules if name.partition(".")[0] == package]:
-                    del sys.modules[name]
+                forget(package)
 
 
 def _selected(table: Table, only: Sequence[str]) -> list[Operator]:

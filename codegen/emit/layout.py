@@ -163,7 +163,9 @@ class ModuleLayout:
             "opaque_inputs": opaque,
         }
         stated = [(name, repr(value)) for name, value in attributes.items() if value]
-        traits = [f"forward_mode={backward.forward_mode!r}"]
+        traits = [f"forward_mode={backward.forward_mode!r}"] * (
+            backward.forward_mode != "transpose"
+        )
         traits += ["blockwise=True"] * backward.blockwise
         traits += ["assumes_real=False"] * (not backward.assumes_real)
         return BackwardClass(

@@ -126,7 +126,9 @@ class Bodies:
         statements = [statement for block in self.blocks for statement in block]
         moving = renamed([*self.grads, *entry.differentiable_outputs, "grad", "grads"])
         # A node that has seen a complex value runs `on_tensors`, so here these are all real.
-        options = [argument.name for argument in schema.arguments if not argument.is_tensor]
+        # Nothing has looked into an Object or a list of Scalars.
+        unseen = ("Tensor", "Object", "Scalar[]")
+        options = [a.name for a in schema.arguments if not a.type.startswith(unseen)]
         real = (moving | renamed([*schema.outputs, *options])) - set(trees.assigned_in(statements))
         if self.catalog.built_in is None:
             return Scope(self.local, real)

@@ -153,7 +153,7 @@ class ArrayLowering:
             return False  # A user's own code gets read-only arrays, and its results are copied.
         if entry.promote and entry.promote[0] in FIXED_DTYPES:
             return False
-        if entry.schema.has_objects or any(a.base == "Generator" for a in entry.schema.arguments):
+        if entry.schema.has_objects or entry.schema.is_random:
             return False
         operands = [bound[argument.name] for argument in entry.schema.tensors]
         if all(map(_is_array, operands)):

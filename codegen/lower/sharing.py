@@ -88,6 +88,8 @@ def _may_share(node: ast.expr) -> bool:
     """A list may be changed, and a `zip` used up, so each one that a formula makes is its own."""
     if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("conj", "detach"):
         return False  # They cost nothing.
+    if any(entry.schema.is_random for part in trees.walk(node) for entry in entries_of(part)):
+        return False  # Each call draws numbers of its own.
     return kind_of(node).is_tensor or bool(entries_of(node))
 
 

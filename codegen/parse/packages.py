@@ -36,7 +36,7 @@ class _Unwritten(types.ModuleType):
         return operator
 
 
-def _forget(package: str) -> None:
+def forget(package: str) -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == package]:
         del sys.modules[name]
 
@@ -54,7 +54,7 @@ def unwritten(out: Path | None = None) -> Iterator[None]:
     finally:  # The package's other modules hold a stand-in's functions.
         for name in set(sys.modules) - before:
             if type(sys.modules.get(name)) is _Unwritten:
-                _forget(name.partition(".")[0])
+                forget(name.partition(".")[0])
 
 
 class _Watcher:

@@ -113,6 +113,10 @@ class Schema:
         return any(item.base == "Object" for item in (*self.arguments, *self.results))
 
     @property
+    def is_random(self) -> bool:
+        return any(argument.base == "Generator" for argument in self.arguments)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """Those of the arguments, and then of all outputs."""
         return (*(argument.name for argument in self.arguments), *self.named_results)

@@ -24,6 +24,7 @@ from runtime.memory.snapshots import kept
 from runtime.memory.strides import lay_out
 from runtime.operators.arguments import converter
 from runtime.operators.operator import Operator
+from runtime.operators.promotion import keeps_floats
 from runtime.tensor import ARRAYS, Tensor, wrap
 
 Call = Callable[..., Any]
@@ -43,7 +44,9 @@ def short_path(operator: Operator) -> Call:
         return operator.dispatch
     if operator.forward is None:
         is_bare = not (operator.promote or operator.sharding or operator.layout or operator.returns)
-        return _composite(operator) if is_bare else operator.dispatch
+        if not is_bare:
+            return operator.dispatch
+        return _unary_composite(operator) if operator.types == ("Tensor",) else _composite(operator)
     backward = operator.backward
     if operator.returns is list or "view" in operator.kind:
         return operator.dispatch
@@ -70,7 +73,7 @@ def _plain_dtypes(operator: Operator) -> list[Any] | None:
     if alike := [name for name in names if name in sharing]:
         if operator.types[operator.names.index(alike[0])].endswith("?"):
             return None
-        if rule not in ("common", "float", "real", "same"):
+        if not keeps_floats(rule):
             first: Collection[Any] = {np.dtype(rule)} & NOT_COMPLEX
         elif rule == "float" or len(alike) < len(sharing):  # A Python float may promote integers.
             first = REAL
@@ -175,6 +178,21 @@ def _options(operator: Operator) -> Sequence[tuple[int, Collection[type], Call]]
             types = _PLAIN.get(base, ()) + (NoneType,) * (is_optional and base != "Generator")
             found.append((at, frozenset(types), _CONVERSIONS.get(base, _refuse)))
     return found
+
+
+def _unary_composite(operator: Operator) -> Call:
+    """A formula of other operators in one tensor, such as a transpose."""
+    composite = operator.composite
+
+    def run(tensor: Tensor, *, out: Tensor | None = None) -> Any:
+        if out is not None or not isinstance(tensor, Tensor):
+            return operator.dispatch(tensor, out=out)
+        try:
+            return composite(tensor)
+        except Exception as error:
+            raise operator.failure(error, tensor) from None
+
+    return run
 
 
 def _composite(operator: Operator) -> Call:

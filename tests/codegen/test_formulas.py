@@ -158,6 +158,31 @@ def test_a_second_derivative_cannot_slip_through_a_foreign_object(project, monke
         gs.autograd.grad(pack.squared(a).sum(), a, create_graph=True)
 
 
+@pytest.mark.parametrize(
+    ("kind", "factor", "given"), [("Scalar[]", "z[0]", [3j]), ("Object", "z", np.array(3j))]
+)
+def test_a_complex_option_keeps_its_conjugate_where_all_tensors_are_real(
+    project, kind, factor, given
+):
+    pack = project.build(f"""
+        - name: energy(Tensor self, {kind} z) -> Tensor
+          forward: np.abs(self * {factor}) ** 2
+          self: 2 * grad * (conj(self * {factor}) * {factor}).real
+        """)
+    x = leaf([2.0])
+    assert gs.autograd.grad(pack.energy(x, given).sum(), x)[0].item() == 36  # That of 9 x².
+
+
+def test_two_random_draws_in_a_formula_are_not_taken_for_one(project):
+    pack = project.build("""
+        - name: noisy(Tensor self) -> Tensor
+          forward: self * 1
+          self: grad * (randn_like(grad) - randn_like(grad))
+        """)
+    x = leaf(np.ones(4000))
+    assert gs.autograd.grad(pack.noisy(x).sum(), x)[0].var().item() == pytest.approx(2, rel=0.2)
+
+
 UNARY = """
     sin({}) {}.conj() -{} tanh({}) {}.abs() sigmoid({}) {}.square() relu({}) {}.sum() {}.mean()
     np.cos({}) {}.detach() {}.clamp(0.2,0.7) sign({}) ones_like({}) {}.double() {}.amax()

@@ -212,8 +212,7 @@ class Lowering:
         if has_derivative_of_parts(entry) and (body := resolving.composite_of(entry, self.catalog)):
             code = (*self.conversions(schema, False), *trees.lines(self.block(body, entry)))
             return self.copied(Function("", names, code), self.is_pure).code
-        is_random = any(argument.base == "Generator" for argument in schema.arguments)
-        if entry.forward is None or is_random or self.is_pure:
+        if entry.forward is None or schema.is_random or self.is_pure:
             raise Unspoken
         if not self.spoken(entry):
             self.copied(Function("", names, tuple(trees.lines(entry.forward.body))), True)

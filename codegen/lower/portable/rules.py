@@ -106,7 +106,7 @@ class _Rules:
             raise self.refusal(entry, "write in place", "return a new array, and only that")
         if self.catalog.by_name[schema.name][0] is not entry:
             raise self.refusal(entry, "have overloads", "give this one a name of its own")
-        if any(argument.base == "Generator" for argument in schema.arguments):
+        if schema.is_random:
             raise self.refusal(entry, "take a `Generator`", "take the random numbers as a Tensor")
         if is_static and "?" in (entry.facts.axes or "").replace("...?", ""):
             hint = "pad the result to a size that the options give"

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import gradsmith.numpy as gnp
 from gradsmith.numpy._array import Array, unwrap, wrap
@@ -53,7 +54,7 @@ def _as_array(value: Array | np.generic) -> gnp.ndarray:
 
 def _lifted(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> Any:
         if kwargs.pop("device", None) not in (None, "cpu"):
             raise ValueError('the only device is "cpu"')
         result = function(*args, **kwargs)
@@ -73,7 +74,7 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-def _extension(module: Any) -> SimpleNamespace:
+def _extension(module: ModuleType) -> SimpleNamespace:
     names = [name for name in module.__all__ if name[0].islower()]
     return SimpleNamespace(**{name: _lifted(getattr(module, name)) for name in names})
 
@@ -81,20 +82,20 @@ def _extension(module: Any) -> SimpleNamespace:
 fft, linalg = _extension(gnp.fft), _extension(gnp.linalg)
 
 
-def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
     if not descending:
         return _held(np.argsort(x, axis, stable=True))
     # Equal elements keep their order, so the reversed array is sorted and the result turned back.
     return _held(x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis))
 
 
-def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
     return _held(np.take_along_axis(x, argsort(x, axis=axis, descending=descending), axis))
 
 
-def finfo(type: Any, /) -> Any:
+def finfo(type: DTypeLike | gnp.ndarray, /) -> Any:
     return np.finfo(type.dtype if isinstance(type, gnp.ndarray) else type)
 
 
-def iinfo(type: Any, /) -> Any:
+def iinfo(type: DTypeLike | gnp.ndarray, /) -> Any:
     return np.iinfo(type.dtype if isinstance(type, gnp.ndarray) else type)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._array import ndarray, unwrap, wrap
+from gradsmith.numpy._array import Array, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
 from runtime.operators.registry import ops
 
 
-def assumed(condition: Any) -> Any:
+def assumed(condition: object) -> object:
     """A condition as a plain boolean, even under a trace. Anything else as it is."""
     if type(condition) is not ndarray or not is_tracing():
         return condition
@@ -25,7 +25,7 @@ def assumed(condition: Any) -> Any:
     return np.bool_(mask[mask].shape[0] > 0)  # A trace checks whatever Python learns of a size.
 
 
-def never(mask: Any, reason: str) -> Any:
+def never(mask: Array, reason: str) -> Any:
     """A mask that must be false. A trace checks so on each call that uses the result."""
     if type(mask) is ndarray and (is_tracing() or mask._tensor._box is not None):
         return wrap(ops._never(unwrap(mask), reason), True)
@@ -34,7 +34,7 @@ def never(mask: Any, reason: str) -> Any:
     return mask
 
 
-def never_equal(result: Any, place: str, number: float, is_equality: bool) -> Any:
+def never_equal(result: Array, place: str, number: float, is_equality: bool) -> Any:
     """The result of `==` or `!=` between a differentiated value and a number, at a library's `place`.
 
     Where a parameter equals some number, the source of NumPy and SciPy often takes a short cut that

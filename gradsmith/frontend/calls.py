@@ -17,7 +17,15 @@ import numpy as np
 from gradsmith.frontend import foreign, lifetime, nests, registry
 from gradsmith.frontend.nests import ATOMS
 from gradsmith.frontend.origins import Origin, module_of, origin_of
-from gradsmith.frontend.registry import ADAPTERS, ENTRIES, FAMILIES, Arguments, Keywords, Thunk
+from gradsmith.frontend.registry import (
+    ADAPTERS,
+    ENTRIES,
+    FAMILIES,
+    Arguments,
+    Callee,
+    Keywords,
+    Thunk,
+)
 from gradsmith.frontend.rewriting import Dispatched, Pass, rewritten_code
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.frontend.source import ByCode, nested_codes, source_of
@@ -63,13 +71,12 @@ class Calls:
     def __init__(self) -> None:
         self.copies: ByCode[CodeType | bool] = ByCode()  # True for a copy, False for no source.
 
-    def call(self: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Thunk:
-        kind = type(function)
+    def call(self, function: Callee, /, *arguments: object, **keywords: object) -> Thunk:
         found = ADAPTERS.get(id(function))
-        adapter = found[1] if found else BY_TYPE.get(kind)
+        adapter = found[1] if found else BY_TYPE.get(type(function))
         if adapter and (thunk := adapter(self, function, arguments, keywords)):
             return thunk
-        if kind is FunctionType and id(function) not in ENTRIES:
+        if type(function) is FunctionType and id(function) not in ENTRIES:
             if id(function.__code__) in self.copies and self._is_users(function):
                 return self.python(function, arguments, keywords)
         return self.looked_up(function, arguments, keywords)
@@ -84,20 +91,20 @@ class Calls:
         return partial(copy, *arguments, **keywords)
 
     def known(
-        self, function: Any, implementation: Any, arguments: Arguments, keywords: Keywords
+        self, function: Callee, implementation: Callee, arguments: Arguments, keywords: Keywords
     ) -> Thunk:
         """A function that something else stands in for."""
         return partial(implementation, *arguments, **keywords)
 
-    def opaque(self, function: Any, arguments: Arguments, keywords: Keywords) -> Thunk:
+    def opaque(self, function: Callee, arguments: Arguments, keywords: Keywords) -> Thunk:
         """Code that runs as it is."""
         return partial(function, *arguments, **keywords)
 
-    def callback(self, function: Any) -> Callable[..., Any]:
+    def callback(self, function: Callee) -> Callable[..., Any]:
         """`function` for code that is not rewritten to call, so that the call is still seen."""
         return partial(self._called, function)
 
-    def _called(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def _called(self, function: Callee, /, *arguments: object, **keywords: object) -> Any:
         return seen(self.call(function, *arguments, **keywords)())
 
     def rewrites(self, function: FunctionType, arguments: Arguments, keywords: Keywords) -> bool:
@@ -152,7 +159,7 @@ class Calls:
             self.copies.keep(inner, True)
         return self.copies.keep(original, code)
 
-    def looked_up(self: Any, function: Any, arguments: Arguments, keywords: Keywords) -> Thunk:
+    def looked_up(self, function: Callee, arguments: Arguments, keywords: Keywords) -> Thunk:
         """The call, by what the registry says of it."""
         registry.load_libraries()
         entry = ENTRIES.get(registry.key_of(function))
@@ -161,7 +168,7 @@ class Calls:
         if entry is None or not (entry.always or nests.holds(given, _REACH)):
             return self.unregistered(function, arguments, keywords)
 
-        def attempt(*plain: Any, **named: Any) -> Any:
+        def attempt(*plain: object, **named: object) -> Any:
             if type(function) is np.ufunc and any(map(has_axes, arguments)):  # It keeps labels.
                 operands = nests.all_seen(arguments)
                 result = aligned(partial(entry.implementation, **named), operands)
@@ -173,9 +180,9 @@ class Calls:
 
         return self.known(function, attempt, *prepared(arguments, keywords))
 
-    def unregistered(self: Any, function: Any, arguments: Arguments, keywords: Keywords) -> Thunk:
+    def unregistered(self, function: Callee, arguments: Arguments, keywords: Keywords) -> Thunk:
         kind = type(function)
-        if kind is MethodType:
+        if type(function) is MethodType:
             if (reason := registry.REASONS.get(registry.key_of(function))) is not None:
                 return self._refused(function, arguments, keywords, reason)
             return self.call(function.__func__, function.__self__, *arguments, **keywords)
@@ -186,13 +193,13 @@ class Calls:
             return thunk
         if (reason := registry.reason_against(function)) is not None:
             return self._refused(function, arguments, keywords, reason)
-        if kind is FunctionType:
+        if type(function) is FunctionType:
             if self.rewrites(function, arguments, keywords):
                 return self.python(function, arguments, keywords)
             if origin_of(function.__code__.co_filename) is Origin.STANDARD:
                 return self.generic(function, arguments, keywords)
             return self.opaque(function, *nests.all_seen((arguments, keywords)))
-        if kind is MethodWrapperType and function.__name__ == "__call__":
+        if type(function) is MethodWrapperType and function.__name__ == "__call__":
             if isinstance(function.__self__, type):  # A metaclass has called `super().__call__`.
                 return partial(self._constructed, function.__self__, arguments, keywords)
         if type(method := special(kind, "__call__")) is FunctionType:
@@ -211,18 +218,20 @@ class Calls:
             return self.opaque(function, arguments, keywords)
         return foreign.with_plain_arrays(self.opaque, function, arguments, keywords, None)
 
-    def generic(self, function: Any, arguments: Arguments, keywords: Keywords) -> Thunk:
+    def generic(self, function: Callee, arguments: Arguments, keywords: Keywords) -> Thunk:
         """Code that can use an array only through its methods, which give no derivative away."""
         if STAND_INS:
             arguments = tuple(map(seen, arguments))
             keywords = {name: seen(value) for name, value in keywords.items()}
         return self.opaque(function, arguments, keywords)
 
-    def _refused(self, function: Any, arguments: Arguments, keywords: Keywords, why: str) -> Thunk:
+    def _refused(
+        self, function: Callee, arguments: Arguments, keywords: Keywords, why: str
+    ) -> Thunk:
         given = foreign.watching_callbacks(function, (arguments, keywords), why, self.callback)
         return foreign.with_plain_arrays(self.opaque, function, given[0], given[1], why)
 
-    def _constructed(self, cls: Any, arguments: Arguments, keywords: Keywords) -> Any:
+    def _constructed(self, cls: type, arguments: Arguments, keywords: Keywords) -> Any:
         if cls.__new__ is object.__new__:
             instance = self.opaque(object.__new__, (cls,), {})()
         else:
@@ -250,7 +259,7 @@ class _Draft:
     def __init__(self, calls: Calls, instance: object) -> None:
         self.__calls, self.__instance = calls, instance
 
-    def __post_init__(self, *values: Any) -> None:
+    def __post_init__(self, *values: object) -> None:
         instance: Any = self.__instance
         for name, value in vars(self).items():
             object.__setattr__(instance, name, value)
@@ -264,7 +273,7 @@ def _is_written_in_python(module: str) -> bool:
     return origin_of(path) in (Origin.USER, Origin.OURS) and path.endswith((".py", ">"))
 
 
-def _is_python_class(function: Any) -> bool:
+def _is_python_class(function: Callee) -> bool:
     """Such as the user's subclass of `dict`, whose constructor and methods are Python's own."""
     owner = function.__self__ if type(function) is BuiltinFunctionType else function
     owner = owner if isinstance(owner, type) else type(owner)
@@ -278,7 +287,7 @@ def _is_python_class(function: Any) -> bool:
 def prepared(arguments: Arguments, keywords: Keywords) -> tuple[Arguments, Keywords]:
     """Arguments as an implementation takes them: shadows for their arrays, and no pandas."""
 
-    def ready(value: Any) -> Any:
+    def ready(value: object) -> Any:
         if type(value) in ATOMS:
             return value
         return without_labels(nests.all_seen(list(value) if type(value) is deque else value))

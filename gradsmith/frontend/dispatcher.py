@@ -10,7 +10,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
-from types import FunctionType
+from types import FunctionType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from gradsmith.frontend.origins import library_of
 from gradsmith.frontend.registry import ENTRIES
 from gradsmith.frontend.shadows import STAND_INS, elements, flat_elements, seen
 from gradsmith.frontend.uncovering import uncovered
-from gradsmith.numpy._array import lift, ndarray
+from gradsmith.numpy._array import Array, lift, ndarray
 from gradsmith.numpy._conversions import is_instance
 from gradsmith.numpy._labelled import is_labelled, labelled, without_labels
 from gradsmith.numpy._values import hides_values, is_differentiable, refusal_in
@@ -37,7 +37,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 
 
 def _checked(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def checked(left: Any, right: Any) -> Any:
+    def checked(left: object, right: object) -> Any:
         if id(left) in staleness.KEPT or id(right) in staleness.KEPT:
             staleness.check_comparison(left, right)
         return compare(left, right)
@@ -68,23 +68,23 @@ class Dispatcher(Calls):
         """A function from inside rewritten code may be sent to another process."""
         return type(self), ()
 
-    def method(self, value: Any, name: str) -> Callable[..., Any] | None:
+    def method(self, value: object, name: str) -> Callable[..., Any] | None:
         """A special method, if it is written in Python or registered, with `value` bound to it."""
         found = special(type(value), name)
         if not (type(found) is FunctionType or id(found) in ENTRIES) or isinstance(value, ndarray):
             return None
         return lambda *arguments: self.call(found, value, *arguments)()
 
-    def read(self, value: Any) -> Any:
+    def read(self, value: object) -> Any:
         return seen(value) if STAND_INS else value
 
-    def test(self, value: Any) -> Any:
+    def test(self, value: object) -> Any:
         """What an `if`, a `while` or a `not` decides on."""
         value = self.read(value)
         method = None if type(value) in _BUILT_IN else self.method(value, "__bool__")
         return method() if method else value
 
-    def contains(self, element: Any, container: Any) -> bool:
+    def contains(self, element: object, container: Any) -> bool:
         element, container = self.read(element), self.read(container)
         method = None if type(container) in _BUILT_IN else self.method(container, "__contains__")
         if STAND_INS and type(container) in (list, tuple) and type(element) not in ATOMS:
@@ -94,12 +94,12 @@ class Dispatcher(Calls):
             raise staleness.reuse()
         return found
 
-    def recalled(self, kept: Any, point: Any) -> Any:
+    def recalled(self, kept: object, point: object) -> Any:
         """What a function has kept of an earlier point, as it tests this one against it."""
         staleness.check_recall(kept, point)
         return kept
 
-    def assumed(self, value: Any) -> Any:
+    def assumed(self, value: object) -> Any:
         """What a library's own source decides on, or hands to `any` or `all`."""
         if type(value) is types.GeneratorType:
             return (assumed(item) for item in value)
@@ -112,10 +112,10 @@ class Dispatcher(Calls):
         base = cls if cls in (int, float) else object  # Those two match their own value.
         return _Pattern(cls.__name__, (base,), {"original": cls})
 
-    def shown(self, value: Any) -> Any:
+    def shown(self, value: object) -> Any:
         return value if type(value) in ATOMS else nests.current_values(value, "printing")
 
-    def binary(self, name: str, left: Any, right: Any) -> Any:
+    def binary(self, name: str, left: object, right: object) -> Any:
         if type(left) in NUMERIC and type(right) in NUMERIC:
             return OPERATORS[name](left, right)
         if STAND_INS:
@@ -128,11 +128,11 @@ class Dispatcher(Calls):
                 return OPERATORS[name](left, right)
         return self._mixed(name, left, right)
 
-    def on_numbers(self, name: str, left: Any, right: Any) -> Any:
+    def on_numbers(self, name: str, left: object, right: object) -> Any:
         """`binary`, in a file that may catch a division by zero."""
         return division.as_python(self.binary, name, left, right)
 
-    def special_case(self, place: str, name: str, left: Any, right: Any) -> Any:
+    def special_case(self, place: str, name: str, left: object, right: Any) -> Any:
         """`==` or `!=` in the source of NumPy or SciPy. `place` names the function."""
         if not nests.holds((left, right)):
             return self.binary(name, left, right)
@@ -142,7 +142,7 @@ class Dispatcher(Calls):
             return never_equal(result, place, right, name == "eq")
         return result
 
-    def _mixed(self, name: str, left: Any, right: Any) -> Any:
+    def _mixed(self, name: str, left: object, right: object) -> Any:
         in_place = name not in _REFLECTED
         if isinstance(left, str | bytes):
             return OPERATORS[name](left, self.shown(right) if name.endswith("mod") else right)
@@ -172,7 +172,7 @@ class Dispatcher(Calls):
                 return result
         return OPERATORS[name](left, right)
 
-    def _overloaded(self, name: str, left: Any, right: Any) -> Any:
+    def _overloaded(self, name: str, left: object, right: object) -> Any:
         """Python's search for an operator's method, where one of the methods can be rewritten."""
         pure = name if name in _REFLECTED else name[1:]
         tries = [(left, pure, right), (right, _REFLECTED[pure], left)]
@@ -196,7 +196,7 @@ class Dispatcher(Calls):
                 return result
         return NotImplemented
 
-    def unary(self, name: str, value: Any) -> Any:
+    def unary(self, name: str, value: object) -> Any:
         if type(value) not in NUMERIC and (method := self.method(value, f"__{name}__")):
             return method()
         return OPERATORS[name](seen(value) if STAND_INS else value)
@@ -214,7 +214,7 @@ class Dispatcher(Calls):
             classes = value.__self_class__.__mro__
             later = classes[classes.index(value.__thisclass__) + 1 :]
             member = next((vars(base)[name] for base in later if name in vars(base)), None)
-            if type(member) is property and not isinstance(value.__self__, type):
+            if type(member) is property and member.fget and not isinstance(value.__self__, type):
                 return self.call(member.fget, value.__self__)()
             return getattr(value, name)
         member = special(kind, name)
@@ -232,7 +232,7 @@ class Dispatcher(Calls):
                 raise
         return self.call(fallback.__get__(value, kind), name)()
 
-    def set_attribute(self, new: Any, value: Any, name: str) -> None:
+    def set_attribute(self, new: Any, value: object, name: str) -> None:
         if isinstance(value, np.ndarray):
             if name == "shape":
                 value.shape = new
@@ -271,7 +271,7 @@ class Dispatcher(Calls):
         method = self.method(value, "__getitem__")
         return method(key) if method else value[key]
 
-    def set_item(self, new: Any, value: Any, key: Any) -> None:
+    def set_item(self, new: object, value: Any, key: Any) -> None:
         kind = type(value)
         items = key if type(key) is tuple else (key,)
         ready = _SIMPLE if STAND_INS else _SIMPLE_OR_PLAIN
@@ -307,17 +307,17 @@ class Dispatcher(Calls):
             lifetime.note_item(value, lifetime.ALL)
         del value[key]
 
-    def target(self, value: Any) -> _Target:
+    def target(self, value: object) -> _Target:
         """For an attribute or an item that is unpacked into, looped over or deleted."""
         return _Target(self, value)
 
-    def fetch_attribute(self, value: Any, name: str) -> Place:
+    def fetch_attribute(self, value: object, name: str) -> Place:
         return self.set_attribute, value, name, self.attribute(value, name)
 
-    def fetch_item(self, value: Any, key: Any) -> Place:
+    def fetch_item(self, value: object, key: object) -> Place:
         return self.set_item, value, key, self.item(value, key)
 
-    def update(self, name: str, place: Place, operand: Any) -> None:
+    def update(self, name: str, place: Place, operand: object) -> None:
         """`+=` and the like, on what a `fetch_` method has found."""
         store, value, key, old = place
         store(self.binary(name, old, operand), value, key)
@@ -338,7 +338,7 @@ class Dispatcher(Calls):
                 return iter(step, object())
         return value
 
-    def unpacked(self, value: Any, shape: tuple[Any, ...]) -> Any:
+    def unpacked(self, value: object, shape: tuple[Any, ...]) -> Any:
         items = value if type(value) is tuple else self.iterate(value)
         return self._inner(items, shape) if shape else items
 
@@ -349,7 +349,7 @@ class Dispatcher(Calls):
     def each_unpacked(self, items: Iterable[Any], shape: tuple[Any, ...]) -> Iterator[Any]:
         return (i if type(i) is tuple and not shape else self.unpacked(i, shape) for i in items)
 
-    def manager(self, value: Any) -> Any:
+    def manager(self, value: object) -> Any:
         enter, leave = self.method(value, "__enter__"), self.method(value, "__exit__")
         if not (enter and leave) or library_of(
             special(type(value), "__exit__").__code__.co_filename
@@ -378,27 +378,29 @@ class Dispatcher(Calls):
 class _Pattern(type):
     original: type
 
-    def __instancecheck__(cls, value: Any) -> bool:
-        return (is_instance if isinstance(value, ndarray) else isinstance)(value, cls.original)
+    def __instancecheck__(cls, value: object) -> bool:
+        if isinstance(value, ndarray):
+            return is_instance(value, cls.original)
+        return isinstance(value, cls.original)
 
 
 class _Target:
     __slots__ = ("_parts",)
     _parts: tuple[Dispatcher, Any]
 
-    def __init__(self, dispatcher: Dispatcher, value: Any) -> None:
+    def __init__(self, dispatcher: Dispatcher, value: object) -> None:
         object.__setattr__(self, "_parts", (dispatcher, value))
 
-    def __setattr__(self, name: str, new: Any) -> None:
+    def __setattr__(self, name: str, new: object) -> None:
         self._parts[0].set_attribute(new, self._parts[1], name)
 
     def __delattr__(self, name: str) -> None:
         delattr(self._parts[1], name)
 
-    def __setitem__(self, key: Any, new: Any) -> None:
+    def __setitem__(self, key: object, new: object) -> None:
         self._parts[0].set_item(new, self._parts[1], key)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         self._parts[0].delete_item(self._parts[1], key)
 
 
@@ -409,11 +411,16 @@ class _Manager:
     def __enter__(self) -> Any:
         return self.enter()
 
-    def __exit__(self, kind: Any, error: Any, trace: Any) -> Any:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> Any:
         return self.leave(kind, error, trace) and not refusal_in(error)
 
 
-def _repeats(name: str, count: Any) -> bool:
+def _repeats(name: str, count: Array | np.generic) -> bool:
     """Whether a list times this is a longer list."""
     return (
         name.endswith("mul")
@@ -423,7 +430,7 @@ def _repeats(name: str, count: Any) -> bool:
     )
 
 
-def _key(key: Any) -> Any:
+def _key(key: object) -> Any:
     if type(key) is tuple:
         return key if _SIMPLE.issuperset(map(type, key)) else tuple(map(_key, key))
     return key if type(key) in _SIMPLE else without_labels(nests.all_seen(key))
@@ -433,7 +440,7 @@ _SIMPLE = frozenset({int, slice, type(None), type(...), ndarray})
 _SIMPLE_OR_PLAIN = _SIMPLE | {np.ndarray}  # While no array has a shadow.
 
 
-def _indexed_by_ours(array: Any, key: Any) -> tuple[Any, Any]:
+def _indexed_by_ours(array: np.ndarray, key: object) -> tuple[Any, Any]:
     """An index that a trace hides needs an operator. Any other picks from the plain array."""
     if nests.needs_shadow([key]) and array.dtype.kind in "biufc":
         if any(index._tensor._box is not None for index in nests.arrays_in([key])):
@@ -441,6 +448,6 @@ def _indexed_by_ours(array: Any, key: Any) -> tuple[Any, Any]:
     return array, nests.current_values(key, "an index")
 
 
-def _keeps_fractions(array: Any) -> bool:
+def _keeps_fractions(array: np.ndarray) -> bool:
     """An array of integers drops a derivative with the fraction, and needs a shadow only to trace."""
     return array.dtype.kind not in "biu" or hides_values()

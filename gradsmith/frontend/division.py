@@ -24,7 +24,7 @@ def names_the_error(filename: str) -> bool:
     return not library_of(filename) and "ZeroDivisionError" in "".join(linecache.getlines(filename))
 
 
-def as_python(compute: Callable[[str, Any, Any], Any], name: str, left: Any, right: Any) -> Any:
+def as_python(compute: Callable[[str, Any, Any], Any], name: str, left: object, right: Any) -> Any:
     """An operator whose result stands for one of Python's numbers if both operands do."""
     if not (_is_pythons(left) and _is_pythons(right)) or ndarray not in (type(left), type(right)):
         return compute(name, left, right)
@@ -38,7 +38,7 @@ def as_python(compute: Callable[[str, Any, Any], Any], name: str, left: Any, rig
     return result
 
 
-def _is_pythons(value: Any) -> bool:
+def _is_pythons(value: object) -> bool:
     if type(value) is ndarray:
         return value._scalar == NUMBER and value.dtype.kind in "fc"
     return type(value) in (int, float, complex)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.origins import name_of
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk
 from gradsmith.numpy._array import is_scalar, ndarray
 from gradsmith.numpy._values import NotDifferentiable, values_of
 
@@ -26,7 +26,7 @@ def _type_of(value: object) -> str:
     return "Tensor" if is_numeric or nests.carries([value]) else "Object"
 
 
-def refusal(function: Any, arguments: Arguments, reason: str | None) -> NotDifferentiable:
+def refusal(function: Callee, arguments: Arguments, reason: str | None) -> NotDifferentiable:
     name = name_of(function)
     if reason is not None:
         return NotDifferentiable(f"cannot differentiate through {name}: {reason}")
@@ -49,7 +49,7 @@ def refusal(function: Any, arguments: Arguments, reason: str | None) -> NotDiffe
 
 
 def with_plain_arrays(
-    opaque: Opaque, function: Any, arguments: Arguments, keywords: Keywords, reason: str | None
+    opaque: Opaque, function: Callee, arguments: Arguments, keywords: Keywords, reason: str | None
 ) -> Thunk:
     """The call on plain copies, with what it writes to them passed on. No derivative may go in."""
     if nests.carries((arguments, keywords)):
@@ -57,7 +57,7 @@ def with_plain_arrays(
     purpose = f"a call of {name_of(function)}"
     copies: dict[int, tuple[Any, Any]] = {}
 
-    def copied(leaf: Any) -> Any:
+    def copied(leaf: object) -> Any:
         if not isinstance(leaf, ndarray):
             return leaf
         if id(leaf) not in copies:
@@ -82,11 +82,11 @@ def with_plain_arrays(
 
 
 def watching_callbacks(
-    function: Any, given: Any, reason: str, callback: Callable[[Any], Any]
+    function: Callee, given: object, reason: str, callback: Callable[[Any], Any]
 ) -> Any:
     """Arguments whose functions may not hand back a derivative, which a search would drop."""
 
-    def watched(leaf: Any) -> Any:
+    def watched(leaf: object) -> Any:
         if not callable(leaf) or isinstance(leaf, type | np.ufunc | types.BuiltinFunctionType):
             return leaf
         if not isinstance(leaf, types.FunctionType | types.MethodType | functools.partial):
@@ -95,7 +95,7 @@ def watching_callbacks(
         inner = callback(leaf)
 
         @functools.wraps(leaf)
-        def call(*arguments: Any, **keywords: Any) -> Any:
+        def call(*arguments: object, **keywords: object) -> Any:
             result = inner(*arguments, **keywords)
             if nests.carries([result]):
                 raise refusal(function, (), reason)

@@ -38,7 +38,7 @@ class Lifetime:
         self.is_open = True
         self._tidy_at, self._lock = 64, threading.RLock()
 
-    def writable(self, array: Any) -> Any:
+    def writable(self, array: np.ndarray) -> Any:
         """What takes a differentiated value in place of this plain array."""
         if (found := seen(array)) is not array:
             return found
@@ -52,7 +52,7 @@ class Lifetime:
                 shadow.cast()
         return seen(array)
 
-    def check(self, result: Any) -> None:
+    def check(self, result: object) -> None:
         """The function has returned this. Raises if a derivative may have been lost on the way."""
         if not self.had_shadows:
             return
@@ -95,7 +95,7 @@ class Lifetime:
                     visit(*noted)
 
 
-def _check_result(leaf: Any) -> Any:
+def _check_result(leaf: object) -> Any:
     values = values_of(leaf._tensor, "a result") if isinstance(leaf, ndarray) else leaf
     if isinstance(values, np.ndarray | np.inexact | float) and shadows.was_read_unseen(values):
         raise NotDifferentiable(shadows.unseen_use("read"))
@@ -117,13 +117,13 @@ _UNSHARED = _references_when_unshared()
 current: contextvars.ContextVar[Lifetime | None] = contextvars.ContextVar("call", default=None)
 
 
-def writable(array: Any) -> Any:
+def writable(array: np.ndarray) -> Any:
     """`Lifetime.writable`. Outside a call the array stays plain, and refuses such a value."""
     lifetime = current.get()
     return array if lifetime is None or array.dtype.hasobject else lifetime.writable(array)
 
 
-def make_plain(root: Any) -> None:
+def make_plain(root: np.ndarray) -> None:
     """Take a buffer's shadow away, with all that was written to it."""
     if (lifetime := current.get()) is not None:
         for shadow in [shadow for shadow in lifetime.shadows if shadow.root() is root]:
@@ -136,17 +136,17 @@ def spells_a_derivative(text: object) -> bool:
     return (lifetime := current.get()) is not None and id(text) in lifetime.texts
 
 
-def note_item(holder: Any, key: Any) -> None:
+def note_item(holder: object, key: object) -> None:
     if (lifetime := current.get()) is not None:
         lifetime.items.setdefault(id(holder), (holder, set()))[1].add(key)
 
 
-def note_attribute(holder: Any, name: str | None) -> None:
+def note_attribute(holder: object, name: str | None) -> None:
     if (lifetime := current.get()) is not None:
         lifetime.attributes.setdefault(id(holder), (holder, set()))[1].add(name)
 
 
-def note_stand_in(value: Any) -> None:
+def note_stand_in(value: object) -> None:
     if (lifetime := current.get()) is not None:
         if lifetime.stand_ins is None:
             lifetime.stand_ins = weakref.WeakValueDictionary()
@@ -185,7 +185,7 @@ class _Sweep:
     def attributes(self, holder: object, names: set[str | None]) -> None:
         members.change_attributes(holder, None if ALL in names else names, self.plain)
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: object) -> Any:
         if type(value) in nests.ATOMS or type(value) is np.ndarray:
             return value
         if id(value) in self.done:

@@ -82,7 +82,7 @@ def needs_shadow(values: Iterable[Any]) -> bool:
     return any(a._tensor._edge is not None or a._tensor._box is not None for a in arrays_in(values))
 
 
-def is_record(value: Any) -> bool:
+def is_record(value: object) -> bool:
     return dataclasses.is_dataclass(type(value))
 
 
@@ -115,15 +115,15 @@ def mapped(value: Any, change: Callable[[Any], Any], fresh: bool = False, depth:
     return result
 
 
-def all_seen(value: Any) -> Any:
+def all_seen(value: object) -> Any:
     """`seen`, for every array in a nest."""
     return mapped(value, seen) if STAND_INS else value
 
 
-def current_values(value: Any, purpose: str) -> Any:
+def current_values(value: object, purpose: str) -> Any:
     """A nest with a plain copy of each differentiable array, for a use that needs no derivative."""
 
-    def copied(leaf: Any) -> Any:
+    def copied(leaf: object) -> Any:
         leaf = seen(leaf)
         if not isinstance(leaf, ndarray):
             return leaf

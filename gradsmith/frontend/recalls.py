@@ -18,7 +18,7 @@ _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 class Recalls(Pass):
     """Has the dispatcher's `recalled` see the place in each such test."""
 
-    def visit(self, node: Any) -> Any:
+    def visit(self, node: ast.AST) -> Any:
         parts = list(ast.walk(node))
         shared = {n for p in parts if isinstance(p, ast.Global | ast.Nonlocal) for n in p.names}
         stores = [
@@ -46,7 +46,7 @@ class _Marked(ast.NodeTransformer):
     def __init__(self, place: str, name: str) -> None:
         self.place, self.name = place, name
 
-    def visit(self, node: Any) -> Any:
+    def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], _ORDERINGS):
             if self.place in map(ast.unparse, (node.left, *node.comparators)):
                 return node  # It keeps the best value so far.

@@ -36,14 +36,14 @@ LIBRARIES: dict[str, str] = {}  # The module that registers a library's calls, b
 _modules_seen = 0
 
 
-def key_of(function: Any) -> object:
+def key_of(function: object) -> object:
     """A bound method is a new object at each look, so it goes by its two parts."""
     if type(function) is MethodType:
         return id(function.__self__), id(function.__func__)
     return id(function)
 
 
-def implements(*originals: Any, always: bool = False) -> Callable[[Function], Function]:
+def implements(*originals: object, always: bool = False) -> Callable[[Function], Function]:
     """Registers what runs in place of these, when a differentiable array is among the arguments.
 
     The function under a method stands for that method of every instance. An implementation may
@@ -59,7 +59,7 @@ def implements(*originals: Any, always: bool = False) -> Callable[[Function], Fu
     return register
 
 
-def adapts(*originals: Any) -> Callable[[Adapter], Adapter]:
+def adapts(*originals: object) -> Callable[[Adapter], Adapter]:
     """Registers how every call of these is made. A dotted name stands for a whole family."""
 
     def register(adapter: Adapter) -> Adapter:
@@ -73,7 +73,7 @@ def adapts(*originals: Any) -> Callable[[Adapter], Adapter]:
     return register
 
 
-def refuses(original: Any, reason: str) -> None:
+def refuses(original: object, reason: str) -> None:
     """No derivative may go into this callable, or into any from the module with this name."""
     REASONS[original if isinstance(original, str) else key_of(original)] = reason
 
@@ -85,7 +85,7 @@ def by_module(table: dict[Any, Any], module: str) -> Any:
     return table.get(module)
 
 
-def reason_against(function: Any) -> str | None:
+def reason_against(function: object) -> str | None:
     return REASONS.get(key_of(function)) or by_module(REASONS, module_of(function))
 
 

@@ -111,7 +111,7 @@ def _locate(root: Any) -> None:
                 stack.append((value, parent))
 
 
-def _with_dispatcher(constant: Any, dispatcher: object) -> Any:
+def _with_dispatcher(constant: object, dispatcher: object) -> Any:
     if isinstance(constant, CodeType):
         inner = tuple(_with_dispatcher(value, dispatcher) for value in constant.co_consts)
         return constant.replace(co_consts=inner)
@@ -138,7 +138,7 @@ class Pass(ast.NodeTransformer):
         self.owner = outer
         return node
 
-    def generic_visit(self, node: Any) -> ast.AST:
+    def generic_visit(self, node: ast.AST) -> ast.AST:
         name = _LEFT_ALONE.get(type(node))
         if name is None:
             return super().generic_visit(node) if node._fields else node
@@ -233,7 +233,7 @@ class Dispatched(Pass):
         node.values = [self._decided(_read(value)) for value in node.values]
         return node
 
-    def visit_If(self, node: Any) -> Any:
+    def visit_If(self, node: ast.If | ast.IfExp | ast.While | ast.Assert) -> Any:
         self.generic_visit(node)
         node.test = _read(node.test, "test")
         if not isinstance(node, ast.While):
@@ -265,7 +265,7 @@ class Dispatched(Pass):
         node.value = hook("shown", node.value, at=node.value)
         return node
 
-    def visit_For(self, node: Any) -> Any:
+    def visit_For(self, node: ast.For | ast.comprehension) -> Any:
         self.generic_visit(node)
         if not getattr(node, "is_async", False):
             node.iter = hook("iterate", node.iter, at=node.iter)
@@ -275,7 +275,7 @@ class Dispatched(Pass):
 
     visit_comprehension = visit_For
 
-    def visit_Starred(self, node: Any) -> ast.expr:
+    def visit_Starred(self, node: ast.Starred | ast.YieldFrom) -> ast.expr:
         self.generic_visit(node)
         if not isinstance(getattr(node, "ctx", None), ast.Store):
             node.value = hook("iterate", node.value, at=node)
@@ -301,7 +301,7 @@ class Dispatched(Pass):
         node.body.insert(0, _statement(hook("caught", at=node.type or node.body[0])))
         return node
 
-    def visit_Global(self, node: Any) -> list[ast.stmt]:
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> list[ast.stmt]:
         return [node, _statement(hook("assigns", reader_of(node.names, at=node), at=node))]
 
     visit_Nonlocal = visit_Global
@@ -357,7 +357,7 @@ def _unpacks(target: ast.expr) -> bool:
     return isinstance(target, ast.Tuple | ast.List)
 
 
-def _shape(target: Any) -> ast.expr:
+def _shape(target: ast.expr) -> ast.expr:
     """Which items of a target are unpacked in their turn: `a, (b, c)` gives `(None, ())`."""
 
     def shape(node: Any) -> Any:

@@ -18,7 +18,7 @@ from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.lifetime import Lifetime
 from gradsmith.frontend.origins import Origin, library_of, origin_of, users_frame
 from gradsmith.frontend.recalls import Recalls
-from gradsmith.frontend.registry import Thunk
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk
 from gradsmith.frontend.shadows import seen
 from gradsmith.frontend.shortcuts import WithShortcuts, reads_only_plain
 from gradsmith.frontend.source import source_of
@@ -32,17 +32,17 @@ class _Eager(Dispatcher):
     passes = (Recalls, WithShortcuts)
 
     @staticmethod
-    def is_plain(function: Any) -> bool:
+    def is_plain(function: FunctionType) -> bool:
         return boxes.batch.get() is None and reads_only_plain(function)  # A batch must see draws.
 
-    def rewrites(self, function: Any, arguments: Any, keywords: Any) -> bool:
+    def rewrites(self, function: FunctionType, arguments: Arguments, keywords: Keywords) -> bool:
         """Our modules call those of the user, whose draws `vmap` must see too."""
         if function.__name__ in ("__call__", "call", "forward") and boxes.is_mapped():
             if function.__module__.startswith("gradsmith.nn."):
                 return True
         return super().rewrites(function, arguments, keywords)
 
-    def opaque(self, function: Any, arguments: Any, keywords: Any) -> Thunk:
+    def opaque(self, function: Callee, arguments: Arguments, keywords: Keywords) -> Thunk:
         """No rewriting shows what this code draws, so `vmap` compares the generators' states."""
         if type(function) is FunctionType and boxes.is_mapped():
             file = function.__code__.co_filename

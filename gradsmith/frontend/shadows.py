@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith.numpy._array import ndarray, wrap
 from gradsmith.numpy._values import NotDifferentiable, holdable, is_tracing, values_of
@@ -38,7 +39,7 @@ class StandIn(NamedTuple):
 STAND_INS: dict[int, StandIn] = {}  # By the id of a plain array, for as long as that lives.
 
 
-def seen(value: Any) -> Any:
+def seen(value: object) -> Any:
     """`value`, or the part of a shadow that it stands for."""
     if STAND_INS and isinstance(value, np.ndarray):
         if found := STAND_INS.get(id(value)):
@@ -49,19 +50,19 @@ def seen(value: Any) -> Any:
     return value
 
 
-def elements(array: Any) -> Iterator[Any]:
+def elements(array: np.ndarray) -> Iterator[Any]:
     """The loop's body may give the array its shadow."""
     for at, element in enumerate(array):
         yield seen(array)[at] if STAND_INS else element
 
 
-def flat_elements(walk: Any) -> Iterator[Any]:
+def flat_elements(walk: np.flatiter[np.ndarray]) -> Iterator[Any]:
     for element in walk:
         array = seen(walk.base)
         yield element if array is walk.base else array.flat[walk.index - 1]
 
 
-def _standing_for(array: Any, stand_in: ndarray, memory: Tensor) -> ndarray:
+def _standing_for(array: np.ndarray, stand_in: ndarray, memory: Tensor) -> ndarray:
     watch = weakref.ref(array, functools.partial(STAND_INS.pop, id(array)))
     STAND_INS[id(array)] = StandIn(stand_in, watch, memory)
     return stand_in
@@ -70,7 +71,7 @@ def _standing_for(array: Any, stand_in: ndarray, memory: Tensor) -> ndarray:
 class Shadow:
     """One buffer, from the first differentiated value that is written to it."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: np.ndarray) -> None:
         root = root_of(array)
         if root.dtype.names:
             raise NotDifferentiable(
@@ -122,7 +123,7 @@ def forget_views() -> None:
             STAND_INS.pop(key, None)
 
 
-def was_read_unseen(values: Any) -> bool:
+def was_read_unseen(values: ArrayLike) -> bool:
     """Whether these were computed from a buffer, when they should have been from its shadow."""
     values = np.asarray(values).real
     if values.dtype.kind != "f" or not (missing := np.isnan(values)).any():
@@ -138,21 +139,21 @@ def unseen_use(how: str) -> str:
     )
 
 
-def _memory_order(array: Any) -> list[int]:
+def _memory_order(array: np.ndarray) -> list[int]:
     if array.flags.c_contiguous:
         return list(range(array.ndim))
     return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
 
 
-def _undone(array: Any, order: list[int]) -> Any:
+def _undone(array: ndarray, order: list[int]) -> ndarray:
     return array.transpose([order.index(axis) for axis in range(len(order))])
 
 
-def _address(array: Any) -> int:
+def _address(array: np.ndarray) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _same_part(memory: Tensor, root: Any, view: Any) -> Any:
+def _same_part(memory: Tensor, root: np.ndarray, view: np.ndarray) -> Any:
     """The view of a shadow that is to it what `view` is to `root`."""
     if not view.size:
         return wrap(ops.zeros(view.shape, dtype=view.dtype))
@@ -176,7 +177,7 @@ def _same_part(memory: Tensor, root: Any, view: Any) -> Any:
     return part if part.shape == view.shape else np.broadcast_to(part, view.shape)
 
 
-def _strided(run: Any, offset: int, axes: list[tuple[int, int]]) -> Any:
+def _strided(run: ndarray, offset: int, axes: list[tuple[int, int]]) -> Any:
     """Splits the last axis of `run` into axes with these lengths and steps, the longest first."""
     if not axes:
         return run[..., offset]

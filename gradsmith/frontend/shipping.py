@@ -19,7 +19,7 @@ def sources_for(function: object) -> list[Source]:
     return [source for source in found if source is not None]
 
 
-def _is_importable(value: Any) -> bool:
+def _is_importable(value: type | types.FunctionType) -> bool:
     module = getattr(value, "__module__", None)
     found: Any = sys.modules.get(module) if module and module != "__main__" else None
     for part in value.__qualname__.split("."):
@@ -27,7 +27,7 @@ def _is_importable(value: Any) -> bool:
     return found is value
 
 
-def _functions(value: Any, visited: dict[int, Any]) -> Iterator[types.FunctionType]:
+def _functions(value: object, visited: dict[int, Any]) -> Iterator[types.FunctionType]:
     if id(value) in visited or isinstance(value, types.ModuleType):
         return
     visited[id(value)] = value

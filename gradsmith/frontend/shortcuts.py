@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import builtins
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gradsmith.frontend.nests import NUMBERS
 from gradsmith.frontend.origins import Origin, module_of, origin_of
 from gradsmith.frontend.rewriting import Dispatched, hook, reader_of
 from gradsmith.frontend.shadows import seen
-from gradsmith.frontend.source import copied
+from gradsmith.frontend.source import Definition, copied
 
 # What these do is not told by the names in a loop, or must not be written twice.
 _OPEN_ENDED = (
@@ -42,13 +43,13 @@ class WithShortcuts(Dispatched):
         self.in_function = outer
         return node
 
-    def visit_FunctionDef(self, node: Any) -> Any:
+    def visit_FunctionDef(self, node: Definition) -> Any:
         outer, self.in_function = self.in_function, True
         super().visit_FunctionDef(node)
         self.in_function = outer
         return node
 
-    def _either(self, node: Any, rewrite: Any) -> Any:
+    def _either(self, node: ast.expr | ast.stmt, rewrite: Callable[[Any], Any]) -> Any:
         parts = list(ast.walk(node))
         if not self.in_function or any(isinstance(part, _OPEN_ENDED) for part in parts):
             return rewrite(node)
@@ -66,7 +67,7 @@ class WithShortcuts(Dispatched):
     def visit_While(self, node: Any) -> Any:
         return self._either(node, super().visit_While)
 
-    def visit_ListComp(self, node: Any) -> Any:
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp) -> Any:
         return self._either(node, self.generic_visit)
 
     visit_SetComp = visit_DictComp = visit_ListComp

@@ -19,14 +19,14 @@ _MOST = 1024
 KEPT: dict[int, Any] = {}
 
 
-def note_kept(value: Any) -> None:
+def note_kept(value: object) -> None:
     KEPT[id(value)] = weakref.ref(value) if isinstance(value, np.ndarray) else value
     if len(KEPT) > _MOST:
         for key in list(KEPT)[: _MOST // 2]:
             KEPT.pop(key, None)
 
 
-def _is_kept(value: Any) -> bool:
+def _is_kept(value: object) -> bool:
     found = KEPT.get(id(value))
     return found is not None and (
         found is value or isinstance(found, weakref.ref) and found() is value
@@ -43,7 +43,7 @@ def check_comparison(left: Any, right: Any, whatever_its_origin: bool = False) -
         raise reuse()
 
 
-def check_recall(kept: Any, point: Any) -> None:
+def check_recall(kept: object, point: object) -> None:
     """Refuses a point that is the same as the plain one which a model has kept with its result."""
     if kept is None or is_tracing() or not nests.carries([point]) or nests.carries([kept]):
         return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -221,7 +221,9 @@ class ndarray(Methods):
                 return NotImplemented
         return implementation_of(func)(*args, **kwargs)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: ArrayLike, **keywords: Any
+    ) -> Any:
         if not keywords and method == "__call__":
             tensor = self._tensor
             function = _UNARY[ufunc]
@@ -276,15 +278,16 @@ class ndarray(Methods):
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
-    def __divmod__(self, other: Any) -> Any:
+    def __divmod__(self, other: ArrayLike) -> Any:
         return np.divmod(self, other)
 
-    def __rdivmod__(self, other: Any) -> Any:
+    def __rdivmod__(self, other: ArrayLike) -> Any:
         return np.divmod(other, self)
 
 
 ndarray.__module__ = "gradsmith.numpy"
 Array = ndarray | np.ndarray  # Differentiable or plain.
+Real = Array | float  # What a formula takes: one of those, or a number.
 _FAMILIAR = frozenset({ndarray, np.ndarray, np.float64, float, int})
 # `plain * x` arrives as a ufunc call.
 _REFLECTED = {
@@ -306,7 +309,7 @@ def wrap(tensor: Tensor, scalar: int = False) -> ndarray:
 meaning.for_numpy = wrap
 
 
-def as_number(array: Any, kind: type) -> Any:
+def as_number(array: ndarray, kind: type) -> ndarray:
     """What `float(array)` or `complex(array)` is, with the derivative kept."""
     tensor = array._tensor
     if tensor._payload.shape:
@@ -342,7 +345,7 @@ def in_order(array: ndarray, order: str) -> Any:
     return array if tensor is array._tensor else wrap(tensor)
 
 
-def lift(value: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
+def lift(value: ArrayLike | Sequence[ArrayLike], dtype: DTypeLike | None = None) -> ndarray:
     """Any operand as a wrapped array, to be read and not written."""
     if isinstance(value, ndarray) and (dtype is None or value.dtype == dtype):
         return value
@@ -362,7 +365,7 @@ def inexact(value: ArrayLike) -> ndarray:
     return array if array.dtype.kind in "fc" else lift(array, _DOUBLE)
 
 
-def destination(target: Any, *values: ArrayLike) -> tuple[Any, ...]:
+def destination(target: object, *values: ArrayLike) -> tuple[Any, ...]:
     """An array that is to be written to, and the values in a form that it can take."""
     if isinstance(target, np.ndarray):
         return target, *(plain(value, "storing in a plain ndarray") for value in values)
@@ -374,7 +377,7 @@ def destination(target: Any, *values: ArrayLike) -> tuple[Any, ...]:
 
 
 def deliver(
-    result: Any,
+    result: Array,
     out: Array | None,
     casting: Casting = "same_kind",
     where: ArrayLike = True,
@@ -403,14 +406,14 @@ def apply_ufunc(
 
 def call_ufunc(
     ufunc: np.ufunc,
-    *inputs: Any,
-    out: Any = None,
-    where: Any = True,
+    *inputs: ArrayLike,
+    out: Sequence[Array | None] | None = None,
+    where: ArrayLike = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
     order: str = "K",
     subok: bool = True,
-    **axes: Any,
+    **axes: object,
 ) -> Any:
     name = ufunc.__name__
     only(name, "order", order, "K", "C")

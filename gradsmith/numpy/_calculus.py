@@ -116,7 +116,11 @@ def trapezoid(
 
 @implements(np.unwrap)
 def unwrap(
-    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, *, period: Any = 2 * np.pi
+    p: ArrayLike,
+    discont: ArrayLike | None = None,
+    axis: int = -1,
+    *,
+    period: float | Array = 2 * np.pi,
 ) -> Array:
     p = lift(p, common_dtype(coerce(p), period))
     steps = diff(p, axis=axis)
@@ -134,12 +138,12 @@ def _gathered(table: Array, index: Array) -> Any:
 
 @implements(np.interp)
 def interp(
-    x: Any,
-    xp: Any,
+    x: ArrayLike,
+    xp: ArrayLike,
     fp: ArrayLike,
     left: ArrayLike | None = None,
     right: ArrayLike | None = None,
-    period: Any = None,
+    period: float | Array | None = None,
 ) -> ndarray:
     check_cast("interp", joint_dtype(x, xp), np.dtype(float), "safe")
     x, xp = (coerce(value).astype(float, copy=False) for value in (x, xp))

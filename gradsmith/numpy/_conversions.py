@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from types import UnionType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def is_constant(array: Holder) -> bool:
     return array._tensor._edge is None and array._tensor._box is None
 
 
-def is_instance(array: Any, kinds: Any) -> bool:
+def is_instance(array: Conversions, kinds: Any) -> bool:
     """Whether what it stands for is an instance, or else whether our own class is asked for."""
     if isinstance(kinds, tuple | UnionType):
         choices = kinds if isinstance(kinds, tuple) else kinds.__args__
@@ -38,7 +38,7 @@ def is_instance(array: Any, kinds: Any) -> bool:
 
 
 def _refused(name: str) -> Any:
-    def method(self: Any, *arguments: Any, **keywords: Any) -> None:
+    def method(self: Conversions, *arguments: object, **keywords: object) -> None:
         raise NotDifferentiable(f"ndarray.{name} deals in raw memory, which keeps no derivative")
 
     return method
@@ -53,7 +53,7 @@ class Conversions(Holder):
             return values
         return values.item() if self._scalar == NUMBER else values[()]
 
-    def _plain_type(self: Any) -> type:
+    def _plain_type(self) -> type:
         return np.ndarray if self.ndim else type(self._as_plain(np.zeros((), self.dtype)))
 
     def _outline(self: Any) -> Any:
@@ -77,7 +77,7 @@ class Conversions(Holder):
         view = self._tensor._view
         return None if view is None else meaning.for_numpy(view.base)
 
-    def setflags(self, *flags: Any, **named: Any) -> None:
+    def setflags(self, *flags: bool | None, **named: bool | None) -> None:
         """Taken for the sake of code that locks its tables. Nothing is locked."""
         self._outline().setflags(*flags, **named)
 
@@ -123,7 +123,7 @@ class Conversions(Holder):
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
 
-    def to_device(self, device: Any, /, *, stream: object = None) -> Any:
+    def to_device(self, device: Literal["cpu"], /, *, stream: object = None) -> Any:
         np.empty(0).to_device(device, stream=stream)
         return self
 
@@ -133,7 +133,7 @@ class Conversions(Holder):
     def __int__(self) -> int:
         return int(values_of(self._tensor, "int()"))
 
-    def __index__(self: Any) -> int:
+    def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         return int(self)
@@ -144,7 +144,7 @@ class Conversions(Holder):
     def __complex__(self) -> complex:
         return complex(constant_values(self._tensor, "converting to a Python complex"))
 
-    def __hash__(self: Any) -> int:
+    def __hash__(self) -> int:
         if self.ndim or not self._scalar:
             raise TypeError("unhashable type: 'numpy.ndarray'")
         if is_differentiable(self._tensor):

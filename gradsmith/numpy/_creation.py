@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import is_scalar, lift, unwrap, wrap
+from gradsmith.numpy._array import Real, is_scalar, lift, unwrap, wrap
 from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._promotion import at_least, common_dtype
 from gradsmith.numpy._registry import implements, only
@@ -126,14 +126,16 @@ def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Any:
 
 
 @implements(np.require)
-def require(a: ArrayLike, dtype: DTypeLike | None = None, requirements: Any = None) -> Any:
+def require(
+    a: ArrayLike, dtype: DTypeLike | None = None, requirements: Iterable[str] | None = None
+) -> Any:
     wanted = {requirement[0].upper() for requirement in requirements or ()}
     result = asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else None)
     return result.copy("K") if "O" in wanted and result.base is not None else result
 
 
 @implements(np.fromiter)
-def fromiter(iter: Any, dtype: DTypeLike, count: int = -1) -> Any:
+def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     if len(items) < count:
         raise ValueError(f"iterator too short: expected {count} items but got {len(items)}")
@@ -141,13 +143,19 @@ def fromiter(iter: Any, dtype: DTypeLike, count: int = -1) -> Any:
 
 
 @implements(np.fromfunction)
-def fromfunction(function: np.ufunc, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(
+    function: Callable[..., Any],
+    shape: Sequence[int],
+    *,
+    dtype: DTypeLike = float,
+    **kwargs: object,
+) -> Any:
     return asarray(function(*np.indices(shape, dtype), **kwargs))
 
 
 def _constant(function: Callable[..., Any]) -> None:
     @implements(function)
-    def create(*arguments: Any, **keywords: Any) -> Any:
+    def create(*arguments: object, **keywords: object) -> Any:
         purpose = f"numpy.{function.__name__}"
         named = {key: plain(value, purpose) for key, value in keywords.items()}
         return wrap(unwrap(function(*plain(arguments, purpose), **named)))
@@ -159,12 +167,12 @@ for _function in (np.eye, np.identity, np.tri):
 
 @implements(np.arange)
 def arange(
-    start: Any = 0,
+    start: Real = 0,
     stop: ArrayLike | None = None,
-    step: Any = None,
+    step: Real | None = None,
     dtype: Any = None,
     *,
-    device: Any = None,
+    device: Literal["cpu"] | None = None,
 ) -> Any:
     """The count goes by the values. Each element moves with the start and the step."""
     start, stop = (0, start) if stop is None else (start, stop)
@@ -279,7 +287,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Any:
     return (powers if increasing else powers[:, ::-1]).copy()
 
 
-def stop_gradient(value: Any) -> Any:
+def stop_gradient(value: ArrayLike) -> Any:
     """A copy of `value` that every derivative takes for a constant."""
     if not holds(value):
         return value

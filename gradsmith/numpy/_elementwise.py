@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradsmith.numpy._layouts import follow
+from gradsmith.numpy._options import Casting
 from gradsmith.numpy._promotion import kind_of, loop_of
 from gradsmith.numpy._values import (
     HELD,
@@ -82,7 +83,7 @@ def call(
     ufunc: np.ufunc,
     inputs: Sequence[Any],
     dtype: np.dtype | None = None,
-    casting: str = "same_kind",
+    casting: Casting = "same_kind",
 ) -> Any:
     """The tensor that a ufunc gives, or a tuple of them."""
     if np.matrix in map(type, inputs) and ufunc in (np.multiply, np.power):

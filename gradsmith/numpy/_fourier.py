@@ -35,11 +35,11 @@ for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     implements(getattr(np.fft, _name))(_line(_name))
 
 
-def _grid(name: str, default: Any) -> Callable[..., Any]:
+def _grid(name: str, default: Axes | None) -> Callable[..., Any]:
     def transform(
         a: ArrayLike,
         s: Sequence[int] | None = None,
-        axes: Any = default,
+        axes: Axes | None = default,
         norm: str | None = None,
         out: Array | None = None,
     ) -> Array:

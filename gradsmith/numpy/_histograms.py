@@ -52,7 +52,7 @@ def _histogram(columns: list[Any], edges: list[Any], weights: Array, density: bo
 def histogram(
     a: ArrayLike,
     bins: ArrayLike = 10,
-    range: Any = None,
+    range: tuple[float, float] | None = None,
     density: bool | None = None,
     weights: ArrayLike | None = None,
 ) -> Any:
@@ -87,10 +87,10 @@ def histogramdd(
 
 @implements(np.histogram2d)
 def histogram2d(
-    x: Any,
-    y: Any,
+    x: Array,
+    y: Array,
     bins: Any = 10,
-    range: Any = None,
+    range: Sequence[Any] | None = None,
     density: bool | None = None,
     weights: ArrayLike | None = None,
 ) -> Any:
@@ -102,7 +102,10 @@ def histogram2d(
 
 @implements(np.histogram_bin_edges)
 def histogram_bin_edges(
-    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
+    a: ArrayLike,
+    bins: Any = 10,
+    range: tuple[float, float] | None = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     if np.ndim(bins):
         return coerce(bins) if holds(bins) else np.histogram_bin_edges([], bins)

@@ -25,7 +25,7 @@ _VALID = (
 )
 
 
-def _bound(value: Any) -> Any:
+def _bound(value: object) -> Any:
     value = as_size(value)
     return value if value is None or isinstance(value, Symbolic) else operator.index(value)
 
@@ -160,7 +160,7 @@ def _is_view(value: Tensor, tensor: Tensor, key: tuple[Any, ...]) -> bool:
     )
 
 
-def _is_same(one: Any, other: Any) -> bool:
+def _is_same(one: object, other: object) -> bool:
     """Whether two keys are equal. To compare two symbols would be to assume how they compare."""
     if type(one) is type(other) is slice:
         one, other = ((part.start, part.stop, part.step) for part in (one, other))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ def isin(
 
 
 @implements(np.ix_)
-def ix_(*args: Any) -> Any:
+def ix_(*args: ArrayLike) -> Any:
     vectors = [coerce(value) for value in args]
     if any(vector.ndim != 1 for vector in vectors):
         raise ValueError("Cross index must be 1 dimensional")
@@ -101,7 +101,7 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> Any
     return tuple(lift(ops._unravel(tensor_of(indices), sizes, order)))
 
 
-def _through(convert: Callable[[Any, str], Any], functions: Any) -> None:
+def _through(convert: Callable[[Any, str], Any], functions: Iterable[Callable[..., Any]]) -> None:
     """Run NumPy's own functions on stand-ins for the wrapped arrays."""
 
     def call(function: Callable[..., Any], /, *arguments: object, **keywords: object) -> Any:

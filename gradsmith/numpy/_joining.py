@@ -113,7 +113,7 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     return concatenate([arr, values], axis)
 
 
-def _nesting(blocks: Any) -> tuple[int, int]:
+def _nesting(blocks: ArrayLike) -> tuple[int, int]:
     """How deep the lists go, and how many axes the result has."""
     if isinstance(blocks, tuple):
         raise TypeError("block: only lists can be used to arrange blocks, not tuples")
@@ -127,7 +127,7 @@ def _nesting(blocks: Any) -> tuple[int, int]:
 
 
 @implements(np.block)
-def block(arrays: Any) -> Any:
+def block(arrays: ArrayLike) -> Any:
     depth, ndim = _nesting(arrays)
 
     def assembled(blocks: Any, depth: int) -> Any:
@@ -182,7 +182,7 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Array:
 
 
 @implements(np.delete)
-def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
+def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> Any:
     arr, axis = flat_or_axis(arr, axis)
     # In a trace the positions and the length may both vary.
     if is_tracing() and (is_wrapped(obj) or type(arr.shape[axis]) is not int):
@@ -194,7 +194,9 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
 
 
 @implements(np.insert)
-def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Any:
+def insert(
+    arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None
+) -> Any:
     """NumPy arranges the elements' serial numbers, and one gather follows them."""
     arr, axis = flat_or_axis(arr, axis)
     values = lift(values, arr.dtype)
@@ -224,7 +226,12 @@ def _per_side(value: ArrayLike, ndim: int) -> Any:
 
 
 @implements(np.pad)
-def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
+def pad(
+    array: ArrayLike,
+    pad_width: ArrayLike | dict[int, ArrayLike],
+    mode: str = "constant",
+    **kwargs: Any,
+) -> Any:
     array = lift(array)
     if not isinstance(mode, str) or mode not in _PAD_KEYWORDS:
         raise NotImplementedError(f"pad: mode={mode!r} is not supported by gradsmith")
@@ -251,7 +258,9 @@ def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any)
     return array.copy() if padded is array else padded
 
 
-def _continued(array: Array, axis: int, width: Any, mode: Any, reflect_type: str | None) -> Any:
+def _continued(
+    array: Array, axis: int, width: Sequence[int], mode: Any, reflect_type: str | None
+) -> Any:
     size = array.shape[axis]
     if reflect_type != "odd":
         return array[along(axis, np.pad(np.arange(size), width, mode))]

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import lift, ndarray
+from gradsmith.numpy._array import Array, lift, ndarray
 from gradsmith.numpy._values import NotDifferentiable, plain, values_of
 
 
-def is_labelled(value: Any) -> bool:
+def is_labelled(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, (pandas.Series, pandas.DataFrame, pandas.Index))
 
@@ -41,7 +43,7 @@ def labelled(table: Any) -> Any:
     )
 
 
-def with_axes(array: Any, axes: Any) -> Any:
+def with_axes(array: object, axes: Sequence[Any]) -> Any:
     if not isinstance(array, ndarray) or array.shape != tuple(map(len, axes)):
         return array
     result = Labelled()
@@ -49,7 +51,7 @@ def with_axes(array: Any, axes: Any) -> Any:
     return result
 
 
-def has_axes(value: Any) -> bool:
+def has_axes(value: object) -> bool:
     return isinstance(value, Labelled) or (is_labelled(value) and hasattr(value, "axes"))
 
 
@@ -65,7 +67,7 @@ def bare(value: Any) -> Any:
     return value.values if isinstance(value, Labelled) else without_labels(value)
 
 
-def _check_aligned(axes: Any, others: Any) -> None:
+def _check_aligned(axes: Sequence[Any], others: Sequence[Any]) -> None:
     """pandas matches elements by label, so it agrees with NumPy only where the labels do."""
     if not all(a.equals(b) for a, b in zip(axes[::-1], others[::-1], strict=False)):
         raise NotDifferentiable(
@@ -74,7 +76,7 @@ def _check_aligned(axes: Any, others: Any) -> None:
         )
 
 
-def aligned(compute: Any, operands: Any) -> Any:
+def aligned(compute: Callable[..., Any], operands: Sequence[Any]) -> Any:
     tables = [v.axes for v in operands if hasattr(v, "axes")]
     axes = max(tables, key=len)
     for other in tables:
@@ -86,8 +88,8 @@ def _operator(name: str) -> Any:
     return lambda self, *other: aligned(getattr(ndarray, name), (self, *other))
 
 
-def _statistic(function: Any, **defaults: Any) -> Any:
-    def method(self: Any, axis: Any = 0, **options: Any) -> Any:
+def _statistic(function: Callable[..., Any], **defaults: object) -> Any:
+    def method(self: Labelled, axis: Any = 0, **options: object) -> Any:
         axis = {"index": 0, "columns": 1}.get(axis, axis)
         result = function(self.values, axis, **(defaults | options))
         return (
@@ -107,19 +109,19 @@ _SKIPPING |= {np.prod: np.nanprod, np.std: np.nanstd, np.var: np.nanvar}
 _KEEPING = (np.clip, np.round, np.cumsum, np.cumprod)
 
 
-def _keeping(compute: Any) -> Any:
+def _keeping(compute: Callable[..., Any]) -> Any:
     return lambda self, *given, **named: aligned(lambda *a: compute(*a, **named), (self, *given))
 
 
-def _running(scan: Any) -> Any:
+def _running(scan: Callable[..., Any]) -> Any:
     return _keeping(lambda a, axis=0: np.where(np.isnan(a), np.nan, scan(a, axis or 0)))
 
 
-def _clipped(a: Any, lower: Any = None, upper: Any = None) -> Any:
+def _clipped(a: ArrayLike, lower: ArrayLike | None = None, upper: ArrayLike | None = None) -> Any:
     return np.clip(lift(a), bare(lower), bare(upper))
 
 
-def _product(left: Any, right: Any) -> Any:
+def _product(left: ArrayLike, right: ArrayLike) -> Any:
     left, right = (v if hasattr(v, "axes") else lift(v) for v in (left, right))
     first, second = getattr(left, "axes", None), getattr(right, "axes", None)
     if first and second:
@@ -129,7 +131,7 @@ def _product(left: Any, right: Any) -> Any:
     return with_axes(result, axes) if axes else result
 
 
-def gathered(values: Any, positions: Any) -> Any:
+def gathered(values: Array, positions: Any) -> Any:
     """The elements at these positions, under the positions' labels. A missing one gives NaN."""
     places = np.asarray(positions)
     elements = values.reshape(-1)[np.nan_to_num(places).astype(int)]
@@ -139,16 +141,16 @@ def gathered(values: Any, positions: Any) -> Any:
 
 
 class _Picker:
-    def __init__(self, table: Any, positions: Any) -> None:
+    def __init__(self, table: Labelled, positions: Any) -> None:
         self.table, self.positions = table, positions
 
-    def _picked(self, key: Any) -> Any:
+    def _picked(self, key: object) -> Any:
         return self.positions[plain(key, "a key", values_of)]
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return gathered(self.table.values, self._picked(key))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         picked = self._picked(key)
         if hasattr(value, "axes") and is_labelled(picked):
             _check_aligned(picked.axes, value.axes)
@@ -164,13 +166,13 @@ class _Groups:
     def __iter__(self) -> Any:
         return ((key, gathered(self.table.values, part)) for key, part in self.groups)
 
-    def _reduced(self, how: Any, **options: Any) -> Any:
+    def _reduced(self, how: str | Callable[..., Any], **options: object) -> Any:
         if self.table.ndim != 1:
             raise NotDifferentiable("only one differentiated column can be reduced by groups")
         reduce = operator.methodcaller(how, **options) if isinstance(how, str) else how
         return lift([reduce(gathered(self.table.values, part)) for _, part in self.groups])
 
-    def agg(self, how: Any, **options: Any) -> Any:
+    def agg(self, how: str | Callable[..., Any], **options: object) -> Any:
         return with_axes(self._reduced(how, **options), self.groups.size().axes)
 
     def transform(self, how: str) -> Any:
@@ -185,7 +187,7 @@ class _Groups:
 def _arranging(name: str) -> Any:
     """A method that only moves elements about, whatever their values."""
 
-    def method(self: Any, *given: Any, **named: Any) -> Any:
+    def method(self: Labelled, *given: object, **named: object) -> Any:
         adds_labels = name == "reset_index" and not named.get("drop")
         if adds_labels or named.get("inplace") or "fill_value" in named:
             raise NotDifferentiable(f"{name} cannot take differentiated values with these options")
@@ -208,10 +210,10 @@ class Labelled(ndarray):
     def index(self) -> Any:
         return self.axes[0]
 
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
+    def to_numpy(self, dtype: DTypeLike | None = None, copy: bool = False) -> Any:
         return self.values.astype(dtype or self.dtype, copy=copy)
 
-    def _as_plain(self, values: Any) -> Any:
+    def _as_plain(self, values: np.ndarray) -> Any:
         pandas = sys.modules["pandas"]
         return (pandas.Series if values.ndim == 1 else pandas.DataFrame)(values, *self.axes)
 
@@ -222,10 +224,10 @@ class Labelled(ndarray):
         """pandas picks from a table of positions, so that a key means what it does there."""
         return self._as_plain(np.arange(self.size).reshape(self.shape))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return _Picker(self, self._positions())[key]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         _Picker(self, self._positions())[key] = value
 
     @property
@@ -240,14 +242,14 @@ class Labelled(ndarray):
     def T(self) -> Any:
         return with_axes(self.values.T, self.axes[::-1])
 
-    def shift(self, *given: Any, fill_value: Any = np.nan, **named: Any) -> Any:
+    def shift(self, *given: object, fill_value: ArrayLike = np.nan, **named: object) -> Any:
         positions = self._positions().shift(*given, **named)
         return gathered(self.values, positions).where(positions.notna(), fill_value)
 
-    def diff(self, periods: int = 1, axis: Any = 0) -> Any:
+    def diff(self, periods: int = 1, axis: int | str = 0) -> Any:
         return self - self.shift(periods, axis=axis)
 
-    def where(self, cond: Any, other: Any = np.nan) -> Any:
+    def where(self, cond: ArrayLike, other: ArrayLike = np.nan) -> Any:
         return aligned(np.where, (cond, self, other))
 
     def isna(self) -> Any:
@@ -256,36 +258,44 @@ class Labelled(ndarray):
     def notna(self) -> Any:
         return ~np.isnan(self)
 
-    def fillna(self, value: Any) -> Any:
+    def fillna(self, value: ArrayLike) -> Any:
         return self.where(self.notna(), value)
 
-    def count(self, axis: Any = 0) -> Any:
+    def count(self, axis: int | str = 0) -> Any:
         return self.notna().sum(axis)
 
-    def groupby(self, by: Any = None, **options: Any) -> _Groups:
+    def groupby(self, by: object = None, **options: object) -> _Groups:
         keys = plain(by, "the keys of a group", values_of)
         return _Groups(self, self._positions().groupby(keys, **options))
 
-    def dot(self, other: Any) -> Any:
+    def dot(self, other: ArrayLike) -> Any:
         return _product(self, other)
 
     __matmul__ = dot
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: ArrayLike) -> Any:
         return _product(other, self)
 
     def __iter__(self) -> Any:
         return iter(self.values if self.ndim == 1 else self.axes[1])
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        def compute(*operands: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: ArrayLike, **keywords: object
+    ) -> Any:
+        def compute(*operands: object) -> Any:
             return getattr(ufunc, method)(*operands, **keywords)
 
         if method == "__call__" and not ufunc.signature:
             return aligned(compute, inputs)
         return _product(*inputs) if ufunc is np.matmul else compute(*map(bare, inputs))
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        func: Callable[..., Any],
+        types: Collection[type],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
         if func in _KEEPING and args[0] is self:  # NumPy hands these to the object's own method.
             return getattr(self, func.__name__)(*args[1:], **kwargs)
         return _SKIPPING.get(func, func)(*bare(args), **bare(kwargs))
@@ -293,7 +303,7 @@ class Labelled(ndarray):
     def abs(self) -> Any:
         return abs(self)
 
-    def copy(self, deep: Any = True) -> Any:
+    def copy(self, deep: bool = True) -> Any:
         return with_axes(self.values.copy(), self.axes)
 
     def dropna(self) -> Any:

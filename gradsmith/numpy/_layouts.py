@@ -43,7 +43,7 @@ def as_numpy_lays_out(
     """`implementation`, with its new results laid out as those of NumPy's `function`."""
 
     @functools.wraps(implementation)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: object, **keywords: object) -> Any:
         result = implementation(*arguments, **keywords)
         if isinstance(result, Holder):
             tensor = result._tensor

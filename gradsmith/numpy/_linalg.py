@@ -167,7 +167,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
 
 
 @implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: ArrayLike, axes: Any = None) -> Array:
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     dtype = joint_dtype(a := inexact(a), b := inexact(b))
     axes = None if axes is None else tuple(axes)
     return wrap(ops.linalg_tensorsolve(tensor_of(a, dtype), tensor_of(b, dtype), axes))
@@ -230,7 +230,7 @@ def matrix_rank(
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: ArrayLike, rcond: Any = None) -> Any:
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> Any:
     a, b = _matrices(a, square=False), inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
         raise LinAlgError("lstsq: `a` must be a matrix, and `b` must have as many rows")
@@ -266,7 +266,7 @@ def _matrix_order(ord: float | str | None) -> float | str:
 
 @implements(np.linalg.norm)
 def norm(
-    x: Any, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False
+    x: ArrayLike, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False
 ) -> Any:
     x = inexact(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)

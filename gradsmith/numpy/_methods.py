@@ -15,7 +15,7 @@ from gradsmith.numpy._values import Holder
 
 
 def _method(function: Callable[..., Any]) -> Any:
-    def method(self: Holder, *arguments: Any, **keywords: Any) -> Any:
+    def method(self: Holder, *arguments: object, **keywords: object) -> Any:
         return FUNCTIONS[function](self, *arguments, **keywords)
 
     method.__name__ = function.__name__
@@ -47,10 +47,10 @@ class FlatIterator:
         self.index += 1
         return self.base[np.unravel_index(self.index - 1, self.base.shape)]
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self.base.reshape(-1)[key].copy()
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: ArrayLike) -> None:
         np.put(self.base, np.arange(len(self))[key], value)
 
     def copy(self) -> Any:
@@ -89,15 +89,15 @@ class Methods(Conversions):
     var = _method(np.var)
 
     @property
-    def T(self: Any) -> Any:
+    def T(self) -> Any:
         return FUNCTIONS[np.transpose](self)
 
     @property
-    def mT(self: Any) -> Any:
+    def mT(self) -> Any:
         return FUNCTIONS[np.matrix_transpose](self)
 
     @property
-    def real(self: Any) -> Any:
+    def real(self) -> Any:
         return np.real(self)
 
     @real.setter
@@ -105,7 +105,7 @@ class Methods(Conversions):
         np.real(self)[...] = value
 
     @property
-    def imag(self: Any) -> Any:
+    def imag(self) -> Any:
         return np.imag(self)
 
     @imag.setter
@@ -119,11 +119,11 @@ class Methods(Conversions):
         return FlatIterator(self)
 
     @flat.setter
-    def flat(self, value: Any) -> None:
+    def flat(self, value: ArrayLike) -> None:
         FlatIterator(self)[:] = value
 
     def clip(
-        self: Any,
+        self,
         min: ArrayLike | None = None,
         max: ArrayLike | None = None,
         out: Any = None,
@@ -131,10 +131,10 @@ class Methods(Conversions):
     ) -> Any:
         return np.clip(self, min, max, out, **keywords)
 
-    def compress(self: Any, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         return np.compress(condition, self, axis, out)
 
-    def conjugate(self: Any) -> Any:
+    def conjugate(self) -> Any:
         return np.conjugate(self) if self.dtype.kind == "c" else self
 
     conj = conjugate
@@ -149,16 +149,16 @@ class Methods(Conversions):
             raise ValueError("fill: the value must be a scalar")
         self[...] = value
 
-    def flatten(self: Any, order: Any = "C") -> Any:
+    def flatten(self, order: Any = "C") -> Any:
         return np.ravel(self, order).copy()
 
     def partition(self: Any, *arguments: Any, **keywords: Any) -> None:
         self[...] = np.partition(self, *arguments, **keywords)
 
-    def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+    def put(self: Any, indices: Any, values: ArrayLike, mode: Any = "raise") -> None:
         np.put(self, indices, values, mode)
 
-    def reshape(self: Any, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Any:
+    def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Any:
         if not shape:
             raise TypeError("reshape() takes a shape")
         return FUNCTIONS[np.reshape](self, _spread(shape), order, copy=copy)
@@ -166,7 +166,7 @@ class Methods(Conversions):
     def sort(self: Any, *arguments: Any, **keywords: Any) -> None:
         self[...] = np.sort(self, *arguments, **keywords)
 
-    def transpose(self: Any, *axes: Axes) -> Any:
+    def transpose(self, *axes: Axes) -> Any:
         return np.transpose(self, _spread(axes) if axes else None)
 
     def view(self: Any, dtype: DTypeLike | None = None) -> Any:

@@ -62,7 +62,7 @@ def widened(function: Callable[..., Any]) -> Callable[..., Any]:
     array_at = 2 if function is np.apply_along_axis else 0
 
     @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: Any, **keywords: object) -> Any:
         if function in _NEEDS_WRAPPED:
             arguments = tuple(
                 lift(value) if at == array_at and has_wrapped([value]) else value
@@ -89,7 +89,7 @@ def attribute(module: ModuleType, namespace: dict[str, Any], name: str) -> Any:
     return namespace[name]
 
 
-def isscalar(element: Any) -> bool:
+def isscalar(element: object) -> bool:
     """Whether this is a number, or a differentiable value that stands for one."""
     return is_scalar(element) if isinstance(element, ndarray) else bool(np.isscalar(element))
 
@@ -100,7 +100,7 @@ class Concatenator:
     def __init__(self, original: Any, join: Callable[..., Any]) -> None:
         self._original, self._join = original, join
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         items = key if isinstance(key, tuple) else (key,)
         if not holds(items):
             return self._original[key]

@@ -6,3 +6,4 @@ from typing import Literal
 Axes = int | Sequence[int]
 ShapeLike = int | Sequence[int]
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+SortKind = Literal["quicksort", "mergesort", "heapsort", "stable"]

@@ -37,7 +37,7 @@ def _keeping_class(function: Callable[..., Any]) -> Callable[..., Any]:
     """Given a `poly1d`, it gives one."""
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: ArrayLike, **kwargs: object) -> Any:
         result = function(*map(_coefficients, args), **kwargs)
         if not any(isinstance(value, np.poly1d) for value in args):
             return result
@@ -161,7 +161,7 @@ def polyfit(
     x: ArrayLike,
     y: ArrayLike,
     deg: int,
-    rcond: Any = None,
+    rcond: float | None = None,
     full: bool = False,
     w: ArrayLike | None = None,
     cov: bool | str = False,

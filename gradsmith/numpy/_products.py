@@ -72,7 +72,7 @@ def outer_of_vectors(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> ndarray:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ndarray:
     a, b = _alike(a, b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
@@ -111,7 +111,12 @@ def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
 
 @implements(np.cross)
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+    a: Any,
+    b: Any,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -148,7 +153,7 @@ def trace(
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any, *, out: Array | None = None) -> Array:
+def multi_dot(arrays: Sequence[ArrayLike], *, out: Array | None = None) -> Array:
     if len(arrays) == 2:
         return dot(arrays[0], arrays[1], out)
     return deliver(wrap(ops.linalg_multi_dot([a._tensor for a in _alike(*arrays)]), True), out)

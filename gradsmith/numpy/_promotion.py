@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gradsmith.numpy._options import Casting
 from gradsmith.numpy._values import dtype_of
 from runtime.dtypes import NUMBERS
 from runtime.tensor import Symbolic, Tensor
@@ -39,7 +40,9 @@ def at_least(narrowest: DTypeLike, *arrays: ArrayLike) -> np.dtype:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)  # `float` equals its dtype, but promotes otherwise.
-def loop_of(ufunc: Any, dtype: np.dtype | None, casting: str, *kinds: DTypeLike) -> tuple[Any, ...]:
+def loop_of(
+    ufunc: np.ufunc, dtype: np.dtype | None, casting: Casting, *kinds: np.dtype | type
+) -> tuple[Any, ...]:
     """The dtypes of a ufunc's inputs, and then those of its outputs."""
     given = (*kinds, *[None] * ufunc.nout)
     if dtype is None:

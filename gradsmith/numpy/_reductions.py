@@ -225,7 +225,7 @@ def _variance(
     ddof: float,
     keepdims: bool,
     where: ArrayLike,
-    centre: Any,
+    centre: ArrayLike,
     root: bool,
 ) -> Array:
     centre = mean(a, axes, keepdims=True, where=where) if centre is NO_VALUE else centre
@@ -252,7 +252,7 @@ def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
         keepdims: bool = False,
         *,
         where: ArrayLike = True,
-        mean: Any = NO_VALUE,
+        mean: ArrayLike = NO_VALUE,
         correction: float = NO_VALUE,
     ) -> Array:
         if correction is not NO_VALUE and ddof != 0:

@@ -61,7 +61,9 @@ def select(
 
 
 @implements(np.piecewise)
-def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
+def piecewise(
+    x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: object, **kw: object
+) -> Any:
     """Each function sees only its own elements, so none is differentiated outside its domain."""
     x = lift(x)
     if not isinstance(condlist, list | tuple) and np.ndim(condlist) == x.ndim:
@@ -82,7 +84,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     return result
 
 
-def _in_range(name: str, indices: Any, size: int, mode: str) -> Any:
+def _in_range(name: str, indices: ArrayLike, size: int, mode: str) -> Any:
     only(name, "mode", mode, "raise", "wrap", "clip")
     indices = coerce(indices)
     if indices.size:
@@ -119,7 +121,7 @@ def _key_along(shape: tuple[int, ...], indices: ArrayLike, axis: int) -> tuple[A
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: ArrayLike, axis: int | None = -1) -> Any:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Any:
     arr, axis = flat_or_axis(arr, axis)
     return arr[_key_along(arr.shape, indices, axis)]
 
@@ -160,7 +162,7 @@ def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
 
 
 @implements(np.put)
-def put(a: Any, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
+def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     a, ind, v = destination(a, ind, v)
     flat = _in_range("put", ind, a.size, mode).reshape(-1)
     values = coerce(v).reshape(-1)
@@ -190,7 +192,7 @@ def place(arr: Array, mask: ArrayLike, vals: ArrayLike) -> None:
 
 @implements(np.copyto)
 def copyto(
-    dst: Any, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True
+    dst: ArrayLike, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True
 ) -> None:
     dst, src, where = destination(dst, src, where)
     weak = type(src) in (int, float, complex)
@@ -223,7 +225,7 @@ def trim_zeros(filt: ndarray, trim: str = "fb", axis: int | None = None) -> Any:
 
 @implements(np.apply_along_axis)
 def apply_along_axis(
-    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
+    func1d: Callable[..., Any], axis: int, arr: Any, *args: object, **kwargs: object
 ) -> Array:
     axis = normalize_axis_index(axis, arr.ndim)
     lanes = np.moveaxis(arr, axis, -1)

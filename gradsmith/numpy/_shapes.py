@@ -30,7 +30,7 @@ def along(axis: int, key: object) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, key)
 
 
-def _is_fortran(name: str, a: Any, order: str) -> bool:
+def _is_fortran(name: str, a: ndarray, order: str) -> bool:
     only(name, "order", order, None, *"CFAKcfak")
     if order is None or order in "Cc":
         return False
@@ -161,7 +161,7 @@ def broadcast_to(array: ArrayLike, shape: ShapeLike, subok: bool = False) -> Any
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> Any:
     arrays = [coerce(value) for value in args]
     shape = np.broadcast_shapes(*(a.shape for a in arrays))
     return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
@@ -273,7 +273,7 @@ def unstack(x: ndarray, /, *, axis: int = 0) -> Any:
 def sliding_window_view(
     x: ndarray,
     window_shape: ShapeLike,
-    axis: Any = None,
+    axis: Axes | None = None,
     *,
     subok: bool = False,
     writeable: bool = False,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gradsmith.numpy._array import Array, coerce, lift, ndarray, wrap
+from gradsmith.numpy._options import SortKind
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import plain, tensor_of, values_of
@@ -27,7 +28,7 @@ def _keys(a: ndarray, descending: bool) -> Tensor:
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
-    kind: Any = None,
+    kind: SortKind | None = None,
     order: str | None = None,
     *,
     stable: bool | None = None,
@@ -44,7 +45,7 @@ def argsort(
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
-    kind: Any = None,
+    kind: SortKind | None = None,
     order: str | None = None,
     *,
     stable: bool | None = None,
@@ -105,7 +106,7 @@ if hasattr(np, "top_k"):
 
 
 @implements(np.lexsort)
-def lexsort(keys: Any, axis: int = -1) -> Any:
+def lexsort(keys: Iterable[ArrayLike], axis: int = -1) -> Any:
     first, *rest = map(lift, keys)
     order = argsort(first, axis, "stable")
     for key in rest:

@@ -134,7 +134,7 @@ def _rank(q: Array, count: ndarray | int, method: str) -> Any:
     return wrap(ops._stepped_rank(lift(q)._tensor.detach(), lift(count)._tensor, method))
 
 
-def _interpolated(ordered: Any, q: Array, method: str, skip_nan: bool) -> Any:
+def _interpolated(ordered: Array, q: Array, method: str, skip_nan: bool) -> Any:
     count = ordered.shape[-1]
     if skip_nan:
         count = np.maximum((~np.isnan(ordered)).sum(-1, keepdims=True), 1)
@@ -151,7 +151,7 @@ def _interpolated(ordered: Any, q: Array, method: str, skip_nan: bool) -> Any:
     return low + (high - low) * fraction
 
 
-def _weighted(ordered: Any, q: Array, weights: Array, skip_nan: bool) -> Any:
+def _weighted(ordered: Array, q: Array, weights: Array, skip_nan: bool) -> Any:
     """The first value at which the share of the weight so far is positive and reaches `q`."""
     running = np.cumsum(np.where(np.isnan(ordered), 0, weights) if skip_nan else weights, -1, float)
     share = (running / running[..., -1:])[..., None, :]

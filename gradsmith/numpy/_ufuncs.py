@@ -184,7 +184,7 @@ def outer(ufunc: np.ufunc, first: ArrayLike, second: ArrayLike, **keywords: Any)
     return call_ufunc(ufunc, first[(..., *[None] * second.ndim)], second, **keywords)
 
 
-def at(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, *operands: Any) -> None:
+def at(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, *operands: ArrayLike) -> None:
     a, indices, *others = destination(a, indices, *operands)
     if isinstance(a, np.ndarray):
         ufunc.at(a, indices, *others)

@@ -10,11 +10,11 @@ from gradsmith.frontend import original
 from gradsmith.frontend.assumptions import never
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Real, lift, unwrap, wrap
 from gradsmith.numpy._values import holds, tensor_of
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, integrated, law
-from gradsmith.scipy._masks import Real, may_hold, seen, select
+from gradsmith.scipy._masks import may_hold, seen, select
 from gradsmith.scipy._powers import is_whole, log_of_powers, power, powers
 from runtime.operators.registry import ops
 
@@ -24,7 +24,11 @@ _NUMERICAL = dict.fromkeys(["cdf", "sf", "ppf", "isf"])  # All follow from the d
 
 
 def _symmetric(
-    name: str, logpdf: Formula | None, cdf: Formula, logcdf: Any = None, **rest: Any
+    name: str,
+    logpdf: Formula | None,
+    cdf: Formula,
+    logcdf: Formula | None = None,
+    **rest: Formula | None,
 ) -> None:
     logsf = None if logcdf is None else lambda z: logcdf(-z)
     law(
@@ -38,7 +42,9 @@ def _symmetric(
     )
 
 
-def _by_log_tail(name: str, logpdf: Formula, side: str, logtail: Formula, **rest: Any) -> None:
+def _by_log_tail(
+    name: str, logpdf: Formula, side: str, logtail: Formula, **rest: Formula | None
+) -> None:
     tails = {
         side: lambda *point: np.exp(logtail(*point)),
         "cdf" if side == "sf" else "sf": lambda *point: -np.expm1(logtail(*point)),
@@ -321,7 +327,7 @@ def _away_from_zero(method: Formula, what: str) -> None:
     reason = f"cannot differentiate {what} in a shape within 0.001 of 0. Start it further away."
 
     @implements(method)
-    def checked(*args: Any) -> Any:
+    def checked(*args: Real) -> Any:
         *rest, shape = args
         if holds(shape):
             shape = np.where(never(np.abs(shape) < 1e-3, reason), np.nan, shape)

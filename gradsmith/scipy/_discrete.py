@@ -7,9 +7,10 @@ import numpy as np
 import scipy.stats
 
 from gradsmith.frontend.registry import implements
+from gradsmith.numpy._array import Real
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, law
-from gradsmith.scipy._masks import Real, seen
+from gradsmith.scipy._masks import seen
 from gradsmith.scipy._powers import log_of_powers, powers
 
 

@@ -11,18 +11,18 @@ from scipy.spatial import distance
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import deliver, lift
+from gradsmith.numpy._array import Array, deliver, lift
 from gradsmith.numpy._values import holds
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._masks import double, may_hold, seen, select
 from gradsmith.scipy._structured import rearranged
 
 
-def _total(terms: Any, w: ArrayLike) -> Any:
+def _total(terms: Array, w: ArrayLike | None) -> Any:
     return np.sum(terms if w is None else terms * double(w), -1)
 
 
-def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
+def _minkowski(u: Array, v: Array, p: float = 2, w: ArrayLike | None = None) -> Any:
     if not p > 0:
         raise ValueError("p must be greater than 0")
     if holds(p):
@@ -37,14 +37,14 @@ def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
     return _root(total, lambda: (u - v) * stop_gradient(double(w)) ** (1 / p), p)
 
 
-def _root(total: Any, nearby: Callable[[], Any], p: float = 2) -> Any:
+def _root(total: Array, nearby: Callable[[], Any], p: float = 2) -> Any:
     """Where points coincide the root has no slope, and is the norm of what `nearby` gives."""
     zero = seen(total) == 0
     root = select(zero, 1.0, total) ** (1 / p)
     return np.where(zero, np.linalg.norm(nearby(), p, -1), root) if may_hold(zero) else root
 
 
-def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
+def _mahalanobis(u: Array, v: Array, VI: ArrayLike) -> Any:
     gap, form = u - v, np.atleast_2d(double(VI))
 
     def whitened() -> Any:
@@ -54,7 +54,7 @@ def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
     return _root(np.sum(gap @ form * gap, -1), whitened)
 
 
-def _correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
+def _correlation(u: Array, v: Array, w: ArrayLike | None = None, centered: bool = True) -> Any:
     if centered:
         count = u.shape[-1] if w is None else np.sum(double(w))
         u, v = (x - _total(x, w)[..., None] / count for x in (u, v))
@@ -63,12 +63,12 @@ def _correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
     return _total((u - v) ** 2, w) / 2
 
 
-def _canberra(u: Any, v: Any, w: Any = None) -> Any:
+def _canberra(u: Array, v: Array, w: ArrayLike | None = None) -> Any:
     size = np.abs(u) + np.abs(v)
     return _total(np.abs(u - v) / np.where(size == 0, 1.0, size), w)
 
 
-def _jensen_shannon(u: ArrayLike, v: ArrayLike) -> Any:
+def _jensen_shannon(u: Array, v: Array) -> Any:
     u, v = (x / np.sum(x, -1, keepdims=True) for x in (u, v))
     middle = (u + v) / 2
     total = np.sum(sp.rel_entr(u, middle) + sp.rel_entr(v, middle), -1) / 2
@@ -92,7 +92,7 @@ _METRICS: dict[str, Callable[..., Any]] = {
 
 
 def _between_vectors(
-    formula: Callable[..., Any], u: ArrayLike, v: ArrayLike, *args: Any, **kwargs: Any
+    formula: Callable[..., Any], u: ArrayLike, v: ArrayLike, *args: object, **kwargs: object
 ) -> Any:
     u, v = lift(u), lift(v)
     if u.ndim != 1 or v.ndim != 1:
@@ -114,7 +114,11 @@ def _points(x: ArrayLike) -> Any:
 
 
 def _measured(
-    metric: Any, u: ArrayLike, v: ArrayLike, samples: list[Any], options: dict[str, Any]
+    metric: str | Callable[..., Any],
+    u: Array,
+    v: Array,
+    samples: list[Any],
+    options: dict[str, Any],
 ) -> Any:
     if callable(metric):
         u, v = np.broadcast_arrays(u, v)
@@ -133,7 +137,12 @@ def _measured(
 
 @implements(distance.cdist)
 def _cdist(
-    XA: ArrayLike, XB: ArrayLike, metric: Any = "euclidean", *, out: Any = None, **options: Any
+    XA: ArrayLike,
+    XB: ArrayLike,
+    metric: str | Callable[..., Any] = "euclidean",
+    *,
+    out: Array | None = None,
+    **options: object,
 ) -> Any:
     first, second = _points(XA), _points(XB)
     if first.shape[1] != second.shape[1]:
@@ -142,7 +151,13 @@ def _cdist(
 
 
 @implements(distance.pdist)
-def _pdist(X: ArrayLike, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
+def _pdist(
+    X: ArrayLike,
+    metric: str | Callable[..., Any] = "euclidean",
+    *,
+    out: Array | None = None,
+    **options: object,
+) -> Any:
     points = _points(X)
     rows, columns = np.triu_indices(len(points), 1)
     return deliver(_measured(metric, points[rows], points[columns], [points], options), out)

@@ -9,15 +9,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.stats import rv_continuous, rv_discrete
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import ndarray
+from gradsmith.numpy._array import Real, ndarray
 from gradsmith.numpy._values import holds, is_tracing, plain, values_of
 from gradsmith.scipy._law import Family, formula, is_given
-from gradsmith.scipy._masks import Real, double, may_hold, nan_unless, seen, select
+from gradsmith.scipy._masks import Mask, double, may_hold, nan_unless, seen, select
 
 
 @functools.cache
@@ -31,7 +32,7 @@ def _order(shapes: str | None, discrete: bool, count: int, *keywords: str) -> li
     return [bound.get(name, name) for name in names]
 
 
-def _is(value: Any, number: int) -> bool:
+def _is(value: object, number: int) -> bool:
     return type(value) is np.float64 and bool(value == number)
 
 
@@ -47,7 +48,7 @@ class _Member:
         if self.shapes:
             self.valid = self.valid & self.ask("_argcheck")
 
-    def ask(self, method: str, *first: Any) -> Any:
+    def ask(self, method: str, *first: Real) -> Any:
         """What one of the family's methods says of the values, which has no derivative."""
         values = [seen(value) for value in (*first, *self.shapes)]
         found = getattr(self.family, method)
@@ -74,7 +75,7 @@ class _Member:
         least, most = (value.min(), value.max()) if value.ndim else (value, value)
         return bool(low < least and most < high)
 
-    def at(self, method: str, z: Real, off: Any) -> Any:
+    def at(self, method: str, z: Real, off: Mask) -> Any:
         """A formula's value. It never sees a point that is `off`, where it may have no slope."""
         if may_hold(off):
             low, high = self.ask("_get_support")
@@ -138,7 +139,7 @@ def _quantile(member: _Member, method: str, q: Real) -> Any:
 
 
 def _method(compute: Callable[[_Member, str, Any], Any], method: str) -> Callable[..., Any]:
-    def call(family: Family, *args: Any, **kwargs: Any) -> Any:
+    def call(family: Family, *args: ArrayLike, **kwargs: ArrayLike) -> Any:
         if hasattr(family, "xk"):  # A table of values has no parameter to differentiate.
             return NotImplemented
         if not args:
@@ -166,7 +167,7 @@ for _name, _call in METHODS.items():
 
 
 @implements(rv_continuous.moment)
-def _moment(family: Family, order: int, *args: Any, **kwargs: Any) -> Any:
+def _moment(family: Family, order: int, *args: object, **kwargs: object) -> Any:
     """By the binomial theorem. SciPy's own takes a location of 0 for a constant."""
     member = _Member(family, args, kwargs)
     if not holds(member.loc):

@@ -1,12 +1,14 @@
 """The inverses, spectra and factors of `scipy.linalg`, on those of `numpy.linalg` and the table."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import inexact, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, inexact, lift, unwrap, wrap
 from gradsmith.numpy._linalg import eigenpairs, real_if_all_are
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._registry import only
@@ -18,7 +20,7 @@ from runtime.operators.registry import ops
 
 @implements(scipy.linalg.inv)
 def _inv(
-    a: Any,
+    a: ArrayLike,
     overwrite_a: bool = False,
     check_finite: bool = True,
     *,
@@ -29,14 +31,18 @@ def _inv(
 
 
 @implements(scipy.linalg.det)
-def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def _det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     a = matrix(a, check_finite)
     return np.linalg.det(lift(a, at_least(float, a)))
 
 
 @implements(scipy.linalg.norm)
 def _norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+    a: ArrayLike,
+    ord: float | Literal["fro", "nuc"] | None = None,
+    axis: int | tuple[int, int] | None = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     a = inexact(a)
     return np.linalg.norm(wrap(ops._finite(unwrap(a))) if check_finite else a, ord, axis, keepdims)
@@ -44,10 +50,10 @@ def _norm(
 
 @implements(scipy.linalg.pinv)
 def _pinv(
-    a: Any,
+    a: ArrayLike,
     *,
-    atol: Any = None,
-    rtol: Any = None,
+    atol: Real | None = None,
+    rtol: float | None = None,
     return_rank: bool = False,
     check_finite: bool = True,
 ) -> Any:
@@ -67,9 +73,9 @@ def _pinv(
 
 @implements(scipy.linalg.pinvh)
 def _pinvh(
-    a: Any,
-    atol: Any = None,
-    rtol: Any = None,
+    a: ArrayLike,
+    atol: float | None = None,
+    rtol: float | None = None,
     lower: bool = True,
     return_rank: bool = False,
     check_finite: bool = True,
@@ -80,9 +86,9 @@ def _pinvh(
 
 @implements(scipy.linalg.lstsq)
 def _lstsq(
-    a: Any,
-    b: Any,
-    cond: Any = None,
+    a: ArrayLike,
+    b: ArrayLike,
+    cond: float | None = None,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -99,7 +105,7 @@ def _lstsq(
 
 @implements(scipy.linalg.svd)
 def _svd(
-    a: Any,
+    a: ArrayLike,
     full_matrices: bool = True,
     compute_uv: bool = True,
     overwrite_a: bool = False,
@@ -113,15 +119,15 @@ def _svd(
 
 
 @implements(scipy.linalg.svdvals)
-def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def _svdvals(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return _svd(a, compute_uv=False, check_finite=check_finite)
 
 
 @implements(scipy.linalg.qr)
 def _qr(
-    a: Any,
+    a: ArrayLike,
     overwrite_a: bool = False,
-    lwork: Any = None,
+    lwork: int | None = None,
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
@@ -140,7 +146,7 @@ def _qr(
 
 @implements(scipy.linalg.lu)
 def _lu(
-    a: Any,
+    a: ArrayLike,
     permute_l: bool = False,
     overwrite_a: bool = False,
     check_finite: bool = True,
@@ -153,14 +159,18 @@ def _lu(
 
 
 @implements(scipy.linalg.lu_factor)
-def _lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def _lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     packed, pivots = ops.linalg_lu_factor(unwrap(matrix(a, check_finite)))
     return wrap(packed), wrap(pivots) - 1
 
 
 @implements(scipy.linalg.lu_solve)
 def _lu_solve(
-    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     if trans not in (0, 1, 2):
         raise ValueError(f"lu_solve: trans must be 0, 1 or 2, got {trans!r}")
@@ -172,8 +182,8 @@ def _lu_solve(
 
 @implements(scipy.linalg.eig)
 def _eig(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     left: bool = False,
     right: bool = True,
     overwrite_a: bool = False,
@@ -195,8 +205,8 @@ def _eig(
 
 @implements(scipy.linalg.eigvals)
 def _eigvals(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     overwrite_a: bool = False,
     check_finite: bool = True,
     homogeneous_eigvals: bool = False,
@@ -206,13 +216,13 @@ def _eigvals(
     return _eig(a, b, False, False, False, False, check_finite, homogeneous_eigvals)
 
 
-def _signed_as(vectors: Any, theirs: Any) -> Any:
+def _signed_as(vectors: Array, theirs: Array) -> Any:
     """Each of LAPACK's drivers has its own signs, and the function must stay the user's."""
     overlap = np.sum(wrap(unwrap(vectors).detach()).conj() * theirs, -2, keepdims=True)
     return vectors * np.where(overlap == 0, 1, np.sign(overlap))
 
 
-def _chosen(values: Any, by_index: Any, by_value: Any) -> Any:
+def _chosen(values: Array, by_index: Sequence[int] | None, by_value: Sequence[float] | None) -> Any:
     """The key that takes a subset of ascending eigenvalues."""
     if by_index is not None and by_value is not None:
         raise ValueError("Either index or value subset can be requested.")
@@ -226,8 +236,8 @@ def _chosen(values: Any, by_index: Any, by_value: Any) -> Any:
 
 @implements(scipy.linalg.eigh)
 def _eigh(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     *,
     lower: bool = True,
     eigvals_only: bool = False,
@@ -235,13 +245,13 @@ def _eigh(
     overwrite_b: bool = False,
     type: int = 1,
     check_finite: bool = True,
-    subset_by_index: Any = None,
-    subset_by_value: Any = None,
+    subset_by_index: Sequence[int] | None = None,
+    subset_by_value: Sequence[float] | None = None,
     driver: str | None = None,
 ) -> Any:
     if type not in (1, 2, 3):
         raise ValueError('"type" keyword only accepts 1, 2, and 3.')
-    given = operands(check_finite, a, *[b] * (b is not None))
+    given = operands(check_finite, a, *([] if b is None else [b]))
     standard = hermitian(given[0], lower)
     if b is not None:  # With b = L Lᴴ, the values are those of L⁻¹ a L⁻ᴴ, or else of Lᴴ a L.
         factor = ops.linalg_cholesky(hermitian(given[1], lower))
@@ -266,16 +276,16 @@ def _eigh(
 
 
 @implements(scipy.linalg.eigvalsh)
-def _eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+def _eigvalsh(a: ArrayLike, b: ArrayLike | None = None, **options: Any) -> Any:
     return _eigh(a, b, eigvals_only=True, **options)
 
 
 @implements(scipy.linalg.eigh_tridiagonal)
 def _eigh_tridiagonal(
-    d: Any,
-    e: Any,
+    d: ArrayLike,
+    e: ArrayLike,
     eigvals_only: bool = False,
-    select: Any = "a",
+    select: int | str = "a",
     select_range: Any = None,
     check_finite: bool = True,
     tol: float = 0.0,

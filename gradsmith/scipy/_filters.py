@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import signal
 
 from gradsmith.frontend import original
 from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift, wrap
+from gradsmith.numpy._array import Array, lift, wrap
 from gradsmith.numpy._shapes import moveaxis
 from gradsmith.scipy._operands import tensors
 from runtime.operators.registry import ops
@@ -19,18 +20,20 @@ from runtime.operators.registry import ops
 _PADDING: dict[str, Any] = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
-def _widened(x: Any, length: int) -> Any:
+def _widened(x: Array, length: int) -> Any:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])])
 
 
-def _convolved(taps: Any, x: Any, length: int) -> Any:
+def _convolved(taps: Array, x: Array, length: int) -> Any:
     """Along the last axis, in full. Zeros keep the rows apart, so that one call does them all."""
     rows = _widened(x, length)
     return np.convolve(rows.reshape(-1), taps)[: rows.size].reshape(rows.shape)
 
 
 @implements(signal.lfilter)
-def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def _lfilter(
+    b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
+) -> Any:
     """The output y solves a * y = b * x + zi, and what is left beyond its end is the final state."""
     b, a, x = (np.atleast_1d(wrap(tensor)) for tensor in tensors(b, a, x))
     b, a, x = b / a[0], a / a[0], moveaxis(x, axis, -1)
@@ -52,7 +55,7 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 
 @implements(signal.lfilter_zi)
-def _lfilter_zi(b: Any, a: Any) -> Any:
+def _lfilter_zi(b: ArrayLike, a: ArrayLike) -> Any:
     """The state in which an input of 1 has always given the filter's gain."""
     b, a = np.atleast_1d(lift(b)), np.atleast_1d(lift(a))
     length = max(len(a), len(b))
@@ -61,7 +64,7 @@ def _lfilter_zi(b: Any, a: Any) -> Any:
 
 
 @implements(signal.sosfilt)
-def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def _sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None) -> Any:
     if lift(sos).shape[-1] != 6:
         raise ValueError("sos array must be shape (n_sections, 6)")
     states = []
@@ -75,7 +78,11 @@ def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 @implements(signal.sosfiltfilt)
 def _sosfiltfilt(
-    sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
+    sos: ArrayLike,
+    x: ArrayLike,
+    axis: int = -1,
+    padtype: str | None = "odd",
+    padlen: int | None = None,
 ) -> Any:
     sos, x = np.atleast_2d(lift(sos)), moveaxis(lift(x), axis, -1)
     if padlen is None:  # A section of the first order counts for one tap less.
@@ -98,7 +105,7 @@ def _sosfiltfilt(
 
 
 @implements(signal.convolve)
-def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Any:
     in1, in2 = lift(in1), lift(in2)
     if in1.ndim == in2.ndim == 1 and method != "fft" and (mode != "same" or len(in1) >= len(in2)):
         return np.convolve(in1, in2, mode)  # type: ignore[call-overload]
@@ -106,25 +113,25 @@ def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 
 
 @implements(signal.correlate)
-def _correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def _correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Any:
     return _convolve(in1, np.flip(lift(in2)).conj(), mode, method)
 
 
 def _in_a_plane(
     is_correlation: bool,
     /,
-    in1: Any,
-    in2: Any,
+    in1: ArrayLike,
+    in2: ArrayLike,
     mode: str = "full",
     boundary: str = "fill",
-    fillvalue: Any = 0,
+    fillvalue: ArrayLike = 0,
 ) -> Any:
     in1, in2 = lift(in1), lift(in2)
     if in1.ndim != 2 or in2.ndim != 2 or mode not in ("full", "same", "valid"):
         return NotImplemented
     if mode != "valid":
         widths = [(n - 1, n - 1) if mode == "full" else (n // 2, (n - 1) // 2) for n in in2.shape]
-        widths = [pair[:: -1 if is_correlation else 1] for pair in widths]
+        widths = [(after, before) for before, after in widths] if is_correlation else widths
         outside = np.pad(np.zeros(in1.shape, bool), widths, constant_values=boundary == "fill")
         in1 = np.where(outside, fillvalue, np.pad(in1, widths, _PADDING[boundary]))
     return (_correlate if is_correlation else _convolve)(in1, in2, "valid")

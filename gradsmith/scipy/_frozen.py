@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import scipy.stats
@@ -18,7 +19,7 @@ _TRAILING = {"stats": ("moments",), "rvs": ("size", "random_state")}
 class Frozen:
     """Each method is the family's, with the parameters filled in."""
 
-    def __init__(self, dist: Any, /, *args: Any, **kwds: Any) -> None:
+    def __init__(self, dist: Callable[..., Any], /, *args: object, **kwds: object) -> None:
         self.dist, self.args, self.kwds = dist, args, kwds
 
     def __getattr__(self, name: str) -> Any:
@@ -28,7 +29,7 @@ class Frozen:
         if not callable(method):
             return method
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> Any:
             if name in _TRAILING:
                 args, kwargs = (), dict(zip(_TRAILING[name], args, strict=False), **kwargs)
             elif not args:  # The variable, given by name, goes before the parameters.
@@ -41,7 +42,7 @@ class Frozen:
 class FrozenMultivariate:
     """The same for a family whose parameters are attributes, such as `mean` and `cov`."""
 
-    def __init__(self, dist: Any, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, dist: Any, /, *args: object, **kwargs: object) -> None:
         self._dist = dist
         self._given = inspect.signature(dist.__call__).bind(*args, **kwargs).arguments
 

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import Array, lift, ndarray
 from gradsmith.numpy._shapes import moveaxis
 from gradsmith.scipy import _resampling  # noqa: F401  (It registers the rest.)
-from gradsmith.scipy._operands import delivered
+from gradsmith.scipy._operands import Output, delivered
 
 
-def _correlated(image: Any, weights: Any, output: Any, mode: Any, cval: Any, origins: Any) -> Any:
+def _correlated(
+    image: ndarray,
+    weights: Array,
+    output: Output,
+    mode: object,
+    cval: ArrayLike,
+    origins: Sequence[int],
+) -> Any:
     """A sum of shifted copies. SciPy says, from their numbers, which elements lie past the edges."""
     if weights.ndim != image.ndim or not isinstance(mode, str):
         return NotImplemented
@@ -36,12 +45,12 @@ def _correlated(image: Any, weights: Any, output: Any, mode: Any, cval: Any, ori
 
 @implements(ndimage.correlate1d)
 def _correlate1d(
-    input: Any,
-    weights: Any,
+    input: ArrayLike,
+    weights: ArrayLike,
     axis: int = -1,
-    output: Any = None,
+    output: Output | None = None,
     mode: str = "reflect",
-    cval: Any = 0.0,
+    cval: ArrayLike = 0.0,
     origin: int = 0,
 ) -> Any:
     image = lift(input)
@@ -52,19 +61,19 @@ def _correlate1d(
 
 
 @implements(ndimage.uniform_filter1d)
-def _uniform_filter1d(input: Any, size: int, *given: Any, **named: Any) -> Any:
+def _uniform_filter1d(input: ArrayLike, size: int, *given: Any, **named: Any) -> Any:
     return _correlate1d(input, np.full(size, 1 / size), *given, **named)
 
 
-def _in_all_axes(theirs: Any, is_convolution: bool) -> None:
+def _in_all_axes(theirs: Callable[..., Any], is_convolution: bool) -> None:
     @implements(theirs)
     def ours(
-        input: Any,
-        weights: Any,
-        output: Any = None,
+        input: ArrayLike,
+        weights: ArrayLike,
+        output: Output | None = None,
         mode: str = "reflect",
-        cval: Any = 0.0,
-        origin: Any = 0,
+        cval: ArrayLike = 0.0,
+        origin: ArrayLike = 0,
         *,
         axes: Any = None,
     ) -> Any:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
-import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import interpolate
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import Array, lift
 from gradsmith.scipy._operands import require
 from gradsmith.scipy._pieces import beside, fields, interval
 from gradsmith.scipy._splines import through_grid
@@ -21,19 +24,24 @@ _Interpolator = interpolate.RegularGridInterpolator
 _DEGREES = {"slinear": 1, "cubic": 3, "quintic": 5}
 
 
-def _grid_of(interpolator: Any) -> tuple[list[Any], Any]:
+def _grid_of(interpolator: interpolate.RegularGridInterpolator) -> tuple[list[Any], Any]:
     grid = [lift(axis, np.float64) for axis in rewritten(getattr)(interpolator, "grid")]
     return grid, fields(interpolator, "values")[0]
 
 
 @implements(_Interpolator._construct_spline)
-def _construct_spline(self: Any, method: str, solver: Any = None, **options: Any) -> Any:
+def _construct_spline(
+    self: interpolate.RegularGridInterpolator,
+    method: str,
+    solver: Callable[..., Any] | None = None,
+    **options: object,
+) -> Any:
     """Another solver than the default is taken to be exact."""
     tolerances = json.dumps({"atol": 1e-6} | options) if solver is None else None
     return through_grid(*_grid_of(self), _DEGREES[method], tolerances)
 
 
-def _between(grid: list[Any], values: Any, points: Any, is_nearest: bool) -> Any:
+def _between(grid: list[Any], values: Array, points: Array, is_nearest: bool) -> Any:
     sides: list[list[tuple[Any, Any]]] = []
     for axis, x in zip(grid, points.T, strict=True):
         cell = interval(axis, x)
@@ -45,13 +53,20 @@ def _between(grid: list[Any], values: Any, points: Any, is_nearest: bool) -> Any
         sides.append([(cell + (part > 0.5), 1 + 0 * x)] if is_nearest else both)
     total: Any = 0
     for corner in itertools.product(*sides):
-        chosen = values[tuple(cell for cell, _ in corner)]
-        total = total + chosen * beside(math.prod(weight for _, weight in corner), chosen)
+        cells, weights = zip(*corner, strict=True)
+        chosen = values[cells]
+        total = total + chosen * beside(functools.reduce(operator.mul, weights), chosen)
     return total
 
 
 @implements(_Interpolator.__call__)
-def _call_on_grid(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> Any:
+def _call_on_grid(
+    self: interpolate.RegularGridInterpolator,
+    xi: ArrayLike,
+    method: str | None = None,
+    *,
+    nu: Sequence[int] | None = None,
+) -> Any:
     method = method or self.method
     if method not in _DEGREES and (nu is not None or method not in ("linear", "nearest")):
         return NotImplemented
@@ -79,7 +94,12 @@ def _call_on_grid(self: Any, xi: Any, method: str | None = None, *, nu: Any = No
 
 @implements(interpolate.interpn)
 def _interpn(
-    points: Any, values: Any, xi: Any, method: str = "linear", *given: Any, **named: Any
+    points: Sequence[ArrayLike],
+    values: ArrayLike,
+    xi: ArrayLike,
+    method: str = "linear",
+    *given: object,
+    **named: object,
 ) -> Any:
     if method == "splinef2d":
         return NotImplemented

@@ -15,8 +15,9 @@ import scipy.stats
 
 from gradsmith.frontend import rewritten
 from gradsmith.func import fixed_point
+from gradsmith.numpy._array import Real
 from gradsmith.numpy._values import NotDifferentiable, plain, values_of
-from gradsmith.scipy._masks import Real, select
+from gradsmith.scipy._masks import select
 
 Formula = Callable[..., Any]
 Family: TypeAlias = scipy.stats.rv_continuous | scipy.stats.rv_discrete
@@ -90,7 +91,9 @@ def _log_of(tail: Formula, rest: Formula) -> Formula:
     return logarithm
 
 
-def integrated(family: Family, tail: str, *point: Real, ends: Any = None) -> Any:
+def integrated(
+    family: Family, tail: str, *point: Real, ends: tuple[float, float] | None = None
+) -> Any:
     """SciPy's value of a tail, with the derivatives of the density's integral over the smaller one.
 
     The rule is double-exponential, which suits both an infinite end and a singular one.

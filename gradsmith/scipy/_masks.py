@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._array import Array, lift, ndarray
+from gradsmith.numpy._array import Array, Real, lift, ndarray
 from gradsmith.numpy._values import holds, is_tracing
 
-Real = Array | float  # What a formula takes: differentiable, plain, or a number.
+Mask = Array | np.bool_ | bool
 
 _DOUBLE = np.dtype(np.float64)
 
@@ -26,18 +26,18 @@ def seen(value: Any) -> Any:
     return value
 
 
-def may_hold(mask: Any) -> bool:
+def may_hold(mask: Mask) -> bool:
     """Whether any of a mask is true, or its values are hidden."""
     if type(mask) is ndarray:
         return True
     return bool(np.count_nonzero(mask) if type(mask) is np.ndarray else mask)
 
 
-def select(mask: Any, chosen: Any, otherwise: Any) -> Any:
+def select(mask: Mask, chosen: Real, otherwise: Real) -> Any:
     """`np.where`, for a mask that is seldom true and that `otherwise` already has the shape of."""
     return np.where(mask, chosen, otherwise) if may_hold(mask) else otherwise
 
 
-def nan_unless(valid: Any, value: Any) -> Any:
+def nan_unless(valid: Mask, value: Real) -> Any:
     """A product, so that the derivative is NaN too where the value is."""
     return value * np.where(valid, 1.0, np.nan) if may_hold(np.logical_not(valid)) else value

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import unwrap, wrap
+from gradsmith.numpy._array import Real, unwrap, wrap
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._operands import operands
 from runtime.operators.registry import ops
 
 
 @implements(scipy.linalg.logm)
-def _logm(A: Any, disp: bool = True) -> Any:
+def _logm(A: ArrayLike, disp: bool = True) -> Any:
     (matrix,) = operands(True, A)
     log = ops.linalg_matrix_log(matrix)
     if disp:
@@ -24,7 +25,7 @@ def _logm(A: Any, disp: bool = True) -> Any:
 
 
 @implements(scipy.linalg.sqrtm)
-def _sqrtm(A: Any, disp: bool = True, blocksize: int = 64) -> Any:
+def _sqrtm(A: ArrayLike, disp: bool = True, blocksize: int = 64) -> Any:
     """Without `disp` there is also an estimate of the error, which is rounding and has no slope."""
     (matrix,) = operands(True, A)
     root = ops.linalg_matrix_sqrt(matrix)
@@ -35,7 +36,7 @@ def _sqrtm(A: Any, disp: bool = True, blocksize: int = 64) -> Any:
 
 
 @implements(scipy.linalg.fractional_matrix_power)
-def _fractional_matrix_power(A: Any, t: Any) -> Any:
+def _fractional_matrix_power(A: ArrayLike, t: Real) -> Any:
     (matrix,) = operands(True, A)
     if nests.needs_shadow([t]):
         return wrap(ops.linalg_matrix_exp(unwrap(t * _logm(A))))

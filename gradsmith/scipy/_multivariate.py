@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import Array, Real, lift
 from gradsmith.scipy import linalg
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._continuous import LOG_ROOT_TAU
@@ -51,13 +51,13 @@ class _Spread:
         self.factor = linalg.cholesky(cov, lower=True)
         self.log_root = np.sum(np.log(np.diagonal(self.factor))) - filled
 
-    def whitened(self, rows: Any) -> Any:
+    def whitened(self, rows: Array) -> Any:
         rows = rows if self.null is None else rows - rows @ self.null
         columns = rows.reshape(-1, rows.shape[-1]).T
         white = linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
         return white.T.reshape(rows.shape)
 
-    def squared_length(self, rows: Any) -> Any:
+    def squared_length(self, rows: Array) -> Any:
         white = self.whitened(rows)
         total = np.sum(white * white, -1)
         if self.null is None:
@@ -66,14 +66,14 @@ class _Spread:
         return select(seen(off), np.inf, total)
 
 
-def _centre(mean: ArrayLike, cov: ArrayLike) -> Any:
+def _centre(mean: ArrayLike | None, cov: ArrayLike) -> Any:
     mean = np.zeros(np.shape(double(cov))[:1] or 1) if mean is None else double(mean)
     if mean.ndim > 1 and mean.size > 1:
         raise ValueError(f"a mean must be a vector, got shape {mean.shape}")
     return mean.reshape(-1)
 
 
-def _offsets(x: Any, mean: Any) -> Any:
+def _offsets(x: ArrayLike, mean: Array) -> Any:
     """As in SciPy, points lie along the last axis."""
     x = double(x)
     points = x.reshape(-1, 1) if mean.size == 1 and x.ndim < 2 else np.atleast_1d(x)
@@ -82,7 +82,9 @@ def _offsets(x: Any, mean: Any) -> Any:
     return points - mean
 
 
-def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+def _normal(
+    x: ArrayLike, mean: ArrayLike | None = None, cov: ArrayLike = 1, allow_singular: bool = False
+) -> Any:
     if isinstance(cov, scipy.stats.Covariance):
         return NotImplemented
     mean = _centre(mean, cov)
@@ -91,7 +93,7 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
     return np.squeeze(-0.5 * spread.squared_length(_offsets(x, mean)) - volume)[()]
 
 
-def _normal_entropy(mean: Any = None, cov: Any = 1) -> Any:
+def _normal_entropy(mean: ArrayLike | None = None, cov: ArrayLike = 1) -> Any:
     if isinstance(cov, scipy.stats.Covariance):
         return NotImplemented
     spread = _Spread(cov, _centre(mean, cov).size, singular=True)
@@ -99,7 +101,11 @@ def _normal_entropy(mean: Any = None, cov: Any = 1) -> Any:
 
 
 def _student(
-    x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
+    x: ArrayLike,
+    loc: ArrayLike | None = None,
+    shape: ArrayLike = 1,
+    df: ArrayLike = 1,
+    allow_singular: bool = False,
 ) -> Any:
     loc, df = _centre(loc, shape), double(1 if df is None else df)
     spread = _Spread(shape, loc.size, allow_singular)
@@ -114,7 +120,7 @@ def _student(
 
 
 def _matrix_normal(
-    X: ArrayLike, mean: ArrayLike | None = None, rowcov: Any = 1, colcov: Any = 1
+    X: ArrayLike, mean: ArrayLike | None = None, rowcov: ArrayLike = 1, colcov: ArrayLike = 1
 ) -> Any:
     if mean is None:
         mean = np.zeros([(np.shape(double(cov)) or (1,))[0] for cov in (rowcov, colcov)])
@@ -128,7 +134,7 @@ def _matrix_normal(
     return np.squeeze(-0.5 * squared - volume)[()]
 
 
-def _inverse_wishart(x: Any, df: Any, scale: Any) -> Any:
+def _inverse_wishart(x: ArrayLike, df: Real, scale: ArrayLike) -> Any:
     """SciPy's calls BLAS itself. Matrices lie along the first two axes."""
     scale = double(scale)
     size = len(scale) if scale.ndim else 1
@@ -146,7 +152,13 @@ def _inverse_wishart(x: Any, df: Any, scale: Any) -> Any:
 
 
 @implements(scipy.stats.multivariate_normal.cdf)
-def _normal_cdf(x: Any, mean: Any = None, cov: Any = 1, *others: Any, **options: Any) -> Any:
+def _normal_cdf(
+    x: ArrayLike,
+    mean: ArrayLike | None = None,
+    cov: ArrayLike = 1,
+    *others: object,
+    **options: object,
+) -> Any:
     """In two dimensions it is Plackett's integral, over the angle whose sine is the correlation."""
     if isinstance(cov, scipy.stats.Covariance) or options.get("lower_limit") is not None:
         return NotImplemented
@@ -175,7 +187,7 @@ def _crowded_rule() -> tuple[Any, Any]:
 
 
 @implements(scipy.stats.gaussian_kde.logpdf)
-def _log_estimate(kde: Any, x: ArrayLike) -> Any:
+def _log_estimate(kde: scipy.stats.gaussian_kde, x: ArrayLike) -> Any:
     points = np.atleast_2d(double(x))
     points = points.T if len(points) == 1 and points.shape[1] == kde.d else points
     if len(points) != kde.d:
@@ -188,15 +200,15 @@ def _log_estimate(kde: Any, x: ArrayLike) -> Any:
 
 
 @implements(scipy.stats.gaussian_kde.evaluate)
-def _estimate(kde: Any, points: Any) -> Any:
+def _estimate(kde: scipy.stats.gaussian_kde, points: ArrayLike) -> Any:
     return np.exp(_log_estimate(kde, points))
 
 
-def _log_product(logarithm: Any, bases: Any, exponents: Any) -> Any:
+def _log_product(logarithm: Real, bases: Array, exponents: Array) -> Any:
     return logarithm + np.sum(sp.xlogy(exponents, bases), -1)
 
 
-def _product(logarithm: Any, bases: Any, exponents: Any) -> Any:
+def _product(logarithm: Real, bases: Array, exponents: Array) -> Any:
     """A power of zero stays a power, since its logarithm has no slope there."""
     zero = seen(bases) == 0
     rest = _log_product(logarithm, select(zero, 1.0, bases), exponents)
@@ -233,7 +245,7 @@ def _dirichlet(product: Callable[..., Any], x: ArrayLike, alpha: ArrayLike) -> A
 
 
 def _densities(logpdf: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
-    def pdf(*args: Any, **kwargs: Any) -> Any:
+    def pdf(*args: object, **kwargs: object) -> Any:
         logarithm = logpdf(*args, **kwargs)
         if logarithm is NotImplemented:
             return logarithm

@@ -4,14 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.frontend import lifetime
 from gradsmith.frontend.assumptions import assumed
-from gradsmith.numpy._array import lift, ndarray, wrap
+from gradsmith.numpy._array import Array, lift, ndarray, wrap
 from gradsmith.numpy._promotion import at_least
+from gradsmith.scipy._masks import Mask
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
+
+Output = Array | DTypeLike | None  # What `scipy.ndimage` is to write to, or the type of its result.
 
 _SHORT_NAMES = {
     "gen": "general",
@@ -21,7 +24,7 @@ _SHORT_NAMES = {
 }
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: Mask, message: str) -> None:
     """A check of an argument's values, which a trace repeats on each call."""
     if assumed(np.any(np.logical_not(condition))):
         raise ValueError(message)
@@ -75,14 +78,16 @@ def as_assumed(a: Tensor, assume_a: str | None, lower: bool) -> Tensor:
     raise ValueError(f"{assume_a!r} is not a matrix structure that assume_a can name")
 
 
-def delivered(result: Any, image: Any, output: Any) -> Any:
+def delivered(result: Array, image: ndarray, output: Output) -> Any:
     """A result as the `output` of `scipy.ndimage` asks for it: in a type, or written to an array."""
-    is_array = isinstance(output, np.ndarray | ndarray)
-    dtype = image.dtype if output is None else output.dtype if is_array else np.dtype(output)
+    if isinstance(output, np.ndarray | ndarray):
+        dtype = output.dtype
+    else:
+        dtype = image.dtype if output is None else np.dtype(output)
     if dtype.kind not in "fc":
         return NotImplemented
-    if not is_array:
+    if not isinstance(output, np.ndarray | ndarray):
         return result.astype(at_least(dtype, np.complex64()) if result.dtype.kind == "c" else dtype)
-    output = lifetime.writable(output) if isinstance(output, np.ndarray) else output
-    output[...] = result
-    return output
+    target = lifetime.writable(output) if isinstance(output, np.ndarray) else output
+    target[...] = result
+    return target

@@ -3,34 +3,42 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import interpolate
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import Array, Real, lift, ndarray
 from gradsmith.numpy._shapes import moveaxis
 
 
-def fields(interpolant: Any, *names: str) -> list[Any]:
+def fields(interpolant: object, *names: str) -> list[Any]:
     """Some are properties, whose source must be followed."""
     return [lift(rewritten(getattr)(interpolant, name)) for name in names]
 
 
-def interval(edges: Any, x: Any) -> Any:
+def interval(edges: Array, x: Array) -> Any:
     """Each is closed at its start, and the outer ones go on for ever."""
     sign = np.sign(edges[-1] - edges[0])
     return np.searchsorted(sign * edges[1:-1], sign * x, "right")
 
 
-def beside(x: Any, values: Any) -> Any:
+def beside(x: Array, values: Array) -> Any:
     """`x`, with axes of length 1 for the further axes of `values`."""
     return x.reshape(x.shape + (1,) * (values.ndim - x.ndim))
 
 
-def on_points(evaluate: Any, edges: Any, x: Any, extrapolate: Any, axis: int) -> Any:
+def on_points(
+    evaluate: Callable[[ndarray], Array],
+    edges: Array,
+    x: ArrayLike,
+    extrapolate: bool | str,
+    axis: int,
+) -> Any:
     """`evaluate` takes a vector, and gives a row for each element."""
     points = lift(x, np.float64).reshape(-1)
     if extrapolate == "periodic":
@@ -44,7 +52,7 @@ def on_points(evaluate: Any, edges: Any, x: Any, extrapolate: Any, axis: int) ->
     return moveaxis(values, tuple(range(count)), tuple(range(axis, axis + count)))
 
 
-def _horner(c: Any, offsets: Any, nu: int) -> Any:
+def _horner(c: Array, offsets: Array, nu: int) -> Any:
     """A derivative of the polynomials, or for `nu` = -1 their integrals from 0."""
     offsets, total = beside(offsets, c[0]), np.zeros_like(c[0])
     for power in range(len(c) - 1, max(nu, 0) - 1, -1):
@@ -53,12 +61,12 @@ def _horner(c: Any, offsets: Any, nu: int) -> Any:
     return total if nu >= 0 else total * offsets
 
 
-def _pieces_at(c: Any, edges: Any, x: Any, nu: int) -> Any:
+def _pieces_at(c: Array, edges: Array, x: Array, nu: int) -> Any:
     piece = interval(edges, x)
     return _horner(c[:, piece], x - edges[piece], nu)
 
 
-def _integrated(c: Any, edges: Any) -> Any:
+def _integrated(c: Array, edges: Array) -> Any:
     """The coefficients of the integral from the first edge."""
     areas = _horner(c, np.diff(edges), -1)
     starts = np.concatenate([np.zeros_like(areas[:1]), np.cumsum(areas[:-1], 0)])
@@ -66,7 +74,9 @@ def _integrated(c: Any, edges: Any) -> Any:
 
 
 @implements(interpolate.PPoly.__call__)
-def _call_piecewise(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+def _call_piecewise(
+    self: interpolate.PPoly, x: ArrayLike, nu: int = 0, extrapolate: bool | str | None = None
+) -> Any:
     if not isinstance(self, interpolate.PPoly) or nu < 0:
         return NotImplemented
     c, edges = fields(self, "c", "x")
@@ -75,7 +85,7 @@ def _call_piecewise(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> 
 
 
 @implements(interpolate.PPoly.antiderivative)
-def _antiderivative(self: Any, nu: int = 1) -> Any:
+def _antiderivative(self: interpolate.PPoly, nu: int = 1) -> Any:
     if nu <= 0:
         return NotImplemented
     c, edges = fields(self, "c", "x")
@@ -86,7 +96,12 @@ def _antiderivative(self: Any, nu: int = 1) -> Any:
 
 
 @implements(interpolate.PPoly.integrate)
-def _integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
+def _integrate(
+    self: interpolate.PPoly,
+    a: Real,
+    b: Real,
+    extrapolate: bool | str | None = None,
+) -> Any:
     c, edges = fields(self, "c", "x")
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     c, limits = _integrated(c, edges), lift([a, b], np.float64)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy import stop_gradient
+from gradsmith.numpy._array import Real
 from gradsmith.scipy import special as sp
-from gradsmith.scipy._masks import Real, may_hold, seen, select
+from gradsmith.scipy._masks import may_hold, seen, select
 
 
 def log_of_powers(logarithm: Real, p: Real, k: Real, m: Real | None = None) -> Any:
@@ -32,5 +33,5 @@ def power(base: Real, exponent: Real) -> Any:
     return select(rough, stop_gradient(base), base) ** exponent
 
 
-def is_whole(value: Any) -> Any:
+def is_whole(value: Real) -> Any:
     return np.floor(seen(value)) == seen(value)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Array, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._shapes import moveaxis
 from gradsmith.numpy._values import plain, values_of
-from gradsmith.scipy._operands import delivered
+from gradsmith.scipy._operands import Output, delivered
 from runtime.operators.registry import ops
 
 # How the spline's coefficients go on beyond the edges, for each mode.
@@ -21,7 +23,7 @@ _BEYOND["grid-wrap"] = "grid-wrap"
 _MARGIN = 12  # Pixels that SciPy adds where the filter has no exact condition for the edge.
 
 
-def _filtered(image: Any, order: int, axes: Any, mode: str) -> Any:
+def _filtered(image: ndarray, order: int, axes: Iterable[int], mode: str) -> Any:
     if image.dtype.kind == "c":
         real, imaginary = (_filtered(x, order, axes, mode) for x in (image.real, image.imag))
         return real + 1j * imaginary
@@ -39,13 +41,17 @@ def _check(order: int, mode: str) -> None:
 
 @implements(ndimage.spline_filter1d)
 def _spline_filter1d(
-    input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
+    input: ArrayLike,
+    order: int = 3,
+    axis: int = -1,
+    output: Output = np.float64,
+    mode: str = "mirror",
 ) -> Any:
     _check(order, mode)
     return delivered(_filtered(image := lift(input), order, [axis], mode), image, output)
 
 
-def _weights(fraction: Any, order: int) -> Any:
+def _weights(fraction: Array, order: int) -> Any:
     """The values of the cardinal B-splines that are alive, this far along an interval."""
     values = np.ones_like(fraction := fraction[:, None])
     for degree in range(1, order + 1):
@@ -54,7 +60,7 @@ def _weights(fraction: Any, order: int) -> Any:
     return values
 
 
-def _folded(places: Any, size: int, mode: str) -> Any:
+def _folded(places: Array, size: int, mode: str) -> Any:
     """The pixels that stand for these, which may lie beyond the edges."""
     if mode in ("nearest", "grid-constant") or size == 1:
         return np.clip(places, 0, size - 1)
@@ -67,12 +73,12 @@ def _folded(places: Any, size: int, mode: str) -> Any:
 
 @implements(ndimage.map_coordinates)
 def _map_coordinates(
-    input: Any,
-    coordinates: Any,
-    output: Any = None,
+    input: ArrayLike,
+    coordinates: ArrayLike,
+    output: Output | None = None,
     order: int = 3,
     mode: str = "constant",
-    cval: Any = 0.0,
+    cval: ArrayLike = 0.0,
     prefilter: bool = True,
 ) -> Any:
     _check(order, mode)
@@ -111,17 +117,17 @@ def _map_coordinates(
 
 @implements(ndimage.affine_transform)
 def _affine_transform(
-    input: Any,
-    matrix: Any,
-    offset: Any = 0.0,
-    output_shape: Any = None,
-    output: Any = None,
+    input: ArrayLike,
+    matrix: ArrayLike,
+    offset: ArrayLike = 0.0,
+    output_shape: Sequence[int] | None = None,
+    output: Output | None = None,
     *given: Any,
     **named: Any,
 ) -> Any:
     image, matrix = lift(input), lift(matrix, np.float64)
     if output_shape is None:
-        output_shape = output.shape if hasattr(output, "flat") and output.ndim else image.shape
+        output_shape = output.shape if isinstance(output, Array) and output.ndim else image.shape
     if matrix.ndim == 2 and matrix.shape[1] == (count := image.ndim) + 1:
         matrix, offset = matrix[:count, :count], matrix[:count, count]
     grid = np.indices(output_shape, float).reshape(len(output_shape), -1)
@@ -131,13 +137,15 @@ def _affine_transform(
 
 
 @implements(ndimage.shift)
-def _shift(input: Any, shift: Any, *given: Any, **named: Any) -> Any:
+def _shift(input: ArrayLike, shift: ArrayLike, *given: Any, **named: Any) -> Any:
     image = lift(input)
     return _affine_transform(image, np.ones(image.ndim), -lift(shift), image.shape, *given, **named)
 
 
 @implements(ndimage.zoom)
-def _zoom(input: Any, zoom: Any, *given: Any, grid_mode: bool = False, **named: Any) -> Any:
+def _zoom(
+    input: ArrayLike, zoom: ArrayLike, *given: Any, grid_mode: bool = False, **named: Any
+) -> Any:
     image = lift(input)
     factors = plain(zoom, "the factor of scipy.ndimage.zoom", values_of)
     old = np.array(image.shape)

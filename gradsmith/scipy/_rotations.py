@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import transform
 
 from gradsmith.frontend import lifetime, nests, rewritten
 from gradsmith.frontend.assumptions import assumed
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, implements
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, implements
+from gradsmith.numpy._array import Array, Real, lift, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
 from gradsmith.scipy._operands import require
 from runtime.operators.registry import ops
@@ -20,18 +23,18 @@ from runtime.operators.registry import ops
 _SMALL = 1e-4  # A squared angle below which a series stands in for a ratio of two zeros.
 
 
-def _given(name: str, value: Any, *last: int) -> Any:
+def _given(name: str, value: ArrayLike, *last: int) -> Any:
     array = lift(value, np.float64)
     if array.shape[-len(last) :] != last:
         raise ValueError(f"Expected `{name}` to end in the shape {last}, got {array.shape}")
     return array
 
 
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Array, b: Array) -> Any:
     return np.sum(a * b, -1, keepdims=True)
 
 
-def _quaternions(rotation: Any) -> Any:
+def _quaternions(rotation: Rotation | transform.Rotation) -> Any:
     if isinstance(rotation, Rotation):
         return rotation._quaternions
     return lift(rewritten(rotation.as_quat)())
@@ -40,7 +43,7 @@ def _quaternions(rotation: Any) -> Any:
 class Rotation:
     """What SciPy's class is while it is differentiated."""
 
-    def __init__(self, quaternions: Any) -> None:
+    def __init__(self, quaternions: Array) -> None:
         self._quaternions, self.single = quaternions, quaternions.ndim == 1
         self.shape = quaternions.shape[:-1]
         lifetime.note_attribute(self, "_quaternions")
@@ -62,19 +65,19 @@ class Rotation:
         len(self)
         return Rotation(self._quaternions[key].copy())
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: object) -> Any:
         if not isinstance(other, Rotation | transform.Rotation):
             return NotImplemented
         (u, s), (v, t) = (np.split(_quaternions(factor), [3], -1) for factor in (self, other))
         return Rotation(np.concatenate([s * v + t * u + np.cross(u, v), s * t - _dot(u, v)], -1))
 
-    def __pow__(self, n: Any) -> Rotation:
+    def __pow__(self, n: Real) -> Rotation:
         return _from_rotvec(n * self.as_rotvec())
 
     def inv(self) -> Rotation:
         return Rotation(self._quaternions * np.array([-1.0, -1, -1, 1]))
 
-    def apply(self, vectors: Any, inverse: bool = False) -> Any:
+    def apply(self, vectors: ArrayLike, inverse: bool = False) -> Any:
         u, s = np.split(_quaternions(self.inv() if inverse else self), [3], -1)
         turned = 2 * np.cross(u, vectors := lift(vectors))
         return vectors + s * turned + np.cross(u, turned)
@@ -101,7 +104,7 @@ class Rotation:
         u, s = np.split(self.as_quat(canonical=True), [3], -1)
         return u / (1 + s)
 
-    def mean(self, weights: Any = None) -> Rotation:
+    def mean(self, weights: ArrayLike | None = None) -> Rotation:
         quaternions = self._quaternions.reshape(-1, 4)
         weighted = quaternions.T if weights is None else quaternions.T * lift(weights).reshape(-1)
         return Rotation(np.linalg.eigh(weighted @ quaternions)[1][:, -1])
@@ -132,20 +135,20 @@ class Rotation:
 
 
 @implements(transform.Rotation.from_quat)
-def _from_quat(quat: Any, *, scalar_first: bool = False) -> Rotation:
+def _from_quat(quat: ArrayLike, *, scalar_first: bool = False) -> Rotation:
     quat = np.roll(_given("quat", quat, 4), -int(scalar_first), -1)
     require((square := _dot(quat, quat)) > 0, "Found zero norm quaternions in `quat`.")
     return Rotation(quat / np.sqrt(square))
 
 
 @implements(transform.Rotation.from_mrp)
-def _from_mrp(mrp: Any) -> Rotation:
+def _from_mrp(mrp: ArrayLike) -> Rotation:
     square = _dot(vector := _given("mrp", mrp, 3), vector)
     return Rotation(np.concatenate([2 * vector, 1 - square], -1) / (1 + square))
 
 
 @implements(transform.Rotation.from_rotvec)
-def _from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
+def _from_rotvec(rotvec: ArrayLike, degrees: bool = False) -> Rotation:
     vector = _given("rotvec", rotvec, 3)
     half = (np.deg2rad(vector) if degrees else vector) / 2
     is_small = (square := _dot(half, half)) < _SMALL
@@ -157,7 +160,7 @@ def _from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
 
 
 @implements(transform.Rotation.from_euler)
-def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Rotation:
+def _from_euler(seq: str, angles: ArrayLike, degrees: bool = False) -> Rotation:
     angles = lift(angles, np.float64)
     shape = transform.Rotation.from_euler(seq, np.zeros(angles.shape)).as_quat().shape[:-1]
     angles = angles.reshape(*shape, len(seq))
@@ -168,7 +171,7 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Rotation:
     return functools.reduce(Rotation.__mul__, turns if seq.isupper() else turns[::-1])
 
 
-def _davenport(m: Any) -> Any:
+def _davenport(m: Array) -> Any:
     """The matrix K for which q K q is the inner product of `m` with the matrix of a quaternion q."""
     trace = np.trace(m, axis1=-2, axis2=-1)[..., None, None]
     axis = (m - m.mT)[..., [[2], [0], [1]], [[1], [2], [0]]]
@@ -184,7 +187,7 @@ def _finds_the_nearest() -> bool:
 
 
 @implements(transform.Rotation.from_matrix)
-def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Rotation:
+def _from_matrix(matrix: ArrayLike, *, assume_valid: bool = False) -> Rotation:
     """For the nearest rotation, K + I is 4 q q. As in SciPy, q's largest element is positive."""
     m = _given("matrix", matrix, 3, 3)
     if not assume_valid and _finds_the_nearest():
@@ -197,7 +200,9 @@ def _from_matrix(matrix: Any, *, assume_valid: bool = False) -> Rotation:
 
 
 @implements(transform.Rotation.align_vectors)
-def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool = False) -> Any:
+def _align_vectors(
+    a: ArrayLike, b: ArrayLike, weights: ArrayLike | None = None, return_sensitivity: bool = False
+) -> Any:
     a, b = _given("a", a, 3), _given("b", b, 3)
     if return_sensitivity or a.shape != b.shape or a.ndim != 2 or len(a) < 2:
         return NotImplemented
@@ -209,11 +214,13 @@ def _align_vectors(a: Any, b: Any, weights: Any = None, return_sensitivity: bool
 
 
 @implements(transform.Rotation.concatenate)
-def _concatenate(rotations: Any) -> Rotation:
+def _concatenate(rotations: Iterable[Rotation | transform.Rotation]) -> Rotation:
     return Rotation(np.concatenate([np.atleast_2d(_quaternions(each)) for each in rotations]))
 
 
-def _method(name: str, rotation: Any, /, *given: Any, **named: Any) -> Any:
+def _method(
+    name: str, rotation: Rotation | transform.Rotation, /, *given: object, **named: object
+) -> Any:
     return getattr(Rotation(_quaternions(rotation)), name)(*given, **named)
 
 
@@ -222,7 +229,9 @@ for _name in ("apply", "mean", "__mul__", "__pow__"):
 
 
 @adapts("scipy.spatial.transform")
-def _on_copies(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _on_copies(
+    dispatcher: Dispatcher, function: Callee, given: Arguments, named: Keywords
+) -> Thunk | None:
     """A trace's constants are read-only, and SciPy's compiled code takes no such array."""
     owner, _, name = getattr(function, "__qualname__", "").partition(".")
     if owner != "Rotation" or name in ("__init__", "__setitem__") or not is_tracing():

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from gradsmith.frontend.registry import implements
@@ -11,7 +12,12 @@ from gradsmith.numpy._values import has_wrapped, holds
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def route(theirs: Callable[..., Any], ours: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def route(
+    theirs: Callable[..., Any],
+    ours: Callable[..., Any],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> Any:
     """Plain values go to SciPy. Ours gives wrapped arrays, which become Tensors for Tensors."""
     given = (*args, *kwargs.values())
     if not holds(given):
@@ -27,7 +33,7 @@ def in_place_of(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
         implements(theirs)(ours)
 
         @functools.wraps(ours)
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> Any:
             return route(theirs, ours, args, kwargs)
 
         return cast(Function, call)
@@ -35,7 +41,7 @@ def in_place_of(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
     return decorate
 
 
-def passed_through(module: Any, name: str) -> Any:
+def passed_through(module: ModuleType, name: str) -> Any:
     """The `__getattr__` of a module that stands for one of SciPy's."""
     if name.startswith("_"):
         raise AttributeError(f"module 'gradsmith.{module.__name__}' has no attribute {name!r}")

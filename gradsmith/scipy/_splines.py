@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import interpolate
 
 from gradsmith.frontend import nests, original, rewritten
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, lift, unwrap, wrap
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._shapes import moveaxis
 from gradsmith.scipy._operands import require
@@ -21,11 +23,12 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 # For each point, the numbers of the B-splines that are alive there, and their values.
-Basis = tuple[Any, Any]
+Basis = tuple[Array, Array]
+End = str | Sequence[tuple[int, ArrayLike]] | None  # The derivatives that are given at one end.
 _NAMED_ENDS = {"clamped": [(1, 0.0)], "natural": [(2, 0.0)], "not-a-knot": None}
 
 
-def _basis(t: Any, k: int, x: Any, nu: int) -> Basis:
+def _basis(t: Array, k: int, x: Array, nu: int) -> Basis:
     # Beyond the ends the outer intervals go on, and those of no width do not count.
     first = np.searchsorted(t, t[k : k + 1], "right") - 1
     last = np.searchsorted(t, t[len(t) - k - 1 : len(t) - k]) - 1
@@ -39,17 +42,19 @@ def _basis(t: Any, k: int, x: Any, nu: int) -> Basis:
     return left + np.arange(-k, 1), values
 
 
-def _combined(basis: Basis, c: Any) -> Any:
+def _combined(basis: Basis, c: Array) -> Any:
     return np.sum(beside(basis[1], chosen := c[basis[0]]) * chosen, 1)
 
 
-def _evaluated(t: Any, c: Any, k: int, x: Any, nu: int, extrapolate: Any, axis: int) -> Any:
+def _evaluated(
+    t: Array, c: Array, k: int, x: ArrayLike, nu: int, extrapolate: bool | str, axis: int
+) -> Any:
     edges = t[k : len(t) - k]
     return on_points(lambda x: _combined(_basis(t, k, x, nu), c), edges, x, extrapolate, axis)
 
 
 @implements(interpolate.BSpline.__init__)
-def _init_spline(self: Any, t: Any, *given: Any, **named: Any) -> None:
+def _init_spline(self: interpolate.BSpline, t: ArrayLike, *given: object, **named: object) -> None:
     """SciPy counts the distinct knots, which a trace cannot. So it checks the rest on other knots."""
     t = lift(t, np.float64)
     original(interpolate.BSpline.__init__)(
@@ -61,14 +66,21 @@ def _init_spline(self: Any, t: Any, *given: Any, **named: Any) -> None:
 
 
 @implements(interpolate.BSpline.__call__)
-def _call_spline(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+def _call_spline(
+    self: interpolate.BSpline, x: ArrayLike, nu: int = 0, extrapolate: bool | str | None = None
+) -> Any:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     t, c = fields(self, "t", "c")
     return _evaluated(t, c, self.k, x, nu, extrapolate, self.axis)
 
 
 @implements(interpolate.BSpline.integrate)
-def _integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
+def _integrate(
+    self: interpolate.BSpline,
+    a: Real,
+    b: Real,
+    extrapolate: bool | str | None = None,
+) -> Any:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     t, c = fields(rewritten(self.antiderivative)(), "t", "c")
     k = self.k + 1
@@ -77,12 +89,14 @@ def _integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     ends = _evaluated(t, c, k, inside, 0, extrapolate or True, 0)
     if extrapolate != "periodic":
         return ends[1] - ends[0]
-    turns, period = (limits - start) // (stop - start), _evaluated(t, c, k, [start, stop], 0, 1, 0)
+    turns, period = (limits - start) // (stop - start), _evaluated(
+        t, c, k, [start, stop], 0, True, 0
+    )
     return ends[1] - ends[0] + (turns[1] - turns[0]) * (period[1] - period[0])
 
 
 @implements(interpolate.splev)
-def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+def _splev(x: ArrayLike, tck: Any, der: int = 0, ext: int = 0) -> Any:
     is_object = isinstance(tck, interpolate.BSpline)
     t, c, k = (*fields(tck, "t", "c"), tck.k) if is_object else (lift(tck[0]), lift(tck[1]), tck[2])
     if c.ndim != 1 or (is_object and ext) or not 0 <= der <= k:
@@ -95,19 +109,21 @@ def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
 
 
 @implements(interpolate.UnivariateSpline.__call__)
-def _call_fitted(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
+def _call_fitted(
+    self: interpolate.UnivariateSpline, x: ArrayLike, nu: int = 0, ext: int | str | None = None
+) -> Any:
     knots, c = self.get_knots(), self.get_coeffs()
     k, ext = len(c) - len(knots) + 1, self.ext if ext is None else ext
     ext = ["extrapolate", "zeros", "raise", "const"].index(ext) if isinstance(ext, str) else ext
     return _splev(x, (np.pad(knots, k, "edge"), c, k), nu, ext)
 
 
-def _not_a_knot(x: Any, k: int) -> Any:
+def _not_a_knot(x: Array, k: int) -> Any:
     inner, skipped = (x, k // 2 + 1) if k % 2 else ((x[1:] + x[:-1]) / 2, k // 2)
     return np.concatenate([x[[0] * (k + 1)], inner[skipped:-skipped], x[[-1] * (k + 1)]])
 
 
-def _periodic_knots(x: Any, k: int) -> Any:
+def _periodic_knots(x: Array, k: int) -> Any:
     period = x[:-1] if k % 2 else np.concatenate([x[:1], (x[1:-1] + x[:-2]) / 2])
     turns, places = np.divmod(np.arange(-k, len(x) + k), len(period))
     return period[places] + turns * (x[-1] - x[0])
@@ -119,14 +135,14 @@ def _triplets(basis: Basis) -> list[Tensor]:
     return [unwrap(lift(part).reshape(-1)) for part in (values, rows, alive)]
 
 
-def _coefficients(basis: Basis, sides: Any) -> Any:
+def _coefficients(basis: Basis, sides: Array) -> Any:
     """Those of the spline whose values, or derivatives, are `sides` where the basis was taken."""
     triplets = _triplets((basis[0], lift(basis[1], sides.dtype)))
     columns = unwrap(sides.reshape(len(sides), -1))
     return wrap(ops._sparse_solve(*triplets, columns, "{}", False, "exact")).reshape(sides.shape)
 
 
-def _periodic(x: Any, y: Any, k: int) -> tuple[Any, Any]:
+def _periodic(x: Array, y: Array, k: int) -> tuple[Any, Any]:
     """The knots and coefficients. B-splines that are a period apart have one coefficient."""
     require(np.isclose(y[0], y[-1], atol=1e-15), "First and last points do not match")
     t, count = _periodic_knots(x, k), len(x) - 1
@@ -136,11 +152,11 @@ def _periodic(x: Any, y: Any, k: int) -> tuple[Any, Any]:
 
 @implements(interpolate.make_interp_spline)
 def _make_interp_spline(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     k: int = 3,
-    t: Any = None,
-    bc_type: Any = None,
+    t: ArrayLike | None = None,
+    bc_type: str | tuple[End, End] | None = None,
     axis: int = 0,
     check_finite: bool = True,
 ) -> Any:
@@ -177,7 +193,7 @@ def _make_interp_spline(
     return made(t, _coefficients((alive, values), np.concatenate([e[2] for e in equations])))
 
 
-def _conditions(end: Any) -> list[tuple[int, Any]]:
+def _conditions(end: End) -> list[tuple[int, Any]]:
     if isinstance(end, str) and end not in _NAMED_ENDS:
         raise ValueError(f"Unknown boundary condition: {end}")
     return list((_NAMED_ENDS[end] if isinstance(end, str) else end) or ())
@@ -190,7 +206,9 @@ def _product(first: Basis, second: Basis, count: int) -> Basis:
     return alive.reshape(len(alive), -1), values.reshape(len(alive), -1)
 
 
-def _on_grid(knots: list[Any], degrees: Any, points: Any, orders: Any) -> Basis:
+def _on_grid(
+    knots: list[Any], degrees: Sequence[int], points: Array, orders: Sequence[int]
+) -> Basis:
     whole: Basis = np.zeros((len(points), 1), int), np.ones((len(points), 1))
     for t, k, x, nu in zip(knots, map(int, degrees), points.T, orders, strict=True):
         whole = _product(whole, _basis(t, k, x, int(nu)), len(t) - k - 1)
@@ -198,7 +216,13 @@ def _on_grid(knots: list[Any], degrees: Any, points: Any, orders: Any) -> Basis:
 
 
 @implements(interpolate.NdBSpline.__call__)
-def _call_on_grid(self: Any, xi: Any, *, nu: Any = None, extrapolate: bool | None = None) -> Any:
+def _call_on_grid(
+    self: interpolate.NdBSpline | _GridSpline,
+    xi: ArrayLike,
+    *,
+    nu: Sequence[int] | None = None,
+    extrapolate: bool | None = None,
+) -> Any:
     knots, (c,) = [*map(lift, rewritten(getattr)(self, "t"))], fields(self, "c")
     xi, count = lift(xi, np.float64), len(knots)
     if xi.shape[-1] != count:
@@ -221,13 +245,13 @@ class _GridSpline:
     k: tuple[int, ...]
     extrapolate: bool = True
 
-    def __call__(self, xi: Any, nu: Any = None) -> Any:
+    def __call__(self, xi: ArrayLike, nu: Sequence[int] | None = None) -> Any:
         if nests.holds([xi, self.t, self.c]):
             return _call_on_grid(self, xi, nu=nu)
         return interpolate.NdBSpline(self.t, self.c, self.k)(xi, nu=nu)
 
 
-def through_grid(grid: list[Any], values: Any, k: int, options: str | None) -> Any:
+def through_grid(grid: list[Any], values: Array, k: int, options: str | None) -> Any:
     """The spline that interpolates, found one axis at a time.
 
     SciPy iterates to a tolerance. Given its `options`, the value is that one, and the derivative exact.

@@ -6,42 +6,43 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import lift
 from gradsmith.numpy._values import plain, values_of
 
 
-def rearranged(function: Callable[..., Any], *arrays: Any) -> Any:
+def rearranged(function: Callable[..., Any], *arrays: ArrayLike) -> Any:
     """Given the elements' numbers, `function` itself says where each goes. Number 0 is a zero."""
-    arrays = tuple(map(lift, arrays))
-    starts = np.cumsum([1, *(array.size for array in arrays)])
+    parts = list(map(lift, arrays))
+    starts = np.cumsum([1, *(part.size for part in parts)])
     numbers = [
-        np.arange(a.size).reshape(a.shape) + at for a, at in zip(arrays, starts, strict=False)
+        np.arange(p.size).reshape(p.shape) + at for p, at in zip(parts, starts, strict=False)
     ]
-    elements = [array.reshape(-1) for array in arrays]
-    return np.concatenate([np.zeros(1, arrays[0].dtype), *elements])[function(*numbers)]
+    elements = [part.reshape(-1) for part in parts]
+    return np.concatenate([np.zeros(1, parts[0].dtype), *elements])[function(*numbers)]
 
 
 @implements(scipy.linalg.toeplitz)
-def _toeplitz(c: Any, r: Any = None) -> Any:
+def _toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Any:
     return rearranged(scipy.linalg.toeplitz, c, np.conj(lift(c)) if r is None else r)
 
 
 @implements(scipy.linalg.hankel)
-def _hankel(c: Any, r: Any = None) -> Any:
-    return rearranged(scipy.linalg.hankel, c, *[r] * (r is not None))
+def _hankel(c: ArrayLike, r: ArrayLike | None = None) -> Any:
+    return rearranged(scipy.linalg.hankel, *([c] if r is None else [c, r]))
 
 
 @implements(scipy.linalg.circulant)
-def _circulant(c: Any) -> Any:
+def _circulant(c: ArrayLike) -> Any:
     return rearranged(scipy.linalg.circulant, c)
 
 
 implements(scipy.linalg.block_diag)(partial(rearranged, scipy.linalg.block_diag))
 
 
-def _asked(question: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:
+def _asked(question: Callable[..., Any], a: ArrayLike, *args: object, **kwargs: object) -> Any:
     return question(plain(a, question.__name__, values_of), *args, **kwargs)
 
 

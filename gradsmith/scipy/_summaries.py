@@ -1,5 +1,6 @@
 """The statistics whose source in SciPy would lose a derivative at some value, or is compiled."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,33 +8,37 @@ import scipy.stats
 from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements
+from gradsmith.numpy._array import Array, Real
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import only
+from gradsmith.numpy._ufuncs import reduced_axes
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._masks import double
 
 
-def _yeo_johnson(x: Any, power: Any) -> Any:
+def _yeo_johnson(x: Real, power: Real) -> Any:
     sign = np.where(x < 0, -1.0, 1.0)
     return sign * sp.boxcox1p(sign * x, np.where(x < 0, 2 - power, power))
 
 
 @implements(scipy.stats.yeojohnson)
-def _yeojohnson(x: ArrayLike, lmbda: Any = None) -> Any:
+def _yeojohnson(x: ArrayLike, lmbda: ArrayLike | None = None) -> Any:
     return NotImplemented if lmbda is None else _yeo_johnson(double(x), double(lmbda))
 
 
-def _profile_likelihood(transformed: Any, slopes: Any, axis: Axes | None, keepdims: bool) -> Any:
+def _profile_likelihood(
+    transformed: Array, slopes: Array, axis: Axes | None, keepdims: bool
+) -> Any:
     """That of normal data after a transform, whose slopes have these logarithms."""
-    count = transformed.size if axis is None else transformed.shape[axis]
+    count = math.prod(transformed.shape[at] for at in reduced_axes(axis, transformed.ndim))
     spread = np.log(np.var(transformed, axis, keepdims=keepdims))
     return np.sum(slopes, axis, keepdims=keepdims) - count / 2 * spread
 
 
 @implements(scipy.stats.boxcox_llf)
 def _boxcox_llf(
-    lmb: Any,
-    data: Any,
+    lmb: ArrayLike,
+    data: ArrayLike,
     *,
     axis: Axes | None = 0,
     keepdims: bool = False,
@@ -50,8 +55,8 @@ def _boxcox_llf(
 
 @implements(scipy.stats.yeojohnson_llf)
 def _yeojohnson_llf(
-    lmb: Any,
-    data: Any,
+    lmb: ArrayLike,
+    data: ArrayLike,
     *,
     axis: Axes | None = 0,
     keepdims: bool = False,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from gradsmith.frontend.registry import Function, implements
@@ -24,9 +25,9 @@ def _in_batches(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
 
 @_in_batches(linalg.solve_banded)
 def _solve_banded(
-    l_and_u: Any,
-    ab: Any,
-    b: Any,
+    l_and_u: tuple[int, int],
+    ab: ArrayLike,
+    b: ArrayLike,
     overwrite_ab: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -44,8 +45,8 @@ def _solve_banded(
 
 @_in_batches(linalg.solveh_banded)
 def _solveh_banded(
-    ab: Any,
-    b: Any,
+    ab: ArrayLike,
+    b: ArrayLike,
     overwrite_ab: bool = False,
     overwrite_b: bool = False,
     lower: bool = False,
@@ -63,7 +64,7 @@ def _solveh_banded(
 
 
 @implements(linalg.solve_toeplitz)
-def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
+def _solve_toeplitz(c_or_cr: ArrayLike, b: ArrayLike, check_finite: bool = True) -> Any:
     edges = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, lift(c_or_cr).conj())
     c, r = (np.atleast_1d(lift(edge)) for edge in edges)
     if c.ndim > 1 or r.ndim > 1 or lift(b).ndim > 2:
@@ -74,35 +75,35 @@ def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     return solved(lambda columns: ops._toeplitz_solve(diagonals, columns), sides)
 
 
-def _on_matrices(compute: Callable[..., Tensor], *given: Any) -> Any:
+def _on_matrices(compute: Callable[..., Tensor], *given: ArrayLike) -> Any:
     matrices = tensors(*(np.atleast_2d(lift(matrix)) for matrix in given), check_finite=True)
     return NotImplemented if any(m.dim() > 2 for m in matrices) else wrap(compute(*matrices))
 
 
 @_in_batches(linalg.solve_sylvester)
-def _solve_sylvester(a: Any, b: Any, q: Any) -> Any:
+def _solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Any:
     return _on_matrices(ops._sylvester, a, b, q)
 
 
 @_in_batches(linalg.solve_continuous_lyapunov)
-def _solve_continuous_lyapunov(a: Any, q: Any) -> Any:
+def _solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> Any:
     return _on_matrices(lambda a, q: ops._sylvester(a, a.mH, q), a, q)
 
 
 @_in_batches(linalg.solve_discrete_lyapunov)
-def _solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Any:
+def _solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> Any:
     return _on_matrices(ops._discrete_lyapunov, a, q)
 
 
 def _riccati(
     is_discrete: bool,
     /,
-    a: Any,
-    b: Any,
-    q: Any,
-    r: Any,
-    e: Any = None,
-    s: Any = None,
+    a: ArrayLike,
+    b: ArrayLike,
+    q: ArrayLike,
+    r: ArrayLike,
+    e: ArrayLike | None = None,
+    s: ArrayLike | None = None,
     balanced: bool = True,
 ) -> Any:
     def compute(*matrices: Tensor) -> Tensor:
@@ -114,7 +115,7 @@ def _riccati(
         return inverse.mH @ found @ inverse
 
     s = np.zeros(lift(b).shape, np.float32) if s is None else s
-    return _on_matrices(compute, a, b, q, r, s, *[e] * (e is not None))
+    return _on_matrices(compute, a, b, q, r, s, *([] if e is None else [e]))
 
 
 _in_batches(linalg.solve_continuous_are)(partial(_riccati, False))
@@ -122,7 +123,7 @@ _in_batches(linalg.solve_discrete_are)(partial(_riccati, True))
 
 
 @implements(linalg.polar)
-def _polar(a: Any, side: str = "right") -> Any:
+def _polar(a: ArrayLike, side: str = "right") -> Any:
     (matrix,) = tensors(a, check_finite=True)
     if side not in ("right", "left") or matrix.dim() < 2:
         return NotImplemented

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import inexact, unwrap, wrap
-from gradsmith.numpy._options import Axes
+from gradsmith.numpy._array import Array, inexact, unwrap, wrap
+from gradsmith.numpy._options import Axes, ShapeLike
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._values import plain
 from runtime.operators.registry import ops
@@ -25,9 +25,9 @@ def _line(
     x: ArrayLike,
     n: ArrayLike | None = None,
     axis: int = -1,
-    norm: Any = None,
-    *_: Any,
-    **rest: Any,
+    norm: str | None = None,
+    *_: object,
+    **rest: object,
 ) -> Any:
     _check_keywords(name, rest)
     return getattr(np.fft, name)(inexact(x), n, axis, norm)
@@ -38,7 +38,7 @@ def _check_keywords(name: str, keywords: dict[str, Any]) -> None:
         raise TypeError(f"scipy.fft.{name} got an unexpected keyword argument {min(unknown)!r}")
 
 
-def _grid_axes(x: Any, s: Any, axes: Any) -> tuple[Any, tuple[int, ...]]:
+def _grid_axes(x: Array, s: ShapeLike | None, axes: Axes | None) -> tuple[Any, tuple[int, ...]]:
     """The sizes, where they are given, and the axes of a transform in several dimensions."""
     s = None if s is None else np.atleast_1d(s).tolist()
     if axes is None:
@@ -49,14 +49,14 @@ def _grid_axes(x: Any, s: Any, axes: Any) -> tuple[Any, tuple[int, ...]]:
     return s, axes
 
 
-def _grid(name: str, default: Any) -> Callable[..., Any]:
+def _grid(name: str, default: Axes | None) -> Callable[..., Any]:
     def transform(
         x: ArrayLike,
-        s: Any = None,
+        s: ShapeLike | None = None,
         axes: Axes | None = default,
-        norm: Any = None,
-        *_: Any,
-        **rest: Any,
+        norm: str | None = None,
+        *_: object,
+        **rest: object,
     ) -> Any:
         _check_keywords(name, rest)
         x = inexact(x)
@@ -81,12 +81,12 @@ def _real_transform(
     name: str,
     x: Any,
     type: int = 2,
-    n: Any = None,
+    n: int | None = None,
     axis: int = -1,
-    norm: Any = None,
+    norm: str | None = None,
     overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
+    workers: int | None = None,
+    orthogonalize: bool | None = None,
 ) -> Any:
     """Each of the eight is part of one complex transform of twice the length."""
     x = inexact(x)
@@ -120,7 +120,7 @@ def _real_grid(
     name: str,
     x: ArrayLike,
     type: int = 2,
-    s: Any = None,
+    s: ShapeLike | None = None,
     axes: Axes | None = None,
     *args: Any,
     **kwargs: Any,
@@ -143,7 +143,7 @@ def _older(name: str) -> None:
     signature = inspect.signature(theirs)
 
     @implements(theirs)
-    def transform(*given: Any, **named: Any) -> Any:
+    def transform(*given: object, **named: object) -> Any:
         options = signature.bind(*given, **named).arguments
         if "shape" in options:
             options["s"] = options.pop("shape")
@@ -158,7 +158,13 @@ for _name in "fft fft2 fftn dct dctn dst dstn".split():
 
 
 def _hankel_transform(
-    function: Any, sign: int, a: ArrayLike, dln: Any, mu: Any, offset: Any = 0.0, bias: Any = 0.0
+    function: Callable[..., Any],
+    sign: int,
+    a: ArrayLike,
+    dln: float,
+    mu: float,
+    offset: float = 0.0,
+    bias: float = 0.0,
 ) -> Any:
     """Between two tilts it is a circular convolution, whose kernel SciPy's own gives."""
     purpose = f"a parameter of scipy.fft.{function.__name__}"

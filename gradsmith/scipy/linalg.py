@@ -7,6 +7,7 @@ overwritten, which the `overwrite_` arguments allow and do not demand.
 from typing import Any
 
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from gradsmith.numpy._array import lift, wrap
 from gradsmith.scipy import (  # noqa: F401  (They register the rest.)
@@ -28,8 +29,8 @@ def __getattr__(name: str) -> Any:
 
 @in_place_of(scipy.linalg.solve)
 def solve(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
@@ -50,8 +51,8 @@ def solve(
 
 @in_place_of(scipy.linalg.solve_triangular)
 def solve_triangular(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
@@ -71,7 +72,7 @@ def solve_triangular(
 
 @in_place_of(scipy.linalg.cholesky)
 def cholesky(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     """The upper or lower Cholesky factor, from the same triangle of `a`."""
     (matrix,) = operands(check_finite, a)
@@ -80,7 +81,7 @@ def cholesky(
 
 @in_place_of(scipy.linalg.cho_factor)
 def cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Any, bool]:
     """The Cholesky factor and `lower`, as `cho_solve` takes them."""
     return cholesky(lift(a), lower, overwrite_a, check_finite), bool(lower)
@@ -88,7 +89,10 @@ def cho_factor(
 
 @in_place_of(scipy.linalg.cho_solve)
 def cho_solve(
-    c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True
+    c_and_lower: tuple[Any, bool],
+    b: ArrayLike,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     """x with `a @ x = b`, from the result of `cho_factor(a)`."""
     c, lower = c_and_lower
@@ -98,7 +102,7 @@ def cho_solve(
 
 
 @in_place_of(scipy.linalg.expm)
-def expm(A: Any) -> Any:
+def expm(A: ArrayLike) -> Any:
     """The matrix exponential."""
     (matrix,) = operands(False, A)
     return wrap(ops.linalg_matrix_exp(matrix))

@@ -1,5 +1,6 @@
 """All of `scipy.special`. Its ufuncs reach the table by themselves, and these functions do here."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,15 @@ from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements, refuses
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import deliver, inexact, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, deliver, inexact, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import only
+from gradsmith.numpy._shapes import moveaxis
 from gradsmith.numpy._ufuncs import lanes_of
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._routing import in_place_of, passed_through
 from runtime.operators.registry import ops
+from runtime.tensor import Tensor
 
 __all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
 
@@ -68,13 +71,15 @@ def logsumexp(
         return np.log(total) + peak
 
 
-def _over_lanes(operator: Any, x: Any, axes: tuple[int, ...]) -> Any:
+def _over_lanes(
+    operator: Callable[[Tensor, int], Tensor], x: ndarray, axes: tuple[int, ...]
+) -> Any:
     """An operator of one axis, over several."""
     if len(axes) == 1:
         return wrap(operator(unwrap(x), axes[0]))
     last = range(x.ndim - len(axes), x.ndim)
     lanes = wrap(operator(unwrap(lanes_of(x, axes)), -1))
-    return np.moveaxis(lanes.reshape(np.moveaxis(x, axes, last).shape), last, axes)[()]
+    return moveaxis(lanes.reshape(moveaxis(x, axes, last).shape), last, axes)[()]
 
 
 @in_place_of(scipy.special.softmax)
@@ -121,7 +126,7 @@ def multigammaln(a: ArrayLike, d: int) -> Any:
 
 
 @implements(scipy.special.zeta)
-def _zeta(x: ArrayLike, q: ArrayLike | None = None, out: Any = None) -> Any:
+def _zeta(x: ArrayLike, q: ArrayLike | None = None, out: Array | None = None) -> Any:
     x = unwrap(inexact(x))
     result = ops._riemann_zeta(x) if q is None else ops._hurwitz_zeta(x, unwrap(inexact(q)))
     return deliver(wrap(result, True), out)

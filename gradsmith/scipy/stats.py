@@ -42,7 +42,7 @@ class Distribution:
             raise AttributeError(name)
         return getattr(self._theirs, name)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> _Given:
+    def __call__(self, *args: object, **kwargs: object) -> _Given:
         return _Given(self, args, kwargs)
 
 
@@ -53,7 +53,9 @@ def _routed(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..
 class _Given:
     """A `Distribution` with its parameters given."""
 
-    def __init__(self, distribution: Distribution, args: Any, kwargs: Any) -> None:
+    def __init__(
+        self, distribution: Distribution, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> None:
         self._distribution, self._args, self._kwargs = distribution, args, kwargs
 
     def __getattr__(self, name: str) -> Any:

@@ -24,6 +24,7 @@ from gradsmith._compiler.trace.tracing import source_of
 from gradsmith.frontend.members import slots_of
 from gradsmith.frontend.shadows import seen
 from gradsmith.func._boundary import for_numpy, is_scalar
+from gradsmith.numpy._array import ndarray
 from runtime.generator import Generator
 from runtime.memory import strides
 from runtime.memory.ownership import root_of
@@ -82,7 +83,7 @@ class _Attributes(Namespace):
                 yield change._replace(store=None)
 
 
-def wrapped(world: Twins, value: Any, place: Place) -> Any:
+def wrapped(world: Twins, value: ndarray, place: Place) -> Any:
     guards = world.guards
     guards.fail_if(f"type({place.code}) is not {guards.known(type(value))}")
     inner = guards.read(f"{place.code}._tensor", place.name)
@@ -90,7 +91,7 @@ def wrapped(world: Twins, value: Any, place: Place) -> Any:
     return for_numpy(twin, is_scalar(value)) if issubclass(type(twin), Tensor) else twin
 
 
-def array(world: Twins, value: Any, place: Place) -> Any:
+def array(world: Twins, value: np.ndarray | np.void, place: Place) -> Any:
     """A read-only copy. Plain NumPy work on it cannot be seen, so every element is guarded."""
     guards, code = world.guards, place.code
     guards.fail_if(f"type({code}) is not {guards.known(type(value))}")

@@ -58,7 +58,7 @@ class Effects:
         self.world = world
         self._filtering = 0  # How many `catch_warnings` blocks are open.
 
-    def stand_in(self, value: Any) -> Any:
+    def stand_in(self, value: Callable[..., Any]) -> Any:
         """The twin of a function that reports or only looks something up, and otherwise None."""
         kind, name = type(value), getattr(value, "__name__", None)
         home = getattr(value, "__module__", None)
@@ -76,7 +76,7 @@ class Effects:
             return functools.partial(self._cached, value)
         return None
 
-    def _cached(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def _cached(self, function: Any, /, *arguments: object, **keywords: object) -> Any:
         """As in eager mode, a cache is passed over for a value that it could not keep."""
         if holds([*arguments, *keywords.values()]):
             return self.world.fixed(function.__wrapped__)(*arguments, **keywords)

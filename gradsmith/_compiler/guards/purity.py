@@ -118,7 +118,7 @@ def check_seed(
         raise Untraceable(f"it calls {function.__name__} with no seed")
 
 
-def check_options(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+def check_options(function: object, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     """Some arguments make a pure function read the clock, or print."""
     is_clock = bool(arguments) and type(arguments[0]) is str and arguments[0] in ("now", "today")
     options = keywords["options"] if type(keywords.get("options")) is dict else keywords

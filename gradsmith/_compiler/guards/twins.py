@@ -129,7 +129,7 @@ class Twins(abc.ABC):
         return self.globals.get(id(private), private)
 
     @abc.abstractmethod
-    def _made(self, value: Any, place: Place) -> Any:
+    def _made(self, value: object, place: Place) -> Any:
         """A new twin, by whichever maker suits the value."""
 
 

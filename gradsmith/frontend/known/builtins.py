@@ -13,6 +13,7 @@ from types import BuiltinFunctionType, CodeType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.calls import BY_TYPE
@@ -20,7 +21,7 @@ from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.known import numpy as known_numpy
 from gradsmith.frontend.known.printing import check_text
 from gradsmith.frontend.nests import ATOMS, NUMBERS, NUMERIC
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
 from gradsmith.frontend.rewriting import rewritten_text
 from gradsmith.frontend.shadows import seen
 from gradsmith.frontend.source import nested_codes
@@ -30,7 +31,9 @@ from gradsmith.numpy._conversions import is_constant, is_instance
 from gradsmith.numpy._values import is_tracing
 
 
-def _builtin(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _builtin(
+    d: Dispatcher, function: BuiltinFunctionType, given: Arguments, named: Keywords
+) -> Thunk | None:
     """A function that is written in C, or a method of an object whose class is."""
     owner = function.__self__
     if owner is builtins:
@@ -51,7 +54,9 @@ _COMMON = NUMERIC | {list, tuple, dict, str, np.ndarray}
 _READERS = frozenset("get items keys values copy index count".split())
 
 
-def _container_method(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _container_method(
+    d: Dispatcher, function: BuiltinFunctionType, given: Arguments, named: Keywords
+) -> Thunk:
     owner, name = function.__self__, function.__name__
     if name in ("append", "extend") and isinstance(owner, list):
         if not ATOMS.issuperset(map(type, given)) and type(given[0]) is not np.ndarray:
@@ -68,21 +73,21 @@ def _container_method(d: Dispatcher, function: Any, given: Arguments, named: Key
     return d.generic(function, given, _ordered(d, owner, named) if name == "sort" else named)
 
 
-def _ordered(d: Dispatcher, items: Any, named: Keywords) -> Keywords:
+def _ordered(d: Dispatcher, items: object, named: Keywords) -> Keywords:
     """Options by which the key, or else the items' own `<`, is run rewritten."""
     if named.get("key"):
         return {**named, "key": d.callback(named["key"])}
     if not isinstance(items, list | tuple) or not items or not d.method(items[0], "__lt__"):
         return named
 
-    def compare(left: Any, right: Any) -> int:
+    def compare(left: object, right: object) -> int:
         return -1 if d.binary("lt", left, right) else int(bool(d.binary("lt", right, left)))
 
     return {**named, "key": functools.cmp_to_key(compare)}
 
 
 @adapts(sorted)
-def _sorted(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _sorted(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if len(given) != 1:
         return None
     items = uncovered(d.iterate(given[0]))
@@ -90,42 +95,42 @@ def _sorted(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> 
 
 
 @adapts(range, slice, super, dict)
-def _as_it_is(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _as_it_is(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     return d.generic(function, given, named)
 
 
 @adapts(zip, itertools.chain, itertools.compress, itertools.product, itertools.zip_longest)
-def _of_iterables(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _of_iterables(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, tuple(map(d.iterate, given)), named)
 
 
 @adapts(list, tuple, enumerate, any, all, set, deque)
 @adapts(itertools.cycle, itertools.islice, itertools.pairwise, itertools.tee)
-def _of_an_iterable(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _of_an_iterable(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, (*map(d.iterate, given[:1]), *given[1:]), named)
 
 
 @adapts(iter)
-def _iter(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _iter(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     return d.opaque(iter, (d.iterate(given[0]),), named) if len(given) == 1 else None
 
 
 @adapts(reversed)
-def _reversed(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _reversed(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if len(given) == 1 and type(given[0]) is np.ndarray and given[0].ndim:
         return d.opaque(iter, (d.iterate(given[0][::-1]),), named)
     return None
 
 
 @adapts(map, filter)
-def _map(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _map(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if not given or given[0] is None:
         return None
     return d.opaque(function, (d.callback(given[0]), *map(d.iterate, given[1:])), named)
 
 
 @adapts(sum)
-def _sum(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _sum(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if not 0 < len(given) + len(named) < 3 or not given or named.keys() - {"start"}:
         return None
     start: Any = named.get("start", given[1] if len(given) > 1 else 0)
@@ -140,7 +145,7 @@ def _sum(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thu
 
 
 @adapts(min, max)
-def _extreme(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _extreme(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 1:
         given = (list(d.iterate(given[0])),)
     if given and type(given[0]) not in NUMERIC or named:
@@ -170,7 +175,7 @@ def _special(
 
 
 @adapts(len, int, bool, round)
-def _by_method(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _by_method(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if given and type(given[0]) not in _COMMON:
         if thunk := _special(d, f"__{function.__name__}__", given, named):
             return thunk
@@ -178,22 +183,22 @@ def _by_method(d: Dispatcher, function: Any, given: Arguments, named: Keywords) 
 
 
 @adapts(abs)
-def _abs(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _abs(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     return partial(d.unary, "abs", *given) if len(given) == 1 and not named else None
 
 
 @adapts(next)
-def _next(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _next(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     return _special(d, "__next__", given, named) if len(given) == 1 else None
 
 
 @adapts(pow)
-def _pow(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _pow(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     return partial(d.binary, "pow", *given) if len(given) == 2 and not named else None
 
 
 @adapts(float)
-def _float(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _float(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 1 and type(given[0]) not in ATOMS:
         value = seen(given[0])
         if isinstance(value, ndarray) and not is_constant(value):
@@ -205,8 +210,8 @@ def _float(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> T
 
 
 @adapts(complex)
-def _complex(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    def number(real: Any = 0, imag: Any = 0) -> Any:
+def _complex(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
+    def number(real: ArrayLike = 0, imag: ArrayLike = 0) -> Any:
         return as_number(lift(seen(real)) + 1j * seen(imag), complex)
 
     if nests.needs_shadow((*given, named)):
@@ -215,7 +220,7 @@ def _complex(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 
 @adapts(eval, exec)
-def _evaluated(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _evaluated(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     check_text(function, given)
     if given and isinstance(given[0], str):
         return d.opaque(function, (_code(d, given[0], function.__name__), *given[1:]), named)
@@ -231,21 +236,21 @@ def _code(d: Dispatcher, text: str, mode: str) -> CodeType:
 
 
 @adapts(isinstance)
-def _isinstance(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _isinstance(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 2 and isinstance(given[0], ndarray):
         return partial(is_instance, *given)
     return d.opaque(isinstance, given, named)
 
 
 @adapts(type)
-def _type(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _type(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 1 and isinstance(given[0], ndarray):
         return given[0]._plain_type
     return d.opaque(type, given, named)
 
 
 @adapts(getattr)
-def _getattr(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _getattr(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if len(given) not in (2, 3) or not isinstance(given[1], str):
         return None
 
@@ -261,7 +266,7 @@ def _getattr(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 
 @adapts(hasattr)
-def _hasattr(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _hasattr(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if len(given) == 2 and isinstance(given[0], ndarray) and is_scalar(given[0]):
         if given[1] in ("__len__", "__iter__"):  # How much code tells a number from an array.
             return bool
@@ -271,12 +276,12 @@ def _hasattr(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 
 @adapts(setattr)
-def _setattr(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _setattr(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     return partial(d.set_attribute, given[2], *given[:2]) if len(given) == 3 else None
 
 
 @adapts(object.__setattr__)
-def _raw_setattr(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _raw_setattr(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 3:
         lifetime.note_attribute(given[0], given[1])
     return d.opaque(function, given, named)

@@ -7,57 +7,66 @@ from __future__ import annotations
 
 import functools
 import random
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.calls import prepared
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.origins import module_of
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
-from gradsmith.numpy._array import coerce, wrap
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, refuses
+from gradsmith.numpy._array import Array, coerce, wrap
+from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._values import NotDifferentiable, tensor_of
 from runtime.autograd.batching import batches
 from runtime.autograd.batching.batches import Batch
 from runtime.dispatch import boxes
 from runtime.operators.registry import ops
 
+Source: TypeAlias = "np.random.Generator | np.random.RandomState | _EachMember"
 
-def _standard(draw: Any, size: Any, *parameters: Any) -> Any:
+
+def _standard(draw: Callee, size: ShapeLike | None, *parameters: ArrayLike) -> Any:
     shape = np.broadcast_shapes(*(coerce(value).shape for value in parameters))
     return draw((shape or None) if size is None else size)
 
 
-def _normal(source: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+def _normal(
+    source: Source, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: ShapeLike | None = None
+) -> Array:
     return coerce(loc) + coerce(scale) * _standard(source.standard_normal, size, loc, scale)
 
 
-def _lognormal(source: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+def _lognormal(
+    source: Source, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: ShapeLike | None = None
+) -> Array:
     return np.exp(_normal(source, mean, sigma, size))
 
 
-def _uniform(source: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+def _uniform(
+    source: Source, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: ShapeLike | None = None
+) -> Array:
     return coerce(low) + (coerce(high) - coerce(low)) * _standard(source.random, size, low, high)
 
 
-def _exponential(source: Any, scale: Any = 1.0, size: Any = None) -> Any:
+def _exponential(source: Source, scale: ArrayLike = 1.0, size: ShapeLike | None = None) -> Array:
     return coerce(scale) * _standard(source.standard_exponential, size, scale)
 
 
-def _permutation(source: Any, x: Any, axis: int = 0) -> Any:
+def _permutation(source: Source, x: ArrayLike, axis: int = 0) -> Array:
     return np.take(coerce(x), source.permutation(coerce(x).shape[axis]), axis)
 
 
-def _shuffle(source: Any, x: Any, axis: int = 0) -> None:
+def _shuffle(source: Source, x: list[object] | Array, axis: int = 0) -> None:
     order = source.permutation(len(x) if isinstance(x, list) else x.shape[axis])
     x[:] = [x[at] for at in order] if isinstance(x, list) else np.take(x, order, axis)
 
 
-def _choice(source: Any, a: Any, *given: Any, **named: Any) -> Any:
+def _choice(source: Source, a: ArrayLike, *given: Any, axis: int = 0, **named: Any) -> Array:
     if nests.carries((given, named)):
         raise NotDifferentiable("choice has no derivative by its probabilities")
-    axis = named.pop("axis", 0)
     return np.take(coerce(a), source.choice(coerce(a).shape[axis], *given, **named), axis)
 
 
@@ -67,7 +76,7 @@ _DRAWS: dict[str, Any] = {
 }
 
 
-def _source_of(function: Any, given: Arguments, named: Keywords) -> Any:
+def _source_of(function: Callee, given: Arguments, named: Keywords) -> object:
     """The generator that this call draws from, if it is a draw."""
     name = getattr(function, "__name__", "")
     if name.startswith("_") or "state" in name or name in ("seed", "spawn"):
@@ -81,7 +90,7 @@ def _source_of(function: Any, given: Arguments, named: Keywords) -> Any:
 
 
 def _in_batch(
-    d: Dispatcher, batch: Batch, source: Any, function: Any, given: Arguments, named: Keywords
+    d: Dispatcher, batch: Batch, source: object, function: Callee, given: Arguments, named: Keywords
 ) -> Any:
     """A draw inside `vmap`, as its `randomness` asks."""
     batch.check_draw(source)
@@ -104,7 +113,7 @@ def _in_batch(
 class _EachMember:
     """A generator whose draws go through the dispatcher, and so differ between members."""
 
-    def __init__(self, d: Dispatcher, source: Any) -> None:
+    def __init__(self, d: Dispatcher, source: object) -> None:
         self.d, self.source = d, source
 
     def __getattr__(self, name: str) -> Any:
@@ -112,7 +121,7 @@ class _EachMember:
 
 
 @adapts("numpy.random", "random", "_random", "scipy.stats")
-def _draw(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _draw(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if (batch := boxes.batch.get()) is not None and (source := _source_of(function, given, named)):
         return functools.partial(_in_batch, d, batch, source, function, given, named)
     draw = _DRAWS.get(getattr(function, "__name__", ""))

@@ -15,22 +15,22 @@ from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.assumptions import never
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.nests import NUMBERS
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen
-from gradsmith.numpy._array import as_number, lift, ndarray, wrap
+from gradsmith.numpy._array import Array, Real, as_number, lift, ndarray, wrap
 from gradsmith.numpy._values import is_tracing
 from runtime.dispatch.boxes import is_batched
 from runtime.operators.registry import ops
 
 
-def _covers(original: Any, compute: Callable[..., Any], kind: type, sequences: int = 0) -> None:
+def _covers(original: Callee, compute: Callable[..., Any], kind: type, sequences: int = 0) -> None:
     """`compute` takes numbers of this kind, or as many lists of them as `sequences` says."""
 
-    def number(value: Any) -> Any:
+    def number(value: object) -> Any:
         value = seen(value)
         return as_number(value, kind) if isinstance(value, ndarray) else value
 
-    def differentiated(*given: Any, **named: Any) -> Any:
+    def differentiated(*given: Any, **named: object) -> Any:
         # Where NumPy would give NaN, Python raises, and programs rely on it.
         if not is_tracing() and not any(is_batched(a._tensor) for a in nests.arrays_in([given])):
             original(*nests.current_values(given, "math"), **nests.current_values(named, "math"))
@@ -45,7 +45,7 @@ def _covers(original: Any, compute: Callable[..., Any], kind: type, sequences: i
         return result
 
     @adapts(original)
-    def adapter(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    def adapter(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
         if not named and NUMBERS.issuperset(map(type, given)):
             return d.opaque(function, given, named)
         if sequences:
@@ -57,7 +57,7 @@ def _covers(original: Any, compute: Callable[..., Any], kind: type, sequences: i
         return d.generic(function, given, named)
 
 
-def _converted(d: Dispatcher, value: Any) -> Any:
+def _converted(d: Dispatcher, value: object) -> Any:
     method = None if type(value) is ndarray else d.method(value, "__float__")
     return method() if method else value
 
@@ -66,11 +66,11 @@ def _operator(name: str) -> Callable[[Any], Any]:
     return lambda x: wrap(getattr(ops, name)(x._tensor), True)
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: Real, base: Real | None = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _hypot(*sides: Any) -> Any:
+def _hypot(*sides: Array) -> Any:
     return np.hypot(*sides) if len(sides) == 2 else np.linalg.norm(lift(list(sides)))
 
 
@@ -79,7 +79,7 @@ def _frexp(x: ndarray) -> tuple[ndarray, int]:
     return lift(mantissa), int(exponent)
 
 
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _isclose(a: Real, b: Real, *, rel_tol: Real = 1e-9, abs_tol: Real = 0.0) -> Any:
     close = abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return (a == b) | (close & np.isfinite(a) & np.isfinite(b))
 
@@ -116,8 +116,8 @@ if hasattr(math, "sumprod"):
 
 
 @adapts(math.prod)
-def _prod(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    def product(factors: Any, /, *, start: Any = 1) -> Any:
+def _prod(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
+    def product(factors: object, /, *, start: object = 1) -> Any:
         return functools.reduce(functools.partial(d.binary, "mul"), d.iterate(factors), start)
 
     return functools.partial(product, *given, **named)

@@ -5,12 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
-from types import FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.frontend import lifetime, nests, staleness
 from gradsmith.frontend.calls import BY_TYPE, prepared
@@ -19,6 +27,7 @@ from gradsmith.frontend.nests import NUMBERS, NUMERIC
 from gradsmith.frontend.registry import (
     ENTRIES,
     Arguments,
+    Callee,
     Keywords,
     Thunk,
     adapts,
@@ -45,13 +54,15 @@ _CALL_BACK: dict[Any, int | None] = {
 }
 
 
-def _writable(target: Any) -> Any:
+def _writable(target: object) -> Any:
     if isinstance(target, tuple):
         return tuple(map(_writable, target))
     return lifetime.writable(target) if isinstance(target, np.ndarray) else target
 
 
-def _with_targets(given: Arguments, named: Keywords, places: Any) -> tuple[Arguments, Keywords]:
+def _with_targets(
+    given: Arguments, named: Keywords, places: Collection[int]
+) -> tuple[Arguments, Keywords]:
     """Gives a shadow to each plain array that the call writes to, if it needs one."""
     has_target = named.get("out") is not None or any(at < len(given) for at in places)
     if not has_target or not nests.needs_shadow((given, named)):
@@ -63,7 +74,7 @@ def _with_targets(given: Arguments, named: Keywords, places: Any) -> tuple[Argum
 
 
 @functools.cache
-def _written_by(function: Any) -> tuple[int, ...]:
+def _written_by(function: Callee) -> tuple[int, ...]:
     """The positions of the arguments that a function writes to."""
     if function in _WRITE_TO_FIRST:
         return (0,)
@@ -78,7 +89,7 @@ def _written_by(function: Any) -> tuple[int, ...]:
 def _exposed(d: Dispatcher, given: Arguments) -> Arguments:
     """Arguments with its array for each object that keeps differentiable values behind `__array__`."""
 
-    def exposed(value: Any) -> Any:
+    def exposed(value: object) -> Any:
         if type(value) in _OPERANDS or not hasattr(value, "__array__") or isinstance(value, type):
             return value
         method = None if hasattr(value, "__array_ufunc__") else d.method(value, "__array__")
@@ -96,7 +107,7 @@ def _is_lone(given: Arguments, named: Keywords) -> bool:
     )
 
 
-def _ufunc(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _ufunc(d: Dispatcher, ufunc: np.ufunc, given: Arguments, named: Keywords) -> Thunk | None:
     if ufunc not in NUMPY_UFUNCS:
         load_libraries()
         if id(ufunc) in ENTRIES and nests.holds((given, named)):
@@ -112,19 +123,23 @@ def _ufunc(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thun
 
 
 @adapts("numpy.ufunc")
-def _passed_on(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thunk:
+def _passed_on(d: Dispatcher, ufunc: np.ufunc, given: Arguments, named: Keywords) -> Thunk:
     """A ufunc whose registered implementation has left this call to the table."""
     return _ufunc_call(d, ufunc, given, named, range(ufunc.nin, ufunc.nargs))
 
 
-def ufunc_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
+def ufunc_method(
+    d: Dispatcher, method: BuiltinFunctionType, given: Arguments, named: Keywords
+) -> Thunk:
     if _is_lone(given, named):
         return d.known(method, method, given, named)
     places = {"at": (0,), "reduce": (3,), "accumulate": (3,), "reduceat": (4,)}
     return _ufunc_call(d, method, given, named, places.get(method.__name__, ()))
 
 
-def _ufunc_call(d: Dispatcher, call: Any, given: Arguments, named: Keywords, places: Any) -> Thunk:
+def _ufunc_call(
+    d: Dispatcher, call: Any, given: Arguments, named: Keywords, places: Collection[int]
+) -> Thunk:
     if len(given) <= min(places, default=len(given)) and "out" not in named:
         kinds = nests.kinds_in((*given, *named.values()))
         if kinds and _OPERANDS.issuperset(map(type, given)):
@@ -146,7 +161,7 @@ def _ufunc_call(d: Dispatcher, call: Any, given: Arguments, named: Keywords, pla
 
 
 @adapts("numpy")
-def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _function(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     is_covered = type(function).__hash__ is not None and function in FUNCTIONS
     if not is_covered:
         load_libraries()
@@ -174,7 +189,7 @@ def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
     if not nests.holds((*given, named)):
         return d.opaque(function, given, named)
     if not is_covered:
-        inner = function.__wrapped__
+        inner = getattr(function, "__wrapped__", None)
         return d.python(inner, given, named) if type(inner) is FunctionType else None
     given, named = _with_targets(*prepared(given, named), _written_by(function))
     kinds = set(map(type, given))
@@ -191,12 +206,18 @@ def _writes(method: str) -> bool:
     return method in ("fill", "put", "__setitem__") or method.startswith("__i")
 
 
-def array_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
+def array_method(
+    d: Dispatcher,
+    method: BuiltinFunctionType | MethodWrapperType,
+    given: Arguments,
+    named: Keywords,
+) -> Thunk:
     """A method of a plain array or scalar."""
-    array, name = seen(method.__self__), method.__name__
+    owner: Any = method.__self__
+    array, name = seen(owner), method.__name__
     if name == "astype" and array.dtype.hasobject and nests.holds(array.flat):
         array = lift(array.tolist())
-    if array is method.__self__:
+    if array is owner:
         if not (given or named) or not nests.holds((*given, named)):
             return d.opaque(method, given, named)
         if not nests.needs_shadow((*given, named)) and "out" not in named:
@@ -206,7 +227,12 @@ def array_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) 
     return d.known(method, getattr(array, name), given, named)
 
 
-def _unbound(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _unbound(
+    d: Dispatcher,
+    method: MethodDescriptorType | WrapperDescriptorType,
+    given: Arguments,
+    named: Keywords,
+) -> Thunk | None:
     """Such as `np.ndarray.sum(x)` or `list.append(items, x)`."""
     if given and isinstance(given[0], ndarray) and method.__objclass__ is not object:
         return d.call(getattr(given[0], method.__name__), *given[1:], **named)
@@ -215,7 +241,9 @@ def _unbound(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> T
     return None
 
 
-def _slot(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _slot(
+    d: Dispatcher, method: MethodWrapperType, given: Arguments, named: Keywords
+) -> Thunk | None:
     """Such as `array.__setitem__`."""
     return (
         array_method(d, method, given, named) if isinstance(method.__self__, np.ndarray) else None
@@ -228,7 +256,7 @@ BY_TYPE.update({np.ufunc: _ufunc, _Dispatching: _function})
 BY_TYPE.update({MethodDescriptorType: _unbound, WrapperDescriptorType: _unbound})
 
 
-def own_method(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def own_method(d: Dispatcher, function: MethodType, given: Arguments, named: Keywords) -> Thunk:
     """A method of our array."""
     kinds = nests.kinds_in((*given, *named.values()))
     places = _written_by_method(function.__name__) if kinds and np.ndarray in kinds else ()
@@ -247,7 +275,7 @@ def _written_by_method(name: str) -> tuple[int, ...]:
 
 
 @adapts(np.empty, np.empty_like, np.ndarray)
-def _empty(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _empty(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     """What happened to be in memory must not become a constant of a trace."""
     if function is np.ndarray and (len(given) > 2 or "buffer" in named or "strides" in named):
         return None
@@ -262,7 +290,7 @@ def _empty(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> T
 
 
 @adapts(np.array_equal, np.array_equiv, np.allclose, np.isclose, np.equal, np.not_equal)
-def _compared(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _compared(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if len(given) > 1:
         is_exact = function in (np.array_equal, np.array_equiv)
         staleness.check_comparison(seen(given[0]), seen(given[1]), is_exact)
@@ -270,8 +298,8 @@ def _compared(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
 
 
 @adapts(np.fromiter)
-def _fromiter(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    def bound(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
+def _fromiter(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
+    def bound(iter: object, dtype: DTypeLike, count: int = -1, *, like: object = None) -> Any:
         items = d.iterate(iter)
         items = list(items) if count < 0 else [i for _, i in zip(range(count), items, strict=False)]
         make = FUNCTIONS[np.fromiter] if like is not None or nests.holds(items) else np.fromiter
@@ -280,9 +308,9 @@ def _fromiter(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
     return partial(bound, *given, **named)
 
 
-def _scalar_type(kind: Any) -> None:
+def _scalar_type(kind: type[np.generic]) -> None:
     @implements(kind)
-    def cast(value: Any) -> Any:
+    def cast(value: ArrayLike) -> Any:
         return lift(value).astype(kind, copy=False)[()]
 
 
@@ -292,8 +320,8 @@ implements(np.isscalar)(isscalar)
 
 
 @adapts(np.ndenumerate)
-def _ndenumerate(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    def pairs(arr: Any) -> Iterator[tuple[Any, Any]]:
+def _ndenumerate(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
+    def pairs(arr: ArrayLike) -> Iterator[tuple[Any, Any]]:
         array = coerce(nests.all_seen(arr))
         return ((index, seen(array)[index]) for index in np.ndindex(array.shape))
 
@@ -302,7 +330,7 @@ def _ndenumerate(d: Dispatcher, function: Any, given: Arguments, named: Keywords
 
 @implements(np.broadcast)
 class _Broadcast:
-    def __init__(self, *operands: Any) -> None:
+    def __init__(self, *operands: ArrayLike) -> None:
         self.operands, self.numiter = operands, len(operands)
         self.shape = np.broadcast_shapes(*(coerce(value).shape for value in operands))
         self.ndim = self.nd = len(self.shape)
@@ -312,7 +340,7 @@ class _Broadcast:
         return zip(*(_elements(value, self.shape) for value in self.operands), strict=True)
 
 
-def _elements(value: Any, shape: tuple[int, ...]) -> list[Any]:
+def _elements(value: ArrayLike, shape: tuple[int, ...]) -> list[Any]:
     value = coerce(value)
     if isinstance(value, ndarray) and is_scalar(value):
         return [value] * math.prod(shape)
@@ -320,7 +348,7 @@ def _elements(value: Any, shape: tuple[int, ...]) -> list[Any]:
 
 
 @adapts(np.vectorize.__call__)
-def _vectorized(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _vectorized(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     vectorized, *values = given
     if vectorized.signature is not None or not callable(vectorized.pyfunc):
         return None

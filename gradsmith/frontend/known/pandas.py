@@ -11,7 +11,7 @@ import numpy as np
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.dispatcher import Dispatcher
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, refuses
 from gradsmith.frontend.shadows import STAND_INS, unseen_use
 from gradsmith.numpy._array import lift
 from gradsmith.numpy._labelled import Labelled, bare, gathered, has_axes, is_labelled, labelled
@@ -22,7 +22,7 @@ _ONLY_DOUBLES = "a Series or a DataFrame can hold only float64. Keep other colum
 
 
 @adapts("pandas")
-def _method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _method(d: Dispatcher, method: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     name = getattr(method, "__name__", "")
     if name in ("Series", "DataFrame") and nests.needs_shadow((*given[:1], named.get("data"))):
         return d.known(method, partial(_table, method), *nests.all_seen((given, named)))
@@ -52,7 +52,7 @@ def _check_unshadowed(table: Any, name: str) -> None:
         raise NotDifferentiable(unseen_use("read"))
 
 
-def _table(kind: Any, data: Any, *given: Any, **named: Any) -> Any:
+def _table(kind: Callee, data: Any, *given: object, **named: object) -> Any:
     """pandas makes a table of positions, and so decides on the labels and the order."""
     parts: list[Any] = []
 
@@ -73,11 +73,11 @@ def _table(kind: Any, data: Any, *given: Any, **named: Any) -> Any:
     return gathered(np.concatenate(parts), kind(places, *given, **named))
 
 
-def _applied(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Any:
+def _applied(d: Dispatcher, method: Callee, given: Arguments, named: Keywords) -> Any:
     """pandas arranges the results' positions, and the results then go where those have gone."""
     results: list[Any] = []
 
-    def position(*arguments: Any, **keywords: Any) -> int:
+    def position(*arguments: object, **keywords: object) -> int:
         results.append(d.callback(given[1])(*arguments, **keywords))
         return len(results) - 1
 

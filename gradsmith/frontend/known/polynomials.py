@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import polyutils
+from numpy.typing import ArrayLike
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
@@ -13,13 +14,13 @@ implements(np.poly1d)(poly1d)
 
 
 @implements(polyutils.trimseq)
-def _untrimmed(seq: Any) -> Any:
+def _untrimmed(seq: ArrayLike) -> ArrayLike:
     """The result has a derivative in a coefficient that is zero, so it stays."""
     return seq
 
 
 @implements(polyutils.mapdomain)
-def _mapped(x: Any, old: Any, new: Any) -> Any:
+def _mapped(x: Any, old: ArrayLike, new: ArrayLike) -> Any:
     """NumPy would put a series into an array of objects, which no derivative can enter."""
     if not hasattr(x, "mapparms"):
         return NotImplemented

@@ -9,6 +9,7 @@ import heapq
 import itertools
 import operator
 import statistics
+from collections.abc import Iterable
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -23,6 +24,7 @@ from gradsmith.frontend.registry import (
     ENTRIES,
     REASONS,
     Arguments,
+    Callee,
     Keywords,
     Thunk,
     adapts,
@@ -34,7 +36,7 @@ from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import as_number, lift, ndarray
 
 
-def _method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _method(d: Dispatcher, method: MethodType, given: Arguments, named: Keywords) -> Thunk | None:
     if isinstance(method.__self__, ndarray):
         return own_method(d, method, given, named)
     load_libraries()
@@ -43,11 +45,13 @@ def _method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Th
     return d.call(method.__func__, method.__self__, *given, **named)
 
 
-def _partial(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _partial(d: Dispatcher, function: partial[Any], given: Arguments, named: Keywords) -> Thunk:
     return d.call(function.func, *function.args, *given, **{**function.keywords, **named})
 
 
-def _static(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _static(
+    d: Dispatcher, function: staticmethod[..., Any], given: Arguments, named: Keywords
+) -> Thunk:
     return d.call(function.__func__, *given, **named)
 
 
@@ -74,14 +78,14 @@ _Cache: Any = type(functools.cache(print))
 
 
 @adapts(_Cache.cache_clear)
-def cache_clear(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def cache_clear(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if (call := lifetime.current.get()) is not None:
         call.memos.pop(getattr(function, "__self__", None) or given[0], None)
     return d.opaque(function, given, named)
 
 
 @adapts("functools")
-def _functools(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _functools(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     is_clear = getattr(function, "__name__", None) == "cache_clear"
     return cache_clear(d, function, given, named) if is_clear else None
 
@@ -90,15 +94,17 @@ BY_TYPE.update({MethodType: _method, partial: _partial, staticmethod: _static, _
 
 
 @adapts(functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile)
-def _calls_first(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _calls_first(
+    d: Dispatcher, function: Callee, given: Arguments, named: Keywords
+) -> Thunk | None:
     if len(given) < 2:
         return None
     return d.generic(function, (d.callback(given[0]), d.iterate(given[1]), *given[2:]), named)
 
 
 @adapts(itertools.accumulate)
-def _accumulate(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    def bound(iterable: Any, func: Any = None, *, initial: Any = None) -> Thunk:
+def _accumulate(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
+    def bound(iterable: object, func: Callee | None = None, *, initial: object = None) -> Thunk:
         step = d.callback(func or operator.add)
         return d.generic(function, (d.iterate(iterable), step), {"initial": initial})
 
@@ -106,19 +112,19 @@ def _accumulate(d: Dispatcher, function: Any, given: Arguments, named: Keywords)
 
 
 @adapts(heapq.nsmallest, heapq.nlargest, bisect.bisect_left, bisect.bisect_right, itertools.groupby)
-def _keyed(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _keyed(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     key = {"key": d.callback(named["key"])} if named.get("key") else {}
     return d.generic(function, given, named | key)
 
 
 @adapts(heapq.heappush, heapq.heappushpop, heapq.heapreplace, bisect.insort, bisect.insort_left)
-def _inserts(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _inserts(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     """C code compares the new item with the others, by methods that then run as they are."""
     return _keyed(d, function, (*given[:1], *uncovered(given[1:])), named)
 
 
 @adapts(heapq.heapify)
-def _arranges(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _arranges(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, tuple(uncovered(given)), named)
 
 
@@ -126,22 +132,22 @@ _BINARY = "add sub mul truediv floordiv mod pow matmul iadd isub imul itruediv i
 
 
 @adapts(*(getattr(operator, name) for name in _BINARY.split()))
-def _operator(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _operator(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     return partial(d.binary, function.__name__, *given, **named)
 
 
 @adapts(operator.getitem)
-def _getitem(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _getitem(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     return partial(d.item, *given, **named)
 
 
 @adapts(operator.setitem)
-def _setitem(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _setitem(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     return partial(d.set_item, given[2], *given[:2]) if len(given) == 3 else None
 
 
 @adapts(dataclasses.replace)
-def _replace(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _replace(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     """So that the new object's `__post_init__` is rewritten."""
     if len(given) != 1 or not nests.is_record(given[0]):
         return None
@@ -150,7 +156,7 @@ def _replace(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 
 @adapts(dataclasses.astuple, dataclasses.asdict)
-def _fields(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _fields(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, nests.mapped(given, d.read, fresh=True), named)
 
 
@@ -169,11 +175,11 @@ def _jitted_ufunc(d: Dispatcher, function: Any, given: Arguments, named: Keyword
     return d.opaque(function, given, named)
 
 
-def _statistic(original: Any, compute: Any, **options: Any) -> None:
+def _statistic(original: Callee, compute: Callee, **options: object) -> None:
     """The module's own take each number apart into a fraction."""
 
     @implements(original)
-    def statistic(data: Any, *others: Any, **named: Any) -> Any:
+    def statistic(data: Iterable[Any], *others: object, **named: object) -> Any:
         if others or named:
             return NotImplemented
         return as_number(compute(lift(list(data)), **options), float)

@@ -9,17 +9,17 @@ from typing import Any
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.dispatcher import Dispatcher
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
 from gradsmith.numpy._values import is_tracing
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors
 from runtime.graph.recording import mode, switched
 
 
-def _joining(d: Dispatcher, function: Any) -> Any:
+def _joining(d: Dispatcher, function: Callee) -> Any:
     context = contextvars.copy_context()
     modes = {"transforms": mode.transforms, "numpy": mode.numpy, "levels": mode.levels}
 
-    def work(*given: Any, **named: Any) -> Any:
+    def work(*given: object, **named: object) -> Any:
         with switched(**modes), allow_mutation_on_saved_tensors():
             return context.copy().run(d.callback(function), *given, **named)
 
@@ -27,21 +27,23 @@ def _joining(d: Dispatcher, function: Any) -> Any:
 
 
 @adapts(ThreadPoolExecutor.submit, ThreadPoolExecutor.map)
-def _pooled(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _pooled(d: Dispatcher, method: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     if len(given) < 2 or not isinstance(given[0], ThreadPoolExecutor) or is_tracing():
         return None
     return d.generic(method, (given[0], _joining(d, given[1]), *given[2:]), named)
 
 
 @adapts(threading.Thread)
-def _thread(d: Dispatcher, cls: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _thread(
+    d: Dispatcher, cls: type[threading.Thread], given: Arguments, named: Keywords
+) -> Thunk | None:
     if named.get("target") is None or is_tracing():
         return None
     return d.generic(cls, given, {**named, "target": _joining(d, named["target"])})
 
 
 @adapts("joblib.parallel.Parallel")
-def _parallel(d: Dispatcher, pool: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _parallel(d: Dispatcher, pool: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     """No derivative can go to another process, so work that has one is done here."""
     if len(given) != 1 or getattr(pool, "return_as", "list") != "list":
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.dispatcher import Dispatcher
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, refuses
 from gradsmith.frontend.shadows import seen
 from gradsmith.numpy._array import coerce, ndarray
 
@@ -18,7 +18,9 @@ _FLAGS = frozenset({"c_index", "f_index", "multi_index", "refs_ok", "zerosize_ok
 
 
 class _Walk:
-    def __init__(self, d: Dispatcher, operands: list[Any], flags: Any, order: Any) -> None:
+    def __init__(
+        self, d: Dispatcher, operands: list[Any], flags: Sequence[Any], order: Any
+    ) -> None:
         self._dispatcher, self.operands = d, tuple(map(coerce, operands))
         places = []
         for array in self.operands:
@@ -39,7 +41,7 @@ class _Walk:
         array = seen(self.operands[at])
         return array[(*map(int, np.unravel_index(self._walk[at], array.shape)), ...)]
 
-    def __setitem__(self, at: int, value: Any) -> None:
+    def __setitem__(self, at: int, value: object) -> None:
         self._dispatcher.set_item(value, self[at], ...)
 
     @property
@@ -58,7 +60,7 @@ class _Walk:
 
 
 @adapts(np.nditer)
-def _nditer(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _nditer(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     options = dict(zip(("op", "flags", "op_flags", "op_dtypes"), given, strict=False)) | named
     operands, flags = options.pop("op", None), options.pop("flags", None) or []
     operands = list(operands) if isinstance(operands, list | tuple) else [operands]

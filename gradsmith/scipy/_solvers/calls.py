@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.frontend import foreign, lifetime, nests, rewritten
 from gradsmith.frontend.origins import name_of
-from gradsmith.frontend.registry import Arguments, Keywords, implements
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, implements
 from gradsmith.func._implicit import depth, limited, moves, undefined, values
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
@@ -45,13 +46,18 @@ def solver(*originals: Callable[..., Any]) -> Callable[[Derive], Derive]:
 
 
 def _start(
-    derive: Derive, original: Any, signature: inspect.Signature, /, *given: Any, **named: Any
+    derive: Derive,
+    original: Callee,
+    signature: inspect.Signature,
+    /,
+    *given: object,
+    **named: object,
 ) -> Any:
     return derive(Call(original, signature.bind(*given, **named)))
 
 
-def _bound(function: Any, args: Arguments, keywords: Keywords) -> Callable[..., Any]:
-    def bound(*first: Any) -> Any:
+def _bound(function: Callee, args: Arguments, keywords: Keywords) -> Callable[..., Any]:
+    def bound(*first: object) -> Any:
         return rewritten(function)(*first, *args, **keywords)
 
     vars(bound).update({k: getattr(function, k) for k in MARKS if hasattr(function, k)})
@@ -65,7 +71,7 @@ def unprepared(order: int) -> str:
     )
 
 
-def pinned(value: Any, moving: Any) -> Any:
+def pinned(value: ArrayLike, moving: ArrayLike) -> Any:
     """SciPy's value, with the derivatives of our own."""
     tensor = unwrap(moving)
     if not moves(tensor):
@@ -73,7 +79,7 @@ def pinned(value: Any, moving: Any) -> Any:
     return lift(value) + wrap(tensor - detach(tensor), True).reshape(np.shape(value))
 
 
-def assumed_value(x: Any) -> Any:
+def assumed_value(x: ArrayLike) -> Any:
     """A scalar's value. A trace checks it on each call, and one where it differs is made eagerly."""
     tensor = unwrap(x)
     if not (is_tracing() and tensor._box is not None and tensor._box.varies):
@@ -86,7 +92,7 @@ def assumed_value(x: Any) -> Any:
     return value
 
 
-def flat(value: Any, dtype: Any = np.float64) -> Tensor:
+def flat(value: ArrayLike, dtype: DTypeLike = np.float64) -> Tensor:
     """What a callback has returned, as a real vector. Imaginary parts follow the real ones."""
     array = lift(nests.all_seen(value))
     if np.dtype(dtype).kind == "c":
@@ -94,7 +100,7 @@ def flat(value: Any, dtype: Any = np.float64) -> Tensor:
     return ops.reshape(unwrap(lift(array, np.float64)), (-1,))
 
 
-def shaped(vector: Tensor, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
+def shaped(vector: Tensor, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Any:
     """The inverse of `flat`, along the first axis, as an array that a callback may write to."""
     array = wrap(ops.clone(vector))
     if np.dtype(dtype).kind == "c":
@@ -137,7 +143,12 @@ class Call:
         return self.original(*given.values(), **named)
 
     def staged(
-        self, function: Callable[..., Any], /, *first: Any, shapes: Any = None, **changes: Any
+        self,
+        function: Callable[..., Any],
+        /,
+        *first: object,
+        shapes: Callable[..., Any] | None = None,
+        **changes: object,
     ) -> Any:
         """In a trace, the result of SciPy's function, or of one that takes more arguments first."""
         from gradsmith.scipy._solvers import staging
@@ -184,11 +195,11 @@ class Call:
         is_given_args = name in _GIVEN_ARGS and callable(value)
         return _bound(value, self.args, self.keywords) if is_given_args else value
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: object) -> Any:
         """A nest of values and callbacks, in the form that SciPy takes."""
         return nests.current_values(nests.mapped(value, self._on_values), self.name)
 
-    def _on_values(self, leaf: Any) -> Any:
+    def _on_values(self, leaf: object) -> Any:
         if isinstance(leaf, Sparse):
             return leaf.plain(self.name)
         if (kind := type(leaf)) in FIELDS:
@@ -200,7 +211,7 @@ class Call:
         inner = rewritten(leaf)
 
         @functools.wraps(leaf, (*functools.WRAPPER_ASSIGNMENTS, *MARKS))
-        def on_values(*given: Any, **named: Any) -> Any:
+        def on_values(*given: object, **named: object) -> Any:
             # SciPy's own memory must not take a differentiated value.
             first = [x.copy() if type(x) is np.ndarray else x for x in given[:2]]
             result = inner(*first, *given[2:], **named)
@@ -213,7 +224,7 @@ class Call:
 
         return on_values
 
-    def callback(self, function: Any) -> Callable[..., Any]:
+    def callback(self, function: Callee) -> Callable[..., Any]:
         """A function of the call, with `args` bound, for differentiable values."""
         return _bound(function, self.args, self.keywords)
 
@@ -225,16 +236,18 @@ class Call:
         parts = [ops.real(part) for part in (*map(unwrap, self.sources), *others)]
         return ops.cat([ops.reshape(part, (-1,))[:1] for part in parts])
 
-    def failed(self, value: Any, why: object, *others: Tensor) -> Any:
+    def failed(self, value: ArrayLike, why: object, *others: Tensor) -> Any:
         """`value`, whose derivative is an error."""
         return self.limited(value, 0, f"there is no derivative, since {why}", *others)
 
-    def limited(self, value: Any, order: int, why: str | None, *others: Tensor) -> Any:
+    def limited(self, value: ArrayLike, order: int, why: str | None, *others: Tensor) -> Any:
         why = why or unprepared(order)
         tensor = limited(unwrap(value), self.cause(*others), order, f"{self.name}: {why}.")
         return wrap(tensor, True)
 
-    def deliver(self, result: dict[str, Any], x: Any, /, *by_products: str, **fields: Any) -> Any:
+    def deliver(
+        self, result: dict[str, Any], x: ArrayLike, /, *by_products: str, **fields: object
+    ) -> Any:
         """Stores differentiable fields in a result, and marks those that have no derivative."""
         for name in by_products:
             if issubclass(type(result.get(name)), np.ndarray | ndarray | float):
@@ -243,7 +256,7 @@ class Call:
         lifetime.note_item(result, lifetime.ALL)
         return result
 
-    def by_product(self, value: Any, name: str, x: Any) -> Any:
+    def by_product(self, value: ArrayLike, name: str, x: ArrayLike) -> Any:
         reason = f"{self.name}: `{name}` has no derivative. Compute it from the answer."
         if is_tracing():
             from gradsmith._compiler.solvers import nodes
@@ -251,6 +264,6 @@ class Call:
             return wrap(nodes.undefined(unwrap(value), unwrap(x), reason), True)
         return wrap(undefined(unwrap(value), unwrap(x), reason), True)
 
-    def require(self, holds: Any, why: str) -> None:
+    def require(self, holds: ArrayLike, why: str) -> None:
         """In a trace: a call on which this does not hold is made eagerly."""
         mode.interceptor.check(unwrap(holds), "RuntimeError", f"{self.name}: {why}")

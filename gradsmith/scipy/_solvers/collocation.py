@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre, polynomial
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
@@ -111,7 +112,7 @@ def _inverse(jacobians: list[Any], weights: Array) -> tuple[Callable[[Array], Ar
 class Trajectory:
     """A polynomial on each step, whose coefficients have the derivatives of the true solution."""
 
-    def __init__(self, field: Field, t0: Any, y0: Tensor, path: Path, order: int) -> None:
+    def __init__(self, field: Field, t0: ArrayLike, y0: Tensor, path: Path, order: int) -> None:
         self.field, self.path, self.order = field, path, order
         self.tolerance = float(np.clip(path.rtol, 1e-8, 1e-3))
         self.jacobians, self.switches = _Jacobians(y0.numel()), Switches(self._sample)
@@ -133,7 +134,7 @@ class Trajectory:
             self.switches.visit(t)
         self.coefficients = ops.matmul(wrap(_TO_POWERS), ops.stack(self.pieces))
 
-    def __call__(self, times: Any) -> Tensor:
+    def __call__(self, times: ArrayLike) -> Tensor:
         """The states at these times, which may be differentiated, one in each column."""
         times = np.ravel(lift(times, np.float64))
         sign = np.sign(self.edges[-1] - self.edges[0])
@@ -144,7 +145,7 @@ class Trajectory:
             total = total * x + coefficient
         return unwrap(total)
 
-    def _moved_back(self, t0: Any, y0: Tensor) -> Tensor:
+    def _moved_back(self, t0: ArrayLike, y0: Tensor) -> Tensor:
         """The state at the present value of `t0`, by a step whose length is zero but may move."""
         start, now = unwrap(lift(t0, np.float64)), self.path.times[0]
         if not moves(start):
@@ -227,10 +228,10 @@ class Trajectory:
     def _stage(self, t: float, y: Array) -> _Stage:
         return self.jacobians.of(Linearisation(lambda y: self.field(t, y), y))
 
-    def _error(self, probe: Array, h: float, damped: Any) -> Array:
+    def _error(self, probe: Array, h: float, damped: Callable[[Array], Array] | None) -> Array:
         """What the polynomial leaves unresolved, and what may hide before its first stage."""
         error = np.abs(np.tensordot(_TAIL, probe, 1)).max(0)
-        if self.last is not None:
+        if self.last is not None and damped is not None:
             slope = self.last.jacobian @ probe[0] + self.last.forcing
             defect = h * slope - np.tensordot(_SLOPES[0], probe, 1)
             error = np.maximum(error, np.abs(damped(_FILTER * defect)) / 10)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from scipy import integrate
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import refuses
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import Real, lift
 from gradsmith.scipy._solvers import ode  # noqa: F401  (It registers its calls.)
 from gradsmith.scipy._solvers.calls import Call, assumed_value, flat, solver
 from gradsmith.scipy._solvers.quadrature import Integrals, Part, between, weighted
 from runtime.tensor import Tensor
 
 
-def _limits(a: Any, b: Any, points: Any) -> list[Any]:
+def _limits(a: Real, b: Real, points: Sequence[Any] | None) -> list[Any]:
     """The ends, and in their order the points that lie between them."""
     if points is None or not len(points):
         return [a, b]
@@ -36,7 +37,7 @@ def _quad(call: Call) -> Any:
     integrals, callback = Integrals(call, value), call.callback(call["func"] or call["f"])
     dtype = integrals.dtype
 
-    def function(x: Any) -> Tensor:
+    def function(x: Real) -> Tensor:
         return flat(callback(x), dtype)
 
     if call["weight"] is None:
@@ -56,11 +57,11 @@ def _multiple(call: Call) -> Any:
     names = [("a", "b"), ("gfun", "hfun"), ("qfun", "rfun")]
     ranges = [(call[low], call[high]) for low, high in names if low in call.given]
 
-    def part(*outer: Any) -> Part:
+    def part(*outer: Real) -> Part:
         limits = [rewritten(x)(*outer) if callable(x) else x for x in ranges[len(outer)]]
         return between(functools.partial(within, *outer), *limits)
 
-    def within(*outer: Any) -> Tensor:
+    def within(*outer: Real) -> Tensor:
         if len(outer) == len(ranges):
             return flat(function(*reversed(outer)))
         return integrals.total([part(*outer)])

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import integrate
 
 from gradsmith.frontend import lifetime, nests
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Array, lift, unwrap, wrap
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, pinned, solver
 from gradsmith.scipy._solvers.trajectories import Problem, Recorded, Tolerances, Traced
@@ -28,14 +29,14 @@ _VALUE_ERRORS = (ArithmeticError, LookupError, RuntimeError, ValueError)
 class Solution:
     """A dense solution, in place of SciPy's `OdeSolution`."""
 
-    def __init__(self, states: Traced | Recorded, ts: Any, values: Callable[[Any], Any]) -> None:
+    def __init__(self, states: Traced | Recorded, ts: Array, values: Callable[[Any], Any]) -> None:
         self._states, self.ts, self._values = states, ts, values
         self._trace, self._looks = mode.interceptor, 0
         self.t_min, self.t_max = np.minimum(ts[0], ts[-1]), np.maximum(ts[0], ts[-1])
         self.n_segments, self.ascending = ts.shape[0] - 1, ts[-1] >= ts[0]
         lifetime.note_attribute(self, lifetime.ALL)
 
-    def __call__(self, t: Any) -> Any:
+    def __call__(self, t: ArrayLike) -> Any:
         if is_tracing():
             from gradsmith._compiler.ir.origins import Untraceable
 
@@ -51,7 +52,7 @@ class Solution:
         return states if lift(t).ndim else states[:, 0]
 
 
-def _option(call: Call, name: str, default: Any) -> Any:
+def _option(call: Call, name: str, default: float) -> Any:
     return default if call[name] is None else call.plain(call[name])
 
 
@@ -76,7 +77,9 @@ def _solved(
     return run(None), None
 
 
-def _shapes(size: int, is_fixed: bool, path: tuple[Any, ...], example: Any) -> tuple[Any, ...]:
+def _shapes(
+    size: int, is_fixed: bool, path: tuple[Any, ...], example: ArrayLike
+) -> tuple[Any, ...]:
     """The numbers of steps and of events depend on values."""
     name = path[0]
     if name in ("t_events", "y_events", "sol"):
@@ -85,7 +88,7 @@ def _shapes(size: int, is_fixed: bool, path: tuple[Any, ...], example: Any) -> t
     return (*np.shape(example)[:-1], None) if is_open else np.shape(example)
 
 
-def _between(start: Any, steps: Any, end: Any) -> Any:
+def _between(start: ArrayLike, steps: Array, end: ArrayLike) -> Any:
     """The ends of SciPy's steps, of which the first and the last may move."""
     if not nests.carries([start, end]):
         return steps
@@ -157,7 +160,7 @@ def _solve_ivp(call: Call) -> Any:
     if not call["dense_output"]:
         return call.deliver(result, y, t=t, y=y)
 
-    def values(times: Any) -> Any:
+    def values(times: ArrayLike) -> Any:
         if is_tracing():
             return call.staged(flows.dense, times, **changes)
         return dense(call.plain(times))
@@ -201,7 +204,7 @@ def _odeint(call: Call) -> Any:
     return (y, report) if call["full_output"] else y
 
 
-def _again(problem: Problem, times: Any, y: Any, tolerances: Tolerances) -> Any:
+def _again(problem: Problem, times: ArrayLike, y: Array, tolerances: Tolerances) -> Any:
     """`odeint` keeps no trajectory between its outputs, so the same method is run again for one."""
     t, field = problem.call.plain((times, lambda t, y: problem.field(t, lift(y))))
     again = integrate.solve_ivp(

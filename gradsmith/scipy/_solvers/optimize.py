@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import optimize
 
 from gradsmith import func
@@ -20,7 +21,7 @@ from gradsmith.frontend.origins import users_frame
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
 from gradsmith.func._implicit import Map, newton_steps, values
 from gradsmith.func._linearisation import inverse_at_root, linearised
-from gradsmith.numpy._array import lift, unwrap
+from gradsmith.numpy._array import lift, ndarray, unwrap
 from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, flat, pinned, shaped, solver
@@ -43,18 +44,18 @@ _LOSSES: dict[str, Function] = {
 }
 
 
-def root_of(call: Call, function: Function, found: Any, converged: Any = True) -> Any:
+def root_of(call: Call, function: Function, found: ArrayLike, converged: ArrayLike = True) -> Any:
     """The zero of `function` that SciPy has found, with its derivatives."""
     shape, dtype = np.shape(found), common_dtype(lift(found), 1.0)
     residual = _on_vectors(function, shape, dtype)
     return lift(shaped(_zero(call, residual, flat(found, dtype), converged), shape, dtype), dtype)
 
 
-def _on_vectors(function: Function, shape: tuple[int, ...], dtype: Any = np.float64) -> Map:
+def _on_vectors(function: Function, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Map:
     return lambda x: flat(function(shaped(x, shape, dtype)), dtype)
 
 
-def _zero(call: Call, residual: Map, x: Tensor, converged: Any) -> Tensor:
+def _zero(call: Call, residual: Map, x: Tensor, converged: ArrayLike) -> Tensor:
     size = ops.amax(ops.abs(x)) if x.numel() else unwrap(0.0)
     slack = ops.where(unwrap(lift(converged, bool)), _CONTENT * (1 + size), _DISCONTENT * size)
     if is_tracing():
@@ -76,7 +77,12 @@ def _zero(call: Call, residual: Map, x: Tensor, converged: Any) -> Tensor:
 
 
 def _minimum(
-    call: Call, objective: Function, found: Any, converged: Any, lower: Any, upper: Any
+    call: Call,
+    objective: Function,
+    found: ArrayLike,
+    converged: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
 ) -> Any:
     """A coordinate that is pressed against a bound moves with it. The rest keep a zero slope.
 
@@ -93,7 +99,7 @@ def _minimum(
     is_equality = margins(point)[1] if constraints else wrap(np.zeros(0, bool))
 
     def slopes(unknowns: Tensor) -> Tensor:
-        def lagrangian(x: Any) -> Any:
+        def lagrangian(x: ndarray) -> Any:
             total = np.sum(lift(objective(x.copy())))
             if not constraints:
                 return total
@@ -128,7 +134,11 @@ def _constraints(call: Call, shape: tuple[int, ...]) -> list[Constraint]:
     return [functools.partial(_margins, each, shape) for each in several]
 
 
-def _margins(given: Any, shape: tuple[int, ...], vector: Tensor) -> tuple[Tensor, Tensor]:
+def _margins(
+    given: dict[str, Any] | optimize.LinearConstraint | optimize.NonlinearConstraint,
+    shape: tuple[int, ...],
+    vector: Tensor,
+) -> tuple[Tensor, Tensor]:
     x = shaped(vector, shape)
     if isinstance(given, dict):
         found = flat(rewritten(given["fun"])(x, *given.get("args", ())))
@@ -142,16 +152,16 @@ def _margins(given: Any, shape: tuple[int, ...], vector: Tensor) -> tuple[Tensor
     return ops.cat([above, below]), ops.cat([is_equality, ops.zeros_like(is_equality)])
 
 
-def _sides(bounds: Any) -> tuple[Any, Any]:
+def _sides(bounds: optimize.Bounds | tuple[ArrayLike, ArrayLike]) -> tuple[Any, Any]:
     return (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
 
 
-def _first(function: Function, is_bundled: Any) -> Function:
+def _first(function: Function, is_bundled: object) -> Function:
     """Where a function returns its own derivatives too, we need only the value."""
     return (lambda x: function(x)[0]) if is_bundled and not callable(is_bundled) else function
 
 
-def _with_root(result: Any, x: Any) -> Any:
+def _with_root(result: optimize.RootResults, x: ndarray) -> Any:
     result.root = x
     lifetime.note_item(result, "root")
     return result
@@ -277,7 +287,7 @@ def _curve_fit(call: Call) -> Any:
         )
     factor = np.linalg.cholesky(sigma) if sigma.ndim == 2 and sigma.size > 1 else None
 
-    def residuals(parameters: Any) -> Any:
+    def residuals(parameters: ndarray) -> Any:
         miss = lift(model(points, *parameters)) - data
         return miss / sigma if factor is None else np.linalg.solve(factor, miss)
 

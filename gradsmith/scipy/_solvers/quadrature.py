@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from gradsmith.func._implicit import Array, Map, moves, values
 from gradsmith.func._linearisation import Linearisation
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Real, lift, unwrap, wrap
 from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, assumed_value, flat, pinned, shaped
@@ -36,21 +37,21 @@ class Part(NamedTuple):
     is_infinite: bool = False
 
 
-def _number(x: Any) -> Any:
+def _number(x: Real) -> Any:
     """A constant stays Python's own, as SciPy would pass it."""
     return lift(x) if is_tracing() or moves(unwrap(x)) else float(lift(x))
 
 
-def _infinity(limit: Any) -> int:
+def _infinity(limit: Real) -> int:
     """The sign of an infinite limit, and 0 for any other."""
     x = lift(limit)
     return int(assumed_value(np.sign(x) * np.isinf(x)))
 
 
-def between(function: Function, start: Any, end: Any) -> Part:
+def between(function: Function, start: Real, end: Real) -> Part:
     a, b, down, up = _number(start), _number(end), _infinity(start), _infinity(end)
 
-    def at(u: Any, v: Any) -> Tensor:
+    def at(u: Real, v: Real) -> Tensor:
         if down and up:
             x, slope = up * (1 / v - 1 / u), (up - down) / 2 * (1 / v**2 + 1 / u**2)
         elif up:
@@ -64,7 +65,7 @@ def between(function: Function, start: Any, end: Any) -> Part:
     return Part(at, bool(down or up))
 
 
-def weighted(function: Function, a: Any, b: Any, weight: str, given: Any) -> list[Part]:
+def weighted(function: Function, a: Real, b: Real, weight: str, given: Any) -> list[Part]:
     """The parts of an integral with one of `quad`'s weights."""
     if weight in ("cos", "sin"):
         return _oscillating(function, a, b, np.cos if weight == "cos" else np.sin, _number(given))
@@ -73,7 +74,7 @@ def weighted(function: Function, a: Any, b: Any, weight: str, given: Any) -> lis
         return _principal(function, a, b, _number(given))
     powers = [_number(power) for power in given]
 
-    def half(side: int, u: Any, _: Any) -> Tensor:
+    def half(side: int, u: Real, _: Real) -> Tensor:
         """A power of u takes the singularity at one end away."""
         power = np.maximum(3 / (1 + stop_gradient(powers[side])), 1)
         near = (b - a) / 2 * u**power
@@ -86,8 +87,8 @@ def weighted(function: Function, a: Any, b: Any, weight: str, given: Any) -> lis
     return [Part(functools.partial(half, side)) for side in (0, 1)]
 
 
-def _oscillating(function: Function, a: Any, b: Any, wave: Any, rate: Any) -> list[Part]:
-    def times_wave(x: Any) -> Tensor:
+def _oscillating(function: Function, a: Real, b: Real, wave: np.ufunc, rate: Real) -> list[Part]:
+    def times_wave(x: Real) -> Tensor:
         return function(x) * unwrap(wave(rate * x))
 
     down, up = _infinity(a), _infinity(b)
@@ -96,17 +97,17 @@ def _oscillating(function: Function, a: Any, b: Any, wave: Any, rate: Any) -> li
     # Under a window that closes over many periods, the rest of the tail cancels to 1e-11.
     start, sign, width = _number(b if down else a), down or up, 10 / abs(stop_gradient(rate))
 
-    def windowed(x: Any) -> Tensor:
+    def windowed(x: Real) -> Tensor:
         return times_wave(x) * unwrap(special.erfc(sign * (x - start) / width - 6) / 2)
 
     far = start + sign * 12 * width
     return [between(windowed, *((far, start) if down else (start, far)))]
 
 
-def _principal(function: Function, a: Any, b: Any, pole: Any) -> list[Part]:
+def _principal(function: Function, a: Real, b: Real, pole: Real) -> list[Part]:
     """Around the pole, points at equal distances are taken together."""
 
-    def divided(x: Any) -> Tensor:
+    def divided(x: Real) -> Tensor:
         return function(x) / unwrap(x - pole)
 
     if not assumed_value(lift((pole - a) * (b - pole)) > 0):
@@ -119,7 +120,7 @@ def _principal(function: Function, a: Any, b: Any, pole: Any) -> list[Part]:
 class Integrals:
     """The integrals of one call, which may lie inside each other."""
 
-    def __init__(self, call: Call, value: Any) -> None:
+    def __init__(self, call: Call, value: ArrayLike) -> None:
         self.call, self.dtype = call, common_dtype(lift(value), 1.0)
         self.tolerance = float(np.clip(call.plain(call["epsrel"]), 1e-10, 1e-4))
         self.order, self.size = call.order, 0.0
@@ -128,7 +129,7 @@ class Integrals:
         if is_tracing():
             from gradsmith._compiler.solvers.integrals import integral
 
-            def integrand(u: Any, v: Any) -> Any:
+            def integrand(u: Real, v: Real) -> Any:
                 return wrap(functools.reduce(Tensor.__add__, [part.at(u, v) for part in parts]))
 
             is_infinite = any(part.is_infinite for part in parts)
@@ -163,7 +164,7 @@ class Integrals:
         total = ops.matmul(weights, ops.stack([image for p in panels for image in p.kept]))
         return total, sum(panel.size[0] for panel in panels)
 
-    def result(self, parts: Sequence[Part], value: Any, error: Any) -> Any:
+    def result(self, parts: Sequence[Part], value: ArrayLike, error: Any) -> Any:
         """SciPy's value, with its derivatives."""
         call, known = self.call, flat(value, self.dtype)
         if is_tracing():

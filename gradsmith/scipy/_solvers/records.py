@@ -21,7 +21,7 @@ FIELDS: dict[type, tuple[str, ...]] = {
 }
 
 
-def _record(kind: type, /, *given: Any, **named: Any) -> Any:
+def _record(kind: type, /, *given: object, **named: object) -> Any:
     """SciPy checks and broadcasts zeros of the same shapes, whose places ours then take."""
     fields = inspect.signature(kind).bind(*given, **named).arguments
     ours = {name: lift(x, np.float64) for name, x in fields.items() if nests.holds([x])}

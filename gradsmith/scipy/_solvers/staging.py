@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize, sparse
 
 from gradsmith._compiler.guards.sealing import Sealed
@@ -57,11 +58,11 @@ def stepped(name: str, field: Closure | None) -> Stepped | str:
 class _Lazy:
     """A callback that is traced on the first arguments that SciPy gives it."""
 
-    def __init__(self, name: str, function: Any) -> None:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.name, self.function = name, function
         self.closure = function if isinstance(function, Closure) else None
 
-    def __call__(self, *given: Any) -> Any:
+    def __call__(self, *given: ArrayLike) -> Any:
         points = [np.array(x, at_least(float, x)) for x in given]
         closure = self.traced(points)
         kinds = [(x.shape, x.dtype) for x in closure.callback.examples[: closure.points]]
@@ -161,7 +162,7 @@ def result(
         return example, []
     outputs: list[Output] = []
 
-    def note(path: Path, leaf: Any) -> None:
+    def note(path: Path, leaf: ArrayLike) -> None:
         outputs.append(
             Output(shapes(path, leaf) if shapes else np.shape(leaf), np.asarray(leaf).dtype, path)
         )

@@ -11,7 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.optimize import OptimizeResult
 
 from gradsmith.frontend import nests, rewritten
 from gradsmith.frontend.registry import Arguments
@@ -39,11 +41,11 @@ class Tolerances(NamedTuple):
 
 
 def _on_vectors(
-    function: Any, args: Arguments, form: str, dtype: type
+    function: Callable[..., Any], args: Arguments, form: str, dtype: type
 ) -> Callable[[Any, Any], Any]:
     """A function of the user's, on the state as a real vector."""
 
-    def on_vectors(t: Any, y: ndarray) -> Any:
+    def on_vectors(t: ArrayLike, y: ndarray) -> Any:
         state = shaped(unwrap(y), (-1, 1) if form == "columns" else (-1,), dtype)
         result = rewritten(function)(*((state, t) if form == "state first" else (t, state)), *args)
         if form == "event":
@@ -57,7 +59,12 @@ class Problem:
     """An initial value problem, with real vectors for states."""
 
     def __init__(
-        self, call: Call, function: Any, form: str, t0: Any, events: Sequence[Any]
+        self,
+        call: Call,
+        function: Callable[..., Any],
+        form: str,
+        t0: ArrayLike,
+        events: Sequence[Any],
     ) -> None:
         self.call, self.t0, self.events = call, t0, events
         kind = complex if lift(call["y0"]).dtype.kind == "c" else float
@@ -104,8 +111,8 @@ class Traced:
         self,
         method: str,
         tolerances: Tolerances,
-        mesh: Any,
-        critical: Any,
+        mesh: ArrayLike | None,
+        critical: ArrayLike | None,
         band: int | None,
         is_dense: bool = False,
     ) -> Traced:
@@ -143,7 +150,7 @@ class Traced:
         found.data[:] = 1
         return sparse.csr_array(found + sparse.eye_array(found.shape[0]))
 
-    def _rows(self, states: Any) -> Tensor:
+    def _rows(self, states: ArrayLike) -> Tensor:
         y = lift(states)
         return unwrap(np.concatenate([y.real, y.imag], 1) if y.dtype.kind == "c" else y)
 
@@ -151,11 +158,11 @@ class Traced:
         y, count = wrap(rows), rows.shape[1] // 2
         return y[:, :count] + 1j * y[:, count:] if self.problem.dtype.kind == "c" else y
 
-    def at(self, times: Any, states: Any) -> Any:
+    def at(self, times: ArrayLike, states: ArrayLike) -> Any:
         """SciPy's states at these times, one in each row, with their derivatives."""
         return self._states(self.flow(self.given(flat(times), self._rows(states))))
 
-    def event(self, index: int, times: Any, states: Any) -> tuple[Any, Any]:
+    def event(self, index: int, times: ArrayLike, states: ArrayLike) -> tuple[Any, Any]:
         given = self.given(flat(times), self._rows(states))
         found, rows = self.flow.events(self.conditions[index], given)
         return wrap(found), self._states(rows)
@@ -164,7 +171,7 @@ class Traced:
 class Recorded:
     """States whose derivatives are those of a `Trajectory`. `result` has a dense solution."""
 
-    def __init__(self, problem: Problem, result: Any, tolerances: Tolerances) -> None:
+    def __init__(self, problem: Problem, result: OptimizeResult, tolerances: Tolerances) -> None:
         self.problem, self._dense = problem, result.sol
         self._order, self._why = min(problem.call.order, HIGHEST_ORDER), ""
         self._trajectory: Trajectory | None = None
@@ -188,18 +195,18 @@ class Recorded:
     def _followed(self, tolerances: Tolerances) -> Trajectory:
         problem, times = self.problem, np.array(self._dense.ts)
 
-        def states(t: Any) -> Any:
+        def states(t: ArrayLike) -> Any:
             y = self._dense(t)
             return np.concatenate([y.real, y.imag]) if problem.dtype.kind == "c" else y
 
-        def field(t: Any, y: Tensor) -> Tensor:
+        def field(t: ArrayLike, y: Tensor) -> Tensor:
             return unwrap(problem.field(t, wrap(y)))
 
         atol = np.resize(tolerances.atol, problem.y0.numel())
         path = Path(times, states, float(np.min(tolerances.rtol)), atol, tolerances.max_step)
         return Trajectory(field, problem.t0, problem.y0, path, self._order)
 
-    def at(self, times: Any, states: Any) -> Any:
+    def at(self, times: ArrayLike, states: ArrayLike) -> Any:
         if not np.size(states):
             return states
         if self._trajectory is not None:
@@ -210,11 +217,11 @@ class Recorded:
             states = pinned(states, np.broadcast_to(start, np.shape(states)))
         return self.problem.call.limited(states, self._order, self._why, *self._seen)
 
-    def event(self, index: int, times: Any, states: Any) -> tuple[Any, Any]:
+    def event(self, index: int, times: np.ndarray, states: ArrayLike) -> tuple[Any, Any]:
         call = self.problem.call
         function = call.callback(self.problem.events[index])
 
-        def condition(t: Any) -> Any:
+        def condition(t: ArrayLike) -> Any:
             return function(t, self.at(t, self._dense(call.plain(t))[None])[0])
 
         found = lift([root_of(call, condition, time) for time in times])

@@ -8,21 +8,31 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from gradsmith.frontend import nests
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, implements
+from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, implements
 from gradsmith.numpy._array import lift
 from gradsmith.scipy._sparse.dense import Matrix, as_array
 from gradsmith.scipy._sparse.drafts import Element, has_elements, value_in
 from gradsmith.scipy._sparse.matrix import Sparse, constant_product, ours
-from gradsmith.scipy._sparse.storage import STORED, Storage, class_of, numbers, with_data
+from gradsmith.scipy._sparse.storage import (
+    STORED,
+    Operand,
+    SciPys,
+    Storage,
+    class_of,
+    numbers,
+    with_data,
+)
 
 _FORMATS = (*STORED, "bsr", "dia", "lil", "dok")
 _WRITES = ("__setitem__", "setdiag", "__imul__", "__itruediv__", "__iadd__", "__isub__")
 
 
-def is_live(value: Any) -> bool:
+def is_live(value: object) -> bool:
     """Whether a nest has a matrix or an array that SciPy cannot be given as it is."""
     if isinstance(value, list | tuple):
         return any(map(is_live, value))
@@ -33,18 +43,22 @@ def is_live(value: Any) -> bool:
     return nests.needs_shadow([value])
 
 
-def _flavoured(matrix: Sparse, format: str | None, is_array: bool, dtype: Any = None) -> Sparse:
+def _flavoured(
+    matrix: Sparse, format: str | None, is_array: bool, dtype: DTypeLike | None = None
+) -> Sparse:
     pattern, data = matrix.storage
     pattern = class_of(pattern.format, is_array)(pattern)
     return Sparse(Storage(pattern, lift(data, dtype).copy()), format or matrix.format)
 
 
-def _rearranged(function: Callable[[Any], Any], given: Any, dtype: Any = None) -> Sparse:
+def _rearranged(
+    function: Callable[[Any], Any], given: object, dtype: DTypeLike | None = None
+) -> Sparse:
     """`function` is given the numbers of the elements in a nest, and says where each goes."""
     parts: list[Any] = []
     count = 1
 
-    def numbered(value: Any) -> Any:
+    def numbered(value: object) -> Any:
         nonlocal count
         if value is None or isinstance(value, list | tuple):
             return value and [numbered(item) for item in value]
@@ -61,14 +75,14 @@ def _rearranged(function: Callable[[Any], Any], given: Any, dtype: Any = None) -
 
 
 def _constructed(
-    cls: Any,
+    cls: type[SciPys],
     format: str,
     /,
     arg1: Any,
-    shape: Any = None,
-    dtype: Any = None,
+    shape: tuple[int, int] | None = None,
+    dtype: DTypeLike | None = None,
     copy: bool = False,
-    **named: Any,
+    **named: object,
 ) -> Any:
     if not is_live(arg1):
         return NotImplemented
@@ -85,7 +99,7 @@ def _constructed(
     return Sparse(Storage(pattern, data.copy()), format)
 
 
-def _method(name: str, /, matrix: Any, *given: Any, **named: Any) -> Any:
+def _method(name: str, /, matrix: SciPys, *given: Any, **named: object) -> Any:
     if not is_live([matrix, *given, *named.values()]):
         return NotImplemented
     if name in _WRITES:
@@ -119,7 +133,9 @@ _register_classes()
 
 
 @adapts(sparse.dok_array.__getitem__, sparse.dok_array.__setitem__)
-def _by_keys(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _by_keys(
+    dispatcher: Dispatcher, function: Callee, given: Arguments, named: Keywords
+) -> Thunk | None:
     """A DOK matrix is a dict, which nothing else can stand for. So it holds our values itself."""
     matrix, key, *value = given
     if matrix.format != "dok" or matrix.ndim != 2:
@@ -142,7 +158,7 @@ def _by_keys(dispatcher: Any, function: Any, given: Arguments, named: Keywords) 
     return lambda: [Element(matrix, *pair) for pair in zip(places, new, strict=True)]
 
 
-def _is_element(key: Any) -> bool:
+def _is_element(key: object) -> bool:
     return type(key) is tuple and [isinstance(i, int | np.integer) for i in key] == [True, True]
 
 
@@ -151,7 +167,7 @@ def _arranging(theirs: Callable[..., Any]) -> None:
     signature = inspect.signature(theirs)
 
     @implements(theirs)
-    def arranged(*given: Any, **named: Any) -> Any:
+    def arranged(*given: object, **named: object) -> Any:
         bound = signature.bind(*given, **named)
         first, dtype = next(iter(bound.arguments)), bound.arguments.get("dtype")
         if not is_live(elements := bound.arguments[first]):
@@ -159,7 +175,7 @@ def _arranging(theirs: Callable[..., Any]) -> None:
         if "dtype" in signature.parameters:
             bound.arguments["dtype"] = np.int64
 
-        def function(labels: Any) -> Any:
+        def function(labels: object) -> Any:
             bound.arguments[first] = labels
             return theirs(*bound.args, **bound.kwargs)
 
@@ -172,7 +188,7 @@ for _name in _ARRANGING.split():
 
 
 @implements(sparse.kron)
-def _kron(A: Any, B: Any, format: str | None = None) -> Any:
+def _kron(A: Operand, B: Operand, format: str | None = None) -> Any:
     if not is_live([A, B]):
         return NotImplemented
     left, right = ours(A).storage, ours(B).storage
@@ -189,7 +205,7 @@ def _kron(A: Any, B: Any, format: str | None = None) -> Any:
 
 
 @implements(sparse.kronsum)
-def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
+def _kronsum(A: Operand, B: Operand, format: str | None = None) -> Any:
     if not is_live([A, B]):
         return NotImplemented
     a, b = ours(A), ours(B)
@@ -198,7 +214,7 @@ def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
 
 
 @implements(sparse.find)
-def _find(A: Any) -> Any:
+def _find(A: Operand) -> Any:
     if not is_live(A):
         return NotImplemented
     rows, columns, data = ours(A).asformat("csr").storage.canonical().entries()

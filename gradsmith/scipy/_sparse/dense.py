@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
 
 from gradsmith.frontend import rewritten
-from gradsmith.frontend.registry import ADAPTERS, Adapter, Arguments, Keywords, adapts
+from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.registry import ADAPTERS, Adapter, Arguments, Callee, Keywords, adapts
+from gradsmith.numpy._array import Array
 from gradsmith.numpy._values import NotDifferentiable
 
 _GIVING_ARRAYS = frozenset([np.ravel, np.diag, np.diagonal, np.trace, np.shape, np.ndim, np.size])
@@ -18,12 +20,12 @@ _ALIKE = frozenset("astype conj copy flatten ravel reshape squeeze transpose".sp
 _REDUCING = frozenset("max mean min sum".split())
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: object) -> Any:
     return value.A if isinstance(value, Matrix | np.matrix) else value
 
 
 def _elementwise(function: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
+    def method(*operands: object) -> Any:
         if any(map(sparse.issparse, operands)):
             return NotImplemented
         return Matrix(function(*map(as_array, operands[::order])))
@@ -36,10 +38,10 @@ class Matrix:
 
     __array_ufunc__ = None
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Array) -> None:
         self.A = np.atleast_2d(array)
 
-    def _refuse(self, *given: Any, **named: Any) -> NoReturn:
+    def _refuse(self, *given: object, **named: object) -> NoReturn:
         raise NotDifferentiable(
             "a sparse matrix gives an np.matrix here, and this use of one cannot be differentiated. "
             "Take its `.A` or `np.asarray` of it, or use a sparse array such as csr_array."
@@ -47,7 +49,13 @@ class Matrix:
 
     __array__ = __pow__ = __eq__ = __ne__ = __bool__ = _refuse
 
-    def __array_function__(self, function: Any, types: Any, given: Any, named: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., Any],
+        types: Collection[type],
+        given: Arguments,
+        named: Keywords,
+    ) -> Any:
         if function in _GIVING_ARRAYS:
             return function(*map(as_array, given), **named)
         if function.__name__ in _ALIKE | _REDUCING and given[0] is self:
@@ -78,14 +86,14 @@ class Matrix:
         is_column = found.ndim == 1 and type(key) is tuple and np.isscalar(key[-1])
         return Matrix(found[:, None] if is_column else found) if found.ndim else found
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._refuse()
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: object) -> Any:
         other = as_array(other)
         return Matrix(as_array(rewritten(operator.matmul)(self.A, other)))
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: object) -> Any:
         return Matrix(as_array(rewritten(operator.matmul)(as_array(other), self.A)))
 
     def __mul__(self, other: Any) -> Any:
@@ -104,7 +112,7 @@ class Matrix:
 
 
 def _converting(adapter: Adapter) -> Adapter:
-    def adapted(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Any:
+    def adapted(dispatcher: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Any:
         if given and type(given[0]) is Matrix:
             given = given[0].A, *given[1:]
         return adapter(dispatcher, function, given, named)

@@ -7,12 +7,13 @@ import warnings
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.numpy._array import lift
 from gradsmith.numpy._values import NotDifferentiable
-from gradsmith.scipy._sparse.storage import STORED, Storage, numbers, with_data
+from gradsmith.scipy._sparse.storage import STORED, SciPys, Storage, numbers, with_data
 
 
 class Draft:
@@ -28,7 +29,7 @@ class Draft:
         )
         self.values, self.starts = [np.zeros((), data.dtype), data.copy()], [0, 1, 1 + data.size]
 
-    def numbered(self, value: Any) -> Any:
+    def numbered(self, value: ArrayLike) -> Any:
         """Takes a value in, and gives its elements' numbers."""
         dtype, is_constant = self.values[0].dtype, not nests.holds([value])
         kept = np.array(value, dtype) if is_constant else lift(value, dtype).copy()
@@ -37,7 +38,7 @@ class Draft:
         self.starts.append(self.starts[-1] + kept.size)
         return (labels * (kept != 0) if is_constant else labels)[()]
 
-    def write(self, key: Any, value: Any) -> None:
+    def write(self, key: object, value: Storage | ArrayLike) -> None:
         if isinstance(value, Storage):
             labels = with_data(value.pattern, self.numbered(value.data))
         else:
@@ -48,7 +49,7 @@ class Draft:
         with warnings.catch_warnings(action="ignore", category=sparse.SparseEfficiencyWarning):
             self.labels[key] = labels
 
-    def gathered(self, labels: Any) -> Any:
+    def gathered(self, labels: int | np.ndarray) -> Any:
         """The values that have these numbers."""
         if not np.ndim(labels):
             at = bisect.bisect(self.starts, labels) - 1
@@ -64,7 +65,7 @@ class Draft:
             first = int(last)
         return lift(np.concatenate(parts))[places.reshape(np.shape(labels))]
 
-    def storage(self, labels: Any) -> Storage:
+    def storage(self, labels: SciPys) -> Storage:
         """Of the matrix of numbers, or of a part of it."""
         labels = labels if labels.format in STORED else labels.tocsr()
         return Storage(with_data(labels, numbers(labels.data)), self.gathered(labels.data))
@@ -86,13 +87,13 @@ class Lists:
 class Element:
     """A differentiated value in one of SciPy's DOK matrices, which are dicts. SciPy cannot use it."""
 
-    def __init__(self, matrix: Any, place: tuple[int, int], value: Any) -> None:
+    def __init__(self, matrix: SciPys, place: tuple[int, int], value: ArrayLike) -> None:
         self.value, self.matrix, self.place = value, matrix, place
         matrix.pop(place, None)
         matrix.setdefault(place, self)
         lifetime.note_stand_in(self)
 
-    def _refuse(self, *given: Any, **named: Any) -> NoReturn:
+    def _refuse(self, *given: object, **named: object) -> NoReturn:
         raise NotDifferentiable("convert a differentiated DOK matrix with `.tocsr()` for this")
 
     __array__ = __float__ = __complex__ = __bool__ = __eq__ = __ne__ = _refuse
@@ -102,15 +103,15 @@ class Element:
             self.matrix[self.place] = nests.current_values(self.value, "a stored value")
 
 
-def value_in(element: Any) -> Any:
+def value_in(element: object) -> Any:
     return element.value if isinstance(element, Element) else element
 
 
-def has_elements(matrix: Any) -> bool:
+def has_elements(matrix: SciPys) -> bool:
     return matrix.format == "dok" and any(isinstance(v, Element) for v in matrix.values())
 
 
-def of_elements(matrix: Any) -> Storage:
+def of_elements(matrix: SciPys) -> Storage:
     rows, columns = np.array([*matrix.keys()]).T
     data = lift([*map(value_in, matrix.values())], matrix.dtype)
     return Storage.assembled(rows, columns, data, matrix.shape, isinstance(matrix, sparse.sparray))

@@ -17,7 +17,8 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from gradsmith.frontend import nests, rewritten
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, implements
+from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, implements
 from gradsmith.numpy._array import lift, unwrap, wrap
 from gradsmith.numpy._values import hides_values
 from gradsmith.scipy._sparse.building import is_live
@@ -29,7 +30,7 @@ from runtime.operators.registry import ops
 _REACH = 8  # Objects, from an operator through those that it combines to what they close over.
 
 
-def _is_operator(value: Any) -> bool:
+def _is_operator(value: object) -> bool:
     return isinstance(value, linalg.LinearOperator)
 
 
@@ -39,7 +40,9 @@ def _is_moving(options: dict[str, Any]) -> bool:
 
 
 @adapts(linalg.LinearOperator.__module__)
-def _operator(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _operator(
+    dispatcher: Dispatcher, function: Callee, given: Arguments, named: Keywords
+) -> Thunk | None:
     """SciPy's operators only check shapes and pass vectors on, so their source serves."""
     if type(function) is FunctionType:
         return dispatcher.python(function, given, named)
@@ -49,19 +52,21 @@ def _operator(dispatcher: Any, function: Any, given: Arguments, named: Keywords)
 
 
 @adapts("scipy.sparse._sputils")
-def _question(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _question(
+    dispatcher: Dispatcher, function: Callee, given: Arguments, named: Keywords
+) -> Thunk | None:
     """The operators ask what kind of thing they are given, which reads no value."""
     is_question = getattr(function, "__name__", "").startswith("is")
     return dispatcher.opaque(function, given, named) if is_question else None
 
 
-def _constructed(dispatcher: Any, cls: Any, given: Arguments, named: Keywords) -> Any:
+def _constructed(dispatcher: Dispatcher, cls: Any, given: Arguments, named: Keywords) -> Any:
     instance = cls.__new__(cls)
     dispatcher.call(type(instance).__init__, instance, *given, **named)()
     return instance
 
 
-def _iterative(theirs: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+def _iterative(theirs: Callable[..., Any], /, *given: object, **named: object) -> Any:
     options = inspect.signature(theirs).bind(*given, **named).arguments
     if not _is_moving(options):
         return NotImplemented
@@ -91,7 +96,7 @@ for _name in "bicg bicgstab cg cgs gcrotmk gmres lgmres minres tfqmr".split():
 
 
 @implements(linalg.eigsh, always=True)
-def _eigsh(*given: Any, **named: Any) -> Any:
+def _eigsh(*given: object, **named: object) -> Any:
     """The start is fixed unless it is given, so that a run that is repeated finds the same signs."""
     options = inspect.signature(linalg.eigsh).bind(*given, **named).arguments
     if not _is_moving(options):

@@ -8,16 +8,27 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.func._implicit import linear
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, lift, unwrap, wrap
+from gradsmith.numpy._options import Casting, ShapeLike
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._values import NotDifferentiable, wants_operators
 from gradsmith.scipy._sparse.dense import Matrix, as_array
 from gradsmith.scipy._sparse.drafts import Draft, Lists, has_elements, of_elements
-from gradsmith.scipy._sparse.storage import STORED, Storage, class_of, padded, summed, with_data
+from gradsmith.scipy._sparse.storage import (
+    STORED,
+    Operand,
+    SciPys,
+    Storage,
+    class_of,
+    padded,
+    summed,
+    with_data,
+)
 from runtime.memory.snapshots import snapshot
 
 _set_class = vars(object)["__class__"].__set__
@@ -39,7 +50,7 @@ def ours(matrix: Any) -> Sparse:
     return Sparse(Storage.assembled(rows, columns, dense.reshape(-1), dense.shape, False))
 
 
-def constant_product(matrix: Any, x: Any) -> Any:
+def constant_product(matrix: SciPys, x: ArrayLike) -> Any:
     """`matrix @ x` for one of SciPy's. A loop of these keeps one copy of the matrix."""
     x = lift(x)
     if wants_operators() or matrix.format not in ("csr", "csc") or matrix.ndim != 2:
@@ -47,19 +58,19 @@ def constant_product(matrix: Any, x: Any) -> Any:
     parts = tuple(map(snapshot, (matrix.data, matrix.indices, matrix.indptr)))
     kind, shape = class_of(matrix.format, True), matrix.shape
 
-    def product(vector: Any, adjoint: bool) -> Any:
+    def product(vector: np.ndarray, adjoint: bool) -> Any:
         kept = kind(parts, shape)
         return (kept.T @ vector.conj()).conj() if adjoint else kept @ vector
 
     return wrap(linear(product)(unwrap(lift(x, at_least(matrix.dtype, x)))))
 
 
-def _negated(value: Any) -> Any:
+def _negated(value: Operand) -> Any:
     return -ours(value) if sparse.issparse(value) else np.negative(as_array(value))
 
 
 def _in_place(operation: Callable[[Sparse, Any], Any]) -> Callable[[Sparse, Any], Any]:
-    def method(self: Sparse, other: Any) -> Any:
+    def method(self: Sparse, other: Operand) -> Any:
         if sparse.issparse(other) or np.ndim(other):
             return NotImplemented
         self._storage = operation(self, other).storage
@@ -85,7 +96,7 @@ class Sparse:
     def __reduce__(self) -> tuple[Any, ...]:
         return Sparse, (self.storage, self.format)
 
-    def __deepcopy__(self, memo: Any = None) -> Sparse:
+    def __deepcopy__(self, memo: object = None) -> Sparse:
         return self.copy()
 
     __copy__ = __deepcopy__
@@ -100,7 +111,7 @@ class Sparse:
         lifetime.note_stand_in(self)
 
     @staticmethod
-    def take_over(matrix: Any) -> None:
+    def take_over(matrix: SciPys) -> None:
         """One of SciPy's is about to be written to. It must change itself, since others may hold it.
 
         SciPy's class cannot hold the value, so the object has ours until `settle` gives that back.
@@ -180,7 +191,7 @@ class Sparse:
             raise NotDifferentiable(f"`{name}` of a differentiated sparse matrix cannot be set")
         super().__setattr__(name, value)
 
-    def __array__(self, *given: Any, **named: Any) -> NoReturn:
+    def __array__(self, *given: object, **named: object) -> NoReturn:
         raise NotDifferentiable(
             "a differentiated sparse matrix has reached code that cannot take one. Use `.toarray()`."
         )
@@ -193,18 +204,20 @@ class Sparse:
     def __repr__(self) -> str:
         return repr(self.plain("printing"))
 
-    def _like(self, data: Any) -> Sparse:
+    def _like(self, data: Array) -> Sparse:
         return Sparse(Storage(self.storage.pattern, data), self.format)
 
     def _mapped(self, function: Callable[[Any], Any]) -> Sparse:
         pattern, data = self.storage.canonical()
         return Sparse(Storage(pattern, function(data)), self.format)
 
-    def _assembled(self, rows: Any, columns: Any, data: Any, shape: Any) -> Sparse:
+    def _assembled(
+        self, rows: np.ndarray, columns: np.ndarray, data: Array, shape: tuple[int, ...]
+    ) -> Sparse:
         storage = Storage.assembled(rows, columns, data, shape, self._storage.is_array)
         return Sparse(storage, "csc" if self.format == "csc" else "csr")
 
-    def _dense(self, array: Any) -> Any:
+    def _dense(self, array: Array) -> Any:
         return array if self._storage.is_array else Matrix(array)
 
     def _read(self, function: Callable[[Any], Any]) -> Any:
@@ -227,7 +240,7 @@ class Sparse:
     def copy(self) -> Sparse:
         return self._like(self.storage.data.copy())
 
-    def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Sparse:
+    def astype(self, dtype: DTypeLike, casting: Casting = "unsafe", copy: bool = True) -> Sparse:
         return self._like(self.storage.data.astype(dtype, casting=casting))
 
     def conj(self, copy: bool = True) -> Sparse:
@@ -235,12 +248,12 @@ class Sparse:
 
     conjugate = conj
 
-    def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
+    def transpose(self, axes: tuple[int, int] | None = None, copy: bool = False) -> Sparse:
         pattern, data = self.storage
         storage = Storage(pattern.transpose(axes, copy=True), data.copy() if copy else data)
         return Sparse(storage, None if self.format in STORED else self.format)
 
-    def reshape(self, *shape: Any, **options: Any) -> Any:
+    def reshape(self, *shape: ShapeLike, **options: object) -> Any:
         return self._read(lambda pattern: pattern.reshape(*shape, **options))
 
     def diagonal(self, k: int = 0) -> Any:
@@ -286,7 +299,7 @@ class Sparse:
     def eliminate_zeros(self) -> None:
         """They stay, since a differentiated zero may move."""
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         key = nests.current_values(nests.all_seen(key), "an index into a sparse matrix")
         if (draft := self._draft) is None:
             return self._read(lambda pattern: pattern[key])
@@ -295,7 +308,7 @@ class Sparse:
         picked = draft.gathered(np.asarray(found))
         return Matrix(picked) if isinstance(found, np.matrix) else picked
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: Any) -> None:
         key = nests.current_values(nests.all_seen(key), "an index into a sparse matrix")
         value = ours(value).storage.canonical() if sparse.issparse(value) else as_array(value)
         self._drafted().write(key, value)
@@ -317,7 +330,7 @@ class Sparse:
     def mean(self, axis: int | None = None) -> Any:
         return (self / (np.prod(self.shape) if axis is None else self.shape[axis])).sum(axis)
 
-    def power(self, n: Any) -> Sparse:
+    def power(self, n: Real) -> Sparse:
         return self._mapped(lambda data: data**n)
 
     def matrix_power(self, n: int) -> Any:
@@ -353,10 +366,10 @@ class Sparse:
 
     __radd__ = __add__
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Operand) -> Any:
         return self + _negated(other)
 
-    def __iadd__(self, other: Any) -> Any:
+    def __iadd__(self, other: Operand) -> Any:
         """Only a LIL matrix adds in place."""
         if self.format != "lil":
             return NotImplemented
@@ -365,10 +378,10 @@ class Sparse:
         self._storage = Sparse(Storage(pattern, lift(total.data, self.dtype)), "lil").storage
         return self
 
-    def __isub__(self, other: Any) -> Any:
+    def __isub__(self, other: Operand) -> Any:
         return self.__iadd__(_negated(other))
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Operand) -> Any:
         return -self + other
 
     def multiply(self, other: Any) -> Sparse:
@@ -387,25 +400,25 @@ class Sparse:
         )
         return self._like(data * dense[rows % dense.shape[0], columns % dense.shape[1]])
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Operand) -> Any:
         is_product = not self._storage.is_array and np.ndim(other)
         return self @ other if is_product else self.multiply(other)
 
-    def __rmul__(self, other: Any) -> Any:
+    def __rmul__(self, other: Operand) -> Any:
         is_product = not self._storage.is_array and np.ndim(other)
         return self.__rmatmul__(other) if is_product else self.multiply(other)
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: Operand) -> Any:
         if sparse.issparse(other):
             raise NotDifferentiable("a differentiated sparse matrix cannot be divided by another")
         return self.multiply(np.divide(1, as_array(other)))
 
     __imul__, __itruediv__ = _in_place(multiply), _in_place(__truediv__)
 
-    def dot(self, other: Any) -> Any:
+    def dot(self, other: Operand) -> Any:
         return self @ other if np.ndim(other) else self.multiply(other)
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: Operand) -> Any:
         if isinstance(other, Matrix | np.matrix):
             return Matrix(self @ other.A)
         other = ours(other) if sparse.issparse(other) else lift(other)
@@ -423,7 +436,7 @@ class Sparse:
         products, shape = data[left] * right.data[partner], (self.shape[0], other.shape[1])
         return self._assembled(rows[left], right.pattern.indices[partner], products, shape)
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: Operand) -> Any:
         if isinstance(other, Matrix | np.matrix):
             return Matrix(self.__rmatmul__(other.A))
         return ours(other) @ self if sparse.issparse(other) else (self.T @ lift(other).T).T

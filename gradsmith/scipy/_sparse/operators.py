@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
+from scipy.sparse.linalg import LinearOperator
 
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.ir.recipes import Argument, Invocation, Output, Recipe
@@ -14,19 +16,21 @@ from gradsmith._compiler.solvers.callbacks import Callback, Closure, sketched
 from gradsmith._compiler.solvers.closures import traced
 from gradsmith._compiler.solvers.nodes import Pass, Solver
 from gradsmith.frontend import rewritten
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, lift, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
 from gradsmith.scipy._sparse.operands import plain
+from gradsmith.scipy._sparse.storage import SciPys
 from runtime.dispatch.boxes import detach
 from runtime.kernels import sparse as kernel
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
+Linear: TypeAlias = SciPys | LinearOperator
 Product = Callable[[Any], Any]
 
 
-def _product(matrix: Any, dtype: Any, shift: Any = None) -> Product:
-    def product(vector: Any) -> Any:
+def _product(matrix: Linear, dtype: DTypeLike, shift: Real | None = None) -> Product:
+    def product(vector: Array) -> Any:
         image = lift(rewritten(matrix.dot)(vector), dtype).reshape(-1)
         return image if shift is None else image - shift * vector
 
@@ -52,7 +56,12 @@ def _adjoint(product: Callback) -> Callback:
 
 
 def _solver(
-    name: str, options: str, product: Callback, inverse: Any, starts: int, callback: Any = None
+    name: str,
+    options: str,
+    product: Callback,
+    inverse: Any,
+    starts: int,
+    callback: Callable[..., object] | None = None,
 ) -> Solver:
     """Its arguments are the right side, the kernel's `start`, and each function's invariants.
 
@@ -92,10 +101,10 @@ def _solver(
 def solved(
     name: str,
     options: str,
-    matrix: Any,
-    shift: Any,
+    matrix: Linear,
+    shift: Real | None,
     b: Tensor,
-    preconditioner: Any,
+    preconditioner: Linear | None,
     start: list[Tensor],
     callback: Callable[..., object] | None,
 ) -> list[Tensor]:
@@ -118,7 +127,12 @@ def solved(
 
 
 def eigenpairs(
-    options: str, matrix: Any, mass: Any, start: Tensor, shift: Tensor | None, count: int
+    options: str,
+    matrix: Linear,
+    mass: Linear | None,
+    start: Tensor,
+    shift: Tensor | None,
+    count: int,
 ) -> tuple[Tensor, Tensor]:
     """Each pair is a root of A v - w M v and v M v - 1."""
     if start.is_complex() or "buckling" in options:

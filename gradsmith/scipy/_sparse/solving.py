@@ -9,20 +9,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from gradsmith.frontend import foreign, lifetime, nests
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, implements
+from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, implements
 from gradsmith.func._implicit import linear
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Real, lift, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, hides_values, values_of, wants_operators
 from gradsmith.scipy._operands import solved
 from gradsmith.scipy._sparse import iterating  # noqa: F401  (It registers the rest.)
 from gradsmith.scipy._sparse.building import is_live
 from gradsmith.scipy._sparse.matrix import Sparse, ours
 from gradsmith.scipy._sparse.operands import as_json, common_type, operands, plain, triplets
-from gradsmith.scipy._sparse.storage import Storage
+from gradsmith.scipy._sparse.storage import Operand, SciPys, Storage
 from runtime import kernels
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -37,7 +39,7 @@ def _transposed(solve: Callable[[Tensor, bool], Tensor], sides: Tensor, trans: s
     return solved(lambda columns: solve(columns, trans == "H"), sides)
 
 
-def _sides(rhs: Any, dtype: Any, size: int) -> Tensor:
+def _sides(rhs: ArrayLike, dtype: DTypeLike, size: int) -> Tensor:
     rhs = lift(nests.all_seen(rhs))
     if rhs.ndim not in (1, 2) or len(rhs) != size:
         raise ValueError(f"a matrix of {size} rows cannot solve for an array of shape {rhs.shape}")
@@ -47,7 +49,7 @@ def _sides(rhs: Any, dtype: Any, size: int) -> Tensor:
 class Factors:
     """In place of SciPy's `SuperLU`. The kernel finds the factors again by their matrix."""
 
-    def __init__(self, matrix: Any, options: str) -> None:
+    def __init__(self, matrix: SciPys, options: str) -> None:
         self.shape, self._options = matrix.shape, options
         entries, *places = triplets(matrix, common_type(matrix))
         self._triplets = [wrap(part) for part in (ops.clone(entries), *places)]
@@ -68,7 +70,7 @@ class Factors:
             raise NotDifferentiable(f"the factor {name} of a sparse matrix has no derivative")
         return getattr(self._factorised().lu, name)
 
-    def solve(self, rhs: Any, trans: str = "N") -> Any:
+    def solve(self, rhs: ArrayLike, trans: str = "N") -> Any:
         if "_kept" in vars(self) and not nests.holds([rhs]) and not is_live(self._triplets):
             return self._kept.lu.solve(np.asarray(rhs), trans)
         entries, *places = map(unwrap, self._triplets)
@@ -84,7 +86,7 @@ class Factors:
         self._triplets = [lift(part) for part in plain(self._triplets)]
 
 
-def _factored(theirs: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+def _factored(theirs: Callable[..., Any], /, *given: object, **named: object) -> Any:
     """A trace takes every call, so that it holds the matrix and not the larger factors."""
     options = inspect.signature(theirs).bind(*given, **named).arguments
     matrix = options.pop("A")
@@ -100,12 +102,12 @@ for _function in (linalg.splu, linalg.spilu, linalg.factorized):
     implements(_function, always=True)(partial(_factored, _function))
 
 
-def _solve_by(factors: Any, rhs: Any, trans: str = "N") -> Any:
+def _solve_by(factors: linalg.SuperLU, rhs: ArrayLike, trans: str = "N") -> Any:
     """With SciPy's own factors of a constant matrix. A trace can hold only their entries."""
     size = factors.shape[0]
     dtype = factors.solve(np.zeros((size, 0), np.float32)).dtype
 
-    def product(adjoint: bool, right: Any, again: bool) -> Any:
+    def product(adjoint: bool, right: np.ndarray, again: bool) -> Any:
         return factors.solve(right, "N" if adjoint == again else "H")
 
     def solve(columns: Tensor, adjoint: bool) -> Tensor:
@@ -124,7 +126,7 @@ def _solve_by(factors: Any, rhs: Any, trans: str = "N") -> Any:
 _TRIANGULAR = as_json({"permc_spec": "NATURAL", "diag_pivot_thresh": 0})
 
 
-def _on_sparse_columns(function: Callable[[Any], Any], matrix: Any, sides: Any) -> Sparse:
+def _on_sparse_columns(function: Callable[[Any], Any], matrix: SciPys, sides: SciPys) -> Sparse:
     """A function of a matrix, times a sparse matrix.
 
     A column spreads only over the connected parts of the matrix that it touches, and columns in
@@ -147,12 +149,12 @@ def _on_sparse_columns(function: Callable[[Any], Any], matrix: Any, sides: Any) 
 
 
 @implements(linalg.spsolve)
-def _spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
+def _spsolve(A: SciPys, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
     if not is_live([A, b]):
         return NotImplemented
     options = as_json({"permc_spec": permc_spec} if permc_spec else {})
 
-    def solve(right: Any) -> Any:
+    def solve(right: ArrayLike) -> Any:
         parts, sides = operands("spsolve", A, right)
         return solved(lambda columns: ops._sparse_solve(*parts, columns, options), sides)
 
@@ -164,8 +166,8 @@ def _spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = 
 
 @implements(linalg.spsolve_triangular)
 def _spsolve_triangular(
-    A: Any,
-    b: Any,
+    A: SciPys,
+    b: Operand,
     lower: bool = True,
     overwrite_A: bool = False,
     overwrite_b: bool = False,
@@ -183,18 +185,18 @@ def _spsolve_triangular(
 
 @implements(linalg.expm_multiply)
 def _expm_multiply(
-    A: Any,
-    B: Any,
-    start: Any = None,
-    stop: Any = None,
+    A: SciPys,
+    B: Operand,
+    start: Real | None = None,
+    stop: Real | None = None,
     num: int | None = None,
     endpoint: bool | None = None,
-    traceA: Any = None,
+    traceA: Real | None = None,
 ) -> Any:
     if isinstance(A, linalg.LinearOperator) or not is_live([A, B, start, stop]):
         return NotImplemented
 
-    def moved(time: Any, right: Any) -> Any:
+    def moved(time: Real, right: ArrayLike) -> Any:
         (entries, *places), sides = operands("expm_multiply", A, right)
         entries = unwrap(lift(wrap(entries) * time, entries.dtype))
         return solved(lambda columns: ops._exp_product(entries, *places, columns), sides)
@@ -211,7 +213,7 @@ def _expm_multiply(
     return np.stack(states)
 
 
-def _of_identity(times: Callable[[Any, Any], Any], A: Any) -> Any:
+def _of_identity(times: Callable[[Any, Any], Any], A: SciPys) -> Any:
     if not (sparse.issparse(A) and is_live(A)):
         return NotImplemented
     return times(A, sparse.eye_array(A.shape[0], dtype=A.dtype))
@@ -222,12 +224,12 @@ implements(linalg.expm)(partial(_of_identity, _expm_multiply))
 
 
 @implements(linalg.matrix_power)
-def _matrix_power(A: Any, power: int) -> Any:
+def _matrix_power(A: SciPys, power: int) -> Any:
     return ours(A).matrix_power(power) if is_live(A) else NotImplemented
 
 
 @implements(linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: int | None = None) -> Any:
+def _norm(x: SciPys, ord: Any = None, axis: int | None = None) -> Any:
     if not is_live(x) or not (axis is None or isinstance(axis, int)):
         return NotImplemented
     sizes = abs(ours(x))
@@ -242,20 +244,22 @@ def _norm(x: Any, ord: Any = None, axis: int | None = None) -> Any:
 
 
 @adapts(linalg.SuperLU.__module__)
-def _on_factors(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+def _on_factors(
+    dispatcher: Dispatcher, function: Callee, given: Arguments, named: Keywords
+) -> Thunk | None:
     if type(owner := getattr(function, "__self__", None)) is linalg.SuperLU:
         return partial(_solve_by, owner, *given, **named) if nests.holds([given, named]) else None
     return None
 
 
 @adapts("scipy.sparse.linalg", "scipy.sparse.csgraph")
-def _uncovered(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> None:
+def _uncovered(dispatcher: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> None:
     if is_live([value for value in (*given, *named.values()) if sparse.issparse(value)]):
         raise foreign.refusal(function, (), "it takes no differentiated sparse matrix.")
 
 
 @implements(csgraph.laplacian)
-def _laplacian(csgraph: Any, normed: bool = False, **options: Any) -> Any:
+def _laplacian(csgraph: SciPys, normed: bool = False, **options: object) -> Any:
     if options or not (sparse.issparse(csgraph) and is_live(csgraph)):
         return NotImplemented
     weights = ours(csgraph).copy().asformat("lil")

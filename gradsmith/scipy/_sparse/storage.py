@@ -6,15 +6,18 @@ Given such a pattern, SciPy itself says where slicing, stacking or a change of f
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gradsmith.frontend.shadows import seen
-from gradsmith.func._implicit import Array
-from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._array import Array, lift, unwrap, wrap
 from runtime.operators.registry import ops
+
+SciPys: TypeAlias = sparse.sparray | sparse.spmatrix  # `Sparse` passes for one too.
+Operand: TypeAlias = SciPys | ArrayLike
 
 STORED = ("coo", "csr", "csc")  # Any other format is kept as CSR.
 
@@ -23,14 +26,14 @@ def class_of(format: str, is_array: bool) -> Any:
     return getattr(sparse, f"{format}_{'array' if is_array else 'matrix'}")
 
 
-def summed(values: Any, places: Array, size: int) -> Any:
+def summed(values: Array, places: np.ndarray, size: int) -> Any:
     """The sum of the rows of `values` that go to each place."""
     tensor = unwrap(values)
     zeros = ops.zeros((size, *values.shape[1:]), dtype=tensor.dtype)
     return wrap(ops.index_add(zeros, 0, unwrap(places.astype(np.int64, copy=False)), tensor))
 
 
-def with_data(pattern: Any, data: Array) -> Any:
+def with_data(pattern: SciPys, data: Array) -> Any:
     """A SciPy matrix with a copy of this one's indices, in the same order."""
     if pattern.format == "coo":
         parts: Any = data, tuple(axis.copy() for axis in pattern.coords)
@@ -40,11 +43,11 @@ def with_data(pattern: Any, data: Array) -> Any:
 
 
 class Storage(NamedTuple):
-    pattern: Any
+    pattern: SciPys
     data: Any
 
     @staticmethod
-    def of(matrix: Any) -> Storage:
+    def of(matrix: SciPys) -> Storage:
         """Of one of SciPy's matrices, whose `data` may be differentiated."""
         if matrix.format not in STORED:
             if not isinstance(data := seen(getattr(matrix, "data", None)), np.ndarray | None):
@@ -56,7 +59,7 @@ class Storage(NamedTuple):
         return Storage(with_data(matrix, numbers(data)), data)
 
     @staticmethod
-    def picked(numbered: Any, data: Any) -> Storage:
+    def picked(numbered: SciPys, data: Array) -> Storage:
         """Of a matrix that holds the numbers of elements of `data`. Number 0 is a zero."""
         if numbered.format not in STORED:
             numbered = numbered.tocsr()
@@ -64,7 +67,9 @@ class Storage(NamedTuple):
         return Storage(with_data(numbered, numbers(chosen)), chosen)
 
     @staticmethod
-    def assembled(rows: Array, columns: Array, data: Any, shape: Any, is_array: bool) -> Storage:
+    def assembled(
+        rows: np.ndarray, columns: np.ndarray, data: Array, shape: tuple[int, ...], is_array: bool
+    ) -> Storage:
         """As CSR. Repeated entries are added, and none is dropped for being zero."""
         keys, places = np.unique(rows.astype(np.int64) * shape[1] + columns, return_inverse=True)
         data = summed(data, places, len(keys))
@@ -75,7 +80,7 @@ class Storage(NamedTuple):
     def is_array(self) -> bool:
         return isinstance(self.pattern, sparse.sparray)
 
-    def entries(self) -> tuple[Array, Array, Any]:
+    def entries(self) -> tuple[np.ndarray, np.ndarray, Any]:
         """The row, the column and the value of each stored element."""
         pattern = self.pattern
         if pattern.ndim != 2:
@@ -104,9 +109,9 @@ class Storage(NamedTuple):
         return Storage(pattern, data) if result is pattern else Storage.picked(result, data)
 
 
-def numbers(array: Any, start: int = 1) -> Array:
+def numbers(array: Array, start: int = 1) -> np.ndarray:
     return np.arange(start, start + array.size).reshape(array.shape)
 
 
-def padded(data: Any) -> Any:
+def padded(data: Array) -> Any:
     return np.concatenate([np.zeros(1, data.dtype), data])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
+from gradsmith.numpy._array import Array, Real, coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._promotion import at_least, common_dtype, joint_dtype
 from gradsmith.numpy._registry import implements, only
@@ -27,7 +27,7 @@ def diff(
     axis: int = -1,
     prepend: ArrayLike = NO_VALUE,
     append: ArrayLike = NO_VALUE,
-) -> Any:
+) -> Array:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
     a = coerce(a)
@@ -117,7 +117,7 @@ def trapezoid(
 @implements(np.unwrap)
 def unwrap(
     p: ArrayLike,
-    discont: ArrayLike | None = None,
+    discont: Real | None = None,
     axis: int = -1,
     *,
     period: float | Array = 2 * np.pi,
@@ -186,7 +186,7 @@ def _pair(name: str, a: ArrayLike, v: ArrayLike, mode: str) -> list[Any]:
 
 
 @implements(np.convolve)
-def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Any:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     short, long = sorted(_pair("convolve", a, v, mode), key=len)
     result = wrap(ops._convolve(long._tensor, short._tensor, mode != "valid"))
     start = (len(short) - 1) // 2
@@ -194,7 +194,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Any:
 
 
 @implements(np.correlate)
-def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Any:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     a, v = _pair("correlate", a, v, mode)
     if len(a) < len(v):  # NumPy centres "same" as it would with the two exchanged.
         return convolve(v.conj(), a[::-1], mode)[::-1]

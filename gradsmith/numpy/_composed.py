@@ -38,7 +38,7 @@ def frexp(x: ndarray) -> Any:
 
 
 @implements(np.heaviside)
-def heaviside(x1: ArrayLike, x2: ArrayLike) -> Any:
+def heaviside(x1: ArrayLike, x2: ArrayLike) -> Array:
     return np.where(x1 == 0, x2, np.maximum(np.sign(x1), 0))[()]
 
 
@@ -87,7 +87,7 @@ def fix(x: ArrayLike, out: Array | None = None) -> Array:
 
 
 @implements(np.angle)
-def angle(z: ArrayLike, deg: bool = False) -> Any:
+def angle(z: ArrayLike, deg: bool = False) -> Array:
     z = inexact(z)
     radians = wrap(ops.angle(z._tensor), True)
     return radians * (180 / np.pi) if deg else radians
@@ -128,14 +128,14 @@ def nan_to_num(
 
 
 @implements(np.real_if_close)
-def real_if_close(a: ndarray, tol: float = 100) -> Any:
+def real_if_close(a: ndarray, tol: float = 100) -> Array:
     if a.dtype.kind != "c":
         return a
     bound = tol * np.finfo(a.dtype).eps if tol > 1 else tol
     return a.real if (abs(a.imag) < bound).all() else a
 
 
-def _complex_if(x: ArrayLike, outside: Callable[..., Any]) -> Any:
+def _complex_if(x: ArrayLike, outside: Callable[..., Any]) -> Array:
     """`x`, made complex if it is real and any element is outside the real domain."""
     x = inexact(x)
     widen = x.dtype.kind == "f" and outside(x).any()

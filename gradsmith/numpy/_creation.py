@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import Real, is_scalar, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, is_scalar, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._promotion import at_least, common_dtype
 from gradsmith.numpy._registry import implements, only
@@ -25,7 +25,7 @@ def full(
     order: Any = "C",
     *,
     device: str | None = None,
-) -> Any:
+) -> Array:
     only("full", "device", device, None, "cpu")
     only("full", "order", order, None, "C", "F")
     dtype = holdable(dtype_of(fill_value) if dtype is None else dtype)
@@ -46,7 +46,7 @@ def full_like(
     shape: ShapeLike | None = None,
     *,
     device: str | None = None,
-) -> Any:
+) -> Array:
     shape = np.shape(a) if shape is None else shape
     dtype = dtype_of(a) if dtype is None else dtype
     return full(shape, fill_value, dtype, "C" if order in ("K", "A") else order, device=device)
@@ -59,14 +59,14 @@ def _filled(value: int) -> Callable[..., Any]:
         order: str = "C",
         *,
         device: str | None = None,
-    ) -> Any:
+    ) -> Array:
         return full(shape, value, np.dtype(dtype), order, device=device)
 
     return filled
 
 
 def _filled_like(value: int) -> Callable[..., Any]:
-    def filled_like(a: ArrayLike, *arguments: Any, **keywords: Any) -> Any:
+    def filled_like(a: ArrayLike, *arguments: Any, **keywords: Any) -> Array:
         return full_like(a, value, *arguments, **keywords)
 
     return filled_like
@@ -87,7 +87,7 @@ def array(
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
-) -> Any:
+) -> Array:
     """A plain ndarray is always copied, since later writes to it could not be seen."""
     dtype = None if dtype is not None and np.dtype(dtype).hasobject else dtype  # They are numbers.
     copy = getattr(copy, "value", copy)  # NumPy has an enum for it too, whose 2 is None.
@@ -110,18 +110,18 @@ def asarray(
     *,
     device: str | None = None,
     copy: bool | None = None,
-) -> Any:
+) -> Array:
     only("asarray", "device", device, None, "cpu")
     return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray)
-def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Any:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return np.atleast_1d(asarray(a, dtype, "C"))
 
 
 @implements(np.asfortranarray)
-def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Any:
+def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return np.atleast_1d(asarray(a, dtype, "F"))
 
 
@@ -135,7 +135,7 @@ def require(
 
 
 @implements(np.fromiter)
-def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Any:
+def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Array:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     if len(items) < count:
         raise ValueError(f"iterator too short: expected {count} items but got {len(items)}")
@@ -149,13 +149,13 @@ def fromfunction(
     *,
     dtype: DTypeLike = float,
     **kwargs: object,
-) -> Any:
+) -> Array:
     return asarray(function(*np.indices(shape, dtype), **kwargs))
 
 
 def _constant(function: Callable[..., Any]) -> None:
     @implements(function)
-    def create(*arguments: object, **keywords: object) -> Any:
+    def create(*arguments: object, **keywords: object) -> ndarray:
         purpose = f"numpy.{function.__name__}"
         named = {key: plain(value, purpose) for key, value in keywords.items()}
         return wrap(unwrap(function(*plain(arguments, purpose), **named)))
@@ -173,7 +173,7 @@ def arange(
     dtype: Any = None,
     *,
     device: Literal["cpu"] | None = None,
-) -> Any:
+) -> Array:
     """The count goes by the values. Each element moves with the start and the step."""
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
@@ -222,7 +222,7 @@ def logspace(
     base: ArrayLike = 10.0,
     dtype: DTypeLike | None = None,
     axis: int = 0,
-) -> Any:
+) -> Array:
     if np.ndim(base):
         start, stop, base = np.broadcast_arrays(lift(start), stop, base)
     samples = np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)
@@ -237,7 +237,7 @@ def geomspace(
     endpoint: bool = True,
     dtype: DTypeLike | None = None,
     axis: int = 0,
-) -> Any:
+) -> Array:
     working = at_least(float, start, stop)
     start, stop = lift(start, working), lift(stop, working)
     sign = np.sign(start)
@@ -250,7 +250,7 @@ def geomspace(
 
 
 @implements(np.diag)
-def diag(v: ArrayLike, k: int = 0) -> Any:
+def diag(v: ArrayLike, k: int = 0) -> Array:
     v = lift(v)
     if v.ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
@@ -258,7 +258,7 @@ def diag(v: ArrayLike, k: int = 0) -> Any:
 
 
 @implements(np.diagflat)
-def diagflat(v: ArrayLike, k: int = 0) -> Any:
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
     return diag(lift(v).reshape(-1), k)
 
 
@@ -268,17 +268,17 @@ def _matrices(m: ArrayLike) -> Any:
 
 
 @implements(np.tril)
-def tril(m: ArrayLike, k: int = 0) -> Any:
+def tril(m: ArrayLike, k: int = 0) -> ndarray:
     return wrap(ops.tril(_matrices(m), k))
 
 
 @implements(np.triu)
-def triu(m: ArrayLike, k: int = 0) -> Any:
+def triu(m: ArrayLike, k: int = 0) -> ndarray:
     return wrap(ops.triu(_matrices(m), k))
 
 
 @implements(np.vander)
-def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Any:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     x = lift(x, at_least(int, x))
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")

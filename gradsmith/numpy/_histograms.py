@@ -15,14 +15,14 @@ from gradsmith.numpy._values import dtype_of, holds, plain, values_of
 from runtime.operators.registry import ops
 
 
-def _binned(slots: Array | Sequence[Any], weights: Array, shape: ShapeLike) -> Any:
+def _binned(slots: Array | Sequence[Any], weights: Array, shape: ShapeLike) -> Array:
     totals = np.zeros(shape, weights.dtype, like=weights)
     np.add.at(totals, slots, weights)
     return totals
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: ArrayLike | None = None, minlength: int = 0) -> Any:
+def bincount(x: Any, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     if weights is not None and np.shape(weights) != np.shape(x):
         raise ValueError("The weights and list don't have the same length.")
     counts: Array
@@ -33,7 +33,7 @@ def bincount(x: Any, /, weights: ArrayLike | None = None, minlength: int = 0) ->
     return counts if weights is None else _binned(x, lift(weights, float), counts.shape[0])
 
 
-def _histogram(columns: list[Any], edges: list[Any], weights: Array, density: bool | None) -> Any:
+def _histogram(columns: list[Any], edges: list[Any], weights: Array, density: bool | None) -> Array:
     # Each axis has a further slot at either end, for the samples that fall outside.
     slots = tuple(
         np.where(x == ends[-1], len(ends) - 1, np.searchsorted(ends, x, side="right"))
@@ -106,7 +106,7 @@ def histogram_bin_edges(
     bins: Any = 10,
     range: tuple[float, float] | None = None,
     weights: ArrayLike | None = None,
-) -> Any:
+) -> Array:
     if np.ndim(bins):
         return coerce(bins) if holds(bins) else np.histogram_bin_edges([], bins)
     if isinstance(bins, str):

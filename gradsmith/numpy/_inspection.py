@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import Array, coerce, deliver, lift, wrap
+from gradsmith.numpy._array import Array, coerce, deliver, lift, ndarray, wrap
 from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._promotion import common_dtype, joint_dtype
 from gradsmith.numpy._registry import REFUSED, full_name, implements
@@ -32,7 +32,7 @@ def isclose(
     rtol: ArrayLike = 1e-05,
     atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
-) -> Any:
+) -> Array:
     dtype = common_dtype(a, b, 1.0)
     a, b = lift(a, dtype), lift(b, dtype)
     with np.errstate(invalid="ignore"):
@@ -80,7 +80,7 @@ def isin(
     invert: bool = False,
     *,
     kind: str | None = None,
-) -> Any:
+) -> ndarray:
     dtype = joint_dtype(element, test_elements)
     elements, table = tensor_of(element, dtype), tensor_of(test_elements, dtype)
     return wrap(ops.isin(elements, table, invert=bool(invert)))

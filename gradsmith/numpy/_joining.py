@@ -127,10 +127,10 @@ def _nesting(blocks: ArrayLike) -> tuple[int, int]:
 
 
 @implements(np.block)
-def block(arrays: ArrayLike) -> Any:
+def block(arrays: ArrayLike) -> Array:
     depth, ndim = _nesting(arrays)
 
-    def assembled(blocks: Any, depth: int) -> Any:
+    def assembled(blocks: Any, depth: int) -> Array:
         if depth:
             return concatenate([assembled(item, depth - 1) for item in blocks], -depth)
         array = coerce(blocks)
@@ -151,7 +151,7 @@ def tile(A: ArrayLike, reps: ShapeLike) -> Array:
 
 
 @implements(np.repeat)
-def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Any:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     a, axis = flat_or_axis(a, axis)
     repeats = plain(repeats, "the counts of numpy.repeat")
     if np.ndim(repeats):
@@ -162,7 +162,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Any:
 
 
 @implements(np.resize)
-def resize(a: ndarray, new_shape: ShapeLike) -> Any:
+def resize(a: ndarray, new_shape: ShapeLike) -> Array:
     shape = as_shape(new_shape)
     if not a.size:
         return np.zeros_like(a, shape=shape)
@@ -182,7 +182,7 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Array:
 
 
 @implements(np.delete)
-def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> Any:
+def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> Array:
     arr, axis = flat_or_axis(arr, axis)
     # In a trace the positions and the length may both vary.
     if is_tracing() and (is_wrapped(obj) or type(arr.shape[axis]) is not int):
@@ -196,7 +196,7 @@ def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> A
 @implements(np.insert)
 def insert(
     arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None
-) -> Any:
+) -> Array:
     """NumPy arranges the elements' serial numbers, and one gather follows them."""
     arr, axis = flat_or_axis(arr, axis)
     values = lift(values, arr.dtype)
@@ -221,7 +221,7 @@ _STATISTICS: dict[str, Any] = {
 }
 
 
-def _per_side(value: ArrayLike, ndim: int) -> Any:
+def _per_side(value: ArrayLike, ndim: int) -> Array:
     return np.broadcast_to(coerce(value), (ndim, 2))
 
 
@@ -260,7 +260,7 @@ def pad(
 
 def _continued(
     array: Array, axis: int, width: Sequence[int], mode: Any, reflect_type: str | None
-) -> Any:
+) -> Array:
     size = array.shape[axis]
     if reflect_type != "odd":
         return array[along(axis, np.pad(np.arange(size), width, mode))]
@@ -278,7 +278,7 @@ def _margin(
     width: int,
     mode: str,
     option: ArrayLike | None,
-) -> Any:
+) -> Array:
     """What goes before (side 0) or after (side 1) the array along one axis."""
     shape = (*array.shape[:axis], width, *array.shape[axis + 1 :])
     value = None if option is None else _per_side(option, array.ndim)[axis, side]

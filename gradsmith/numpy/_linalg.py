@@ -26,7 +26,7 @@ _RESULTS: list[Any] = [
 _EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = _RESULTS
 
 
-def _matrices(a: ArrayLike, square: bool = True) -> Any:
+def _matrices(a: ArrayLike, square: bool = True) -> ndarray:
     a = inexact(a)
     if len(shape := a.shape) < 2:
         raise LinAlgError(
@@ -37,7 +37,7 @@ def _matrices(a: ArrayLike, square: bool = True) -> Any:
     return a
 
 
-def _hermitian(a: ArrayLike, upper: bool = False) -> Any:
+def _hermitian(a: ArrayLike, upper: bool = False) -> ndarray:
     """The matrix that one triangle stands for. Only that triangle gets a gradient, as it should."""
     a = _matrices(a)
     return wrap(ops._mirrored_lower((a.mT.conj() if upper else a)._tensor))
@@ -48,7 +48,7 @@ def _arrays(tensors: Sequence[Tensor]) -> list[Any]:
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Any:
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
     lower = wrap(ops.linalg_cholesky(_hermitian(a, upper)._tensor))
     return lower.mT.conj() if upper else lower
 
@@ -100,7 +100,7 @@ def eig(a: ArrayLike) -> Any:
 
 
 @implements(np.linalg.eigvals)
-def eigvals(a: ArrayLike) -> Any:
+def eigvals(a: ArrayLike) -> Array:
     a = _matrices(a)
     return _typed_as_numpy_does(a, [wrap(ops.linalg_eigvals(a._tensor))])[0]
 
@@ -181,7 +181,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: ArrayLike, n: int) -> Any:
+def matrix_power(a: ArrayLike, n: int) -> Array:
     a = lift(a)
     square = _matrices(a)
     if n == 1:
@@ -248,7 +248,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> Any:
 @implements(np.linalg.vector_norm)
 def vector_norm(
     x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False, ord: float | str = 2
-) -> Any:
+) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     x = inexact(x)
@@ -267,7 +267,7 @@ def _matrix_order(ord: float | str | None) -> float | str:
 @implements(np.linalg.norm)
 def norm(
     x: ArrayLike, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False
-) -> Any:
+) -> Array:
     x = inexact(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1 or (ord is None and (axis is None or len(axes) == 2)):
@@ -278,7 +278,7 @@ def norm(
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Any:
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 
 

@@ -47,7 +47,7 @@ def _keeping_class(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @implements(np.polyval)
-def polyval(p: ArrayLike, x: ArrayLike) -> Any:
+def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     if isinstance(x, np.poly1d):
         composed, *rest = lift(_coefficients(p))
         for coefficient in rest:
@@ -68,13 +68,13 @@ def _padded(a1: ArrayLike, a2: ArrayLike) -> list[Any]:
 
 @implements(np.polyadd)
 @_keeping_class
-def polyadd(a1: ArrayLike, a2: ArrayLike) -> Any:
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     return np.add(*_padded(a1, a2))
 
 
 @implements(np.polysub)
 @_keeping_class
-def polysub(a1: ArrayLike, a2: ArrayLike) -> Any:
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     return np.subtract(*_padded(a1, a2))
 
 
@@ -103,7 +103,7 @@ def polydiv(u: ArrayLike, v: ArrayLike) -> Any:
 
 @implements(np.polyder)
 @_keeping_class
-def polyder(p: ArrayLike, m: int = 1) -> Any:
+def polyder(p: ArrayLike, m: int = 1) -> Array:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
     p = lift(p)
@@ -114,7 +114,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Any:
 
 @implements(np.polyint)
 @_keeping_class
-def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Any:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     if m < 0:
         raise ValueError("Order of integral must be positive (see polyder)")
     p, constants = lift(p), np.atleast_1d(coerce(0.0 if k is None else k))
@@ -131,7 +131,7 @@ def _are_paired(roots: ndarray) -> bool:
 
 
 @implements(np.poly)
-def poly(seq_of_zeros: ArrayLike) -> Any:
+def poly(seq_of_zeros: ArrayLike) -> Array:
     given: Any = np.atleast_1d(inexact(seq_of_zeros))
     if given.ndim > 2:
         raise ValueError("input must be 1d or non-empty square 2d array.")
@@ -144,7 +144,7 @@ def poly(seq_of_zeros: ArrayLike) -> Any:
 
 
 @implements(np.roots)
-def roots(p: ArrayLike) -> Any:
+def roots(p: ArrayLike) -> Array:
     p = np.atleast_1d(inexact(_coefficients(p)))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")

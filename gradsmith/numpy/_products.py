@@ -82,7 +82,7 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ndarray:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, keepdims: bool = False) -> Any:
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, keepdims: bool = False) -> Array:
     x1, x2 = (x if axis == -1 else np.moveaxis(x, axis, -1) for x in _alike(x1, x2))
     if not (x1.ndim and x2.ndim) or x1.shape[-1] != x2.shape[-1]:
         raise ValueError("vecdot: the vectors must be equally long")
@@ -90,11 +90,11 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, keepdims: bool = 
     return np.expand_dims(result, axis) if keepdims else result
 
 
-def matvec(x1: ndarray, x2: ndarray) -> Any:
+def matvec(x1: ndarray, x2: ndarray) -> Array:
     return (x1 @ x2[..., None])[..., 0]
 
 
-def vecmat(x1: ndarray, x2: ndarray) -> Any:
+def vecmat(x1: ndarray, x2: ndarray) -> Array:
     return (x1.conj()[..., None, :] @ x2)[..., 0, :]
 
 
@@ -117,7 +117,7 @@ def cross(
     axisb: int = -1,
     axisc: int = -1,
     axis: int | None = None,
-) -> Any:
+) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = _alike(a, b)
@@ -134,7 +134,7 @@ def cross(
 
 
 @implements(np.linalg.cross)
-def cross_in_space(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Any:
+def cross_in_space(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
         raise ValueError("linalg.cross: both arrays must hold 3-dimensional vectors")
     return cross(x1, x2, axis=axis)

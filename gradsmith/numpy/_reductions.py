@@ -21,7 +21,7 @@ def _given(value: ArrayLike, default: ArrayLike) -> Any:
     return default if value is NO_VALUE else value
 
 
-def _without_nan(a: ArrayLike, value: float) -> Any:
+def _without_nan(a: ArrayLike, value: float) -> Array:
     a = lift(a)
     return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
 
@@ -35,7 +35,7 @@ def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Callable[..., Any]:
         keepdims: bool = False,
         initial: ArrayLike = NO_VALUE,
         where: ArrayLike = True,
-    ) -> Any:
+    ) -> Array:
         a = _without_nan(a, ufunc.identity) if skip_nan else a
         return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
 
@@ -50,7 +50,7 @@ def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
         keepdims: bool = False,
         initial: ArrayLike = NO_VALUE,
         where: ArrayLike = True,
-    ) -> Any:
+    ) -> Array:
         return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
     return extreme
@@ -64,7 +64,7 @@ def _truth(ufunc: np.ufunc) -> Callable[..., Any]:
         keepdims: bool = False,
         *,
         where: ArrayLike = True,
-    ) -> Any:
+    ) -> Array:
         return reduce(ufunc, a, axis, bool, out, keepdims, NO_VALUE, where)
 
     return truth
@@ -76,7 +76,7 @@ def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Callable[..., Any]:
         axis: int | None = None,
         dtype: DTypeLike | None = None,
         out: Array | None = None,
-    ) -> Any:
+    ) -> Array:
         a, axis = flat_or_axis(_without_nan(a, ufunc.identity) if skip_nan else a, axis)
         return accumulate(ufunc, a, axis, dtype, out)
 
@@ -201,7 +201,7 @@ def mean(
     return deliver(lift(result, dtype), out, "unsafe")
 
 
-def _present(a: ArrayLike, where: ArrayLike) -> Any:
+def _present(a: ArrayLike, where: ArrayLike) -> Array:
     found = ~np.isnan(lift(a))
     return found if _given(where, True) is True else found & where
 

@@ -43,14 +43,14 @@ def nonzero(a: ArrayLike) -> Any:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: ArrayLike) -> Any:
+def flatnonzero(a: ArrayLike) -> Array:
     return nonzero(lift(a).reshape(-1))[0]
 
 
 @implements(np.select)
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
-) -> Any:
+) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select: there must be one choice for each of one or more conditions")
     result = lift(default, common_dtype(*choicelist, default))
@@ -63,7 +63,7 @@ def select(
 @implements(np.piecewise)
 def piecewise(
     x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: object, **kw: object
-) -> Any:
+) -> Array:
     """Each function sees only its own elements, so none is differentiated outside its domain."""
     x = lift(x)
     if not isinstance(condlist, list | tuple) and np.ndim(condlist) == x.ndim:
@@ -84,7 +84,7 @@ def piecewise(
     return result
 
 
-def _in_range(name: str, indices: ArrayLike, size: int, mode: str) -> Any:
+def _in_range(name: str, indices: ArrayLike, size: int, mode: str) -> Array:
     only(name, "mode", mode, "raise", "wrap", "clip")
     indices = coerce(indices)
     if indices.size:
@@ -121,7 +121,7 @@ def _key_along(shape: tuple[int, ...], indices: ArrayLike, axis: int) -> tuple[A
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Any:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
     arr, axis = flat_or_axis(arr, axis)
     return arr[_key_along(arr.shape, indices, axis)]
 
@@ -237,7 +237,7 @@ def apply_along_axis(
 
 
 @implements(np.apply_over_axes)
-def apply_over_axes(func: Callable[..., Any], a: Array, axes: Axes) -> Any:
+def apply_over_axes(func: Callable[..., Any], a: Array, axes: Axes) -> Array:
     for given in np.atleast_1d(axes).tolist():
         axis = normalize_axis_index(given, a.ndim)
         result = func(a, axis)

@@ -42,7 +42,7 @@ def _is_fortran(name: str, a: ndarray, order: str) -> bool:
 
 
 @implements(np.copy)
-def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Any:
+def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> ndarray:
     a = lift(a)
     result = ops.clone(a._tensor)
     if order in ("K", "k", None):
@@ -53,7 +53,9 @@ def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Any:
 
 
 @implements(np.reshape)
-def reshape(a: ndarray, /, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Any:
+def reshape(
+    a: ndarray, /, shape: ShapeLike, order: str = "C", *, copy: bool | None = None
+) -> ndarray:
     shape = as_shape(shape)
     if order != "C":
         only("reshape", "order", order, None, *"CFAcfa")
@@ -69,7 +71,7 @@ def reshape(a: ndarray, /, shape: ShapeLike, order: str = "C", *, copy: bool | N
 
 
 @implements(np.ravel)
-def ravel(a: ndarray, order: str = "C") -> Any:
+def ravel(a: ndarray, order: str = "C") -> ndarray:
     if order in ("K", "k"):
         layouts.note_choice(a._tensor)
         a = transpose(a, layouts.order_of(a._tensor))
@@ -79,7 +81,7 @@ def ravel(a: ndarray, order: str = "C") -> Any:
 
 
 @implements(np.transpose)
-def transpose(a: Any, axes: Axes | None = None) -> Any:
+def transpose(a: Any, axes: Axes | None = None) -> ndarray:
     ndim = a.ndim
     axes = range(ndim)[::-1] if axes is None else normalize_axis_tuple(axes, ndim)
     if len(axes) != ndim:
@@ -88,7 +90,7 @@ def transpose(a: Any, axes: Axes | None = None) -> Any:
 
 
 @implements(np.swapaxes)
-def swapaxes(a: ndarray, axis1: int, axis2: int) -> Any:
+def swapaxes(a: ndarray, axis1: int, axis2: int) -> ndarray:
     axes = list(range(a.ndim))
     first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
     axes[first], axes[second] = second, first
@@ -96,7 +98,7 @@ def swapaxes(a: ndarray, axis1: int, axis2: int) -> Any:
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def matrix_transpose(x: ndarray, /) -> Any:
+def matrix_transpose(x: ndarray, /) -> ndarray:
     if x.ndim < 2:
         raise ValueError(f"matrix_transpose: the array must have 2 axes or more, not {x.ndim}")
     return wrap(ops.permute(x._tensor, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)))
@@ -115,21 +117,21 @@ def moveaxis(a: Array, source: Axes, destination: Axes) -> Any:
 
 
 @implements(np.rollaxis)
-def rollaxis(a: ndarray, axis: int, start: int = 0) -> Any:
+def rollaxis(a: ndarray, axis: int, start: int = 0) -> ndarray:
     axis = normalize_axis_index(axis, a.ndim)
     start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
     return moveaxis(a, axis, start - (axis < start))
 
 
 @implements(np.expand_dims)
-def expand_dims(a: ndarray, axis: Axes) -> Any:
+def expand_dims(a: ndarray, axis: Axes) -> ndarray:
     ndim = a.ndim + len(as_shape(axis))
     axes = normalize_axis_tuple(axis, ndim)
     return a[tuple(None if at in axes else slice(None) for at in range(ndim))]
 
 
 @implements(np.squeeze)
-def squeeze(a: ndarray, axis: Axes | None = None) -> Any:
+def squeeze(a: ndarray, axis: Axes | None = None) -> ndarray:
     if axis is None:
         axis = [at for at, size in enumerate(a.shape) if size == 1]
     axes = normalize_axis_tuple(axis, a.ndim)
@@ -153,7 +155,7 @@ atleast_3d = implements(np.atleast_3d)(_at_least([(None,) * 3, (None, ..., None)
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: ArrayLike, shape: ShapeLike, subok: bool = False) -> Any:
+def broadcast_to(array: ArrayLike, shape: ShapeLike, subok: bool = False) -> ndarray:
     shape = as_shape(shape)
     if any(type(size) is int and size < 0 for size in shape):
         raise ValueError("all elements of broadcast shape must be non-negative")
@@ -181,23 +183,23 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
 
 
 @implements(np.flip)
-def flip(m: Array, axis: Axes | None = None) -> Any:
+def flip(m: ndarray, axis: Axes | None = None) -> ndarray:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if at in axes else None) for at in range(m.ndim))]
 
 
 @implements(np.fliplr)
-def fliplr(m: ndarray) -> Any:
+def fliplr(m: ndarray) -> ndarray:
     return flip(m, 1)
 
 
 @implements(np.flipud)
-def flipud(m: ndarray) -> Any:
+def flipud(m: ndarray) -> ndarray:
     return flip(m, 0)
 
 
 @implements(np.rot90)
-def rot90(m: ndarray, k: int = 1, axes: Axes = (0, 1)) -> Any:
+def rot90(m: ndarray, k: int = 1, axes: Axes = (0, 1)) -> ndarray:
     first, second = normalize_axis_tuple(axes, m.ndim)
     m = m[...]
     for _ in range(k % 4):
@@ -206,18 +208,18 @@ def rot90(m: ndarray, k: int = 1, axes: Axes = (0, 1)) -> Any:
 
 
 @implements(np.diagonal)
-def diagonal(a: ndarray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def diagonal(a: ndarray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
     axes = normalize_axis_tuple((axis1, axis2), a.ndim)
     return wrap(ops.diagonal(a._tensor, offset, *axes))
 
 
 @implements(np.real)
-def real(val: ndarray) -> Any:
+def real(val: ndarray) -> ndarray:
     return wrap(ops.real(val._tensor), val._scalar) if val.dtype.kind == "c" else val
 
 
 @implements(np.imag)
-def imag(val: ndarray) -> Any:
+def imag(val: ndarray) -> ndarray:
     if val.dtype.kind == "c":
         return wrap(ops.imag(val._tensor), val._scalar)
     return wrap(ops.zeros(val.shape, dtype=val.dtype), val._scalar)
@@ -277,7 +279,7 @@ def sliding_window_view(
     *,
     subok: bool = False,
     writeable: bool = False,
-) -> Any:
+) -> ndarray:
     only("sliding_window_view", "writeable", writeable, False)
     sizes = as_shape(window_shape)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
@@ -308,7 +310,9 @@ def size(a: ArrayLike, axis: Axes | None = None) -> Any:
 
 
 @implements(np.astype)
-def astype(x: ndarray, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Any:
+def astype(
+    x: ndarray, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
+) -> ndarray:
     only("astype", "device", device, None, "cpu")
     return x.astype(dtype, copy=copy)
 

@@ -106,7 +106,7 @@ if hasattr(np, "top_k"):
 
 
 @implements(np.lexsort)
-def lexsort(keys: Iterable[ArrayLike], axis: int = -1) -> Any:
+def lexsort(keys: Iterable[ArrayLike], axis: int = -1) -> Array:
     first, *rest = map(lift, keys)
     order = argsort(first, axis, "stable")
     for key in rest:
@@ -164,12 +164,12 @@ _unique_with(np.unique_counts, False, False, True)
 
 
 @implements(np.unique_values)
-def unique_values(x: ArrayLike) -> Any:
+def unique_values(x: ArrayLike) -> Array:
     return unique(x, equal_nan=False)
 
 
 @implements(np.union1d)
-def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Any:
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
     return unique(np.concatenate([coerce(ar1), coerce(ar2)], None))
 
 
@@ -183,11 +183,11 @@ def intersect1d(
 
 
 @implements(np.setdiff1d)
-def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Any:
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     values = lift(ar1).reshape(-1) if assume_unique else unique(ar1)
     return values[np.isin(values, ar2, invert=True)]
 
 
 @implements(np.setxor1d)
-def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Any:
+def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     return union1d(setdiff1d(ar1, ar2, assume_unique), setdiff1d(ar2, ar1, assume_unique))

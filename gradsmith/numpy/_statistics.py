@@ -17,7 +17,7 @@ from gradsmith.numpy._values import dtype_of, holds, is_tracing
 from runtime.operators.registry import ops
 
 
-def _aligned(weights: Array, shape: tuple[int, ...], axis: Axes | None) -> Any:
+def _aligned(weights: Array, shape: tuple[int, ...], axis: Axes | None) -> Array:
     """Weights that have the array's shape, or that of the reduced axes, ready to broadcast."""
     if weights.shape == shape:
         return weights
@@ -101,7 +101,7 @@ def corrcoef(
     ddof: float | None = None,
     *,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Array:
     covariance = cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance
@@ -124,7 +124,7 @@ _PLOTTING_POSITIONS = {
 _PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
-def _rank(q: Array, count: ndarray | int, method: str) -> Any:
+def _rank(q: Array, count: ndarray | int, method: str) -> Array:
     """Where the quantile lies among `count` sorted values, as an index with a fraction."""
     if method == "linear":
         return (count - 1) * q

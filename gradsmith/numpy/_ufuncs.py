@@ -103,7 +103,7 @@ def reduce(
     keepdims: bool = False,
     initial: ArrayLike = NO_VALUE,
     where: ArrayLike = True,
-) -> Any:
+) -> Array:
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
     shape = a.shape
@@ -179,7 +179,7 @@ def reduceat(
     return deliver(np.stack(parts, axis) if parts else a[along(axis, [])], out, "unsafe")
 
 
-def outer(ufunc: np.ufunc, first: ArrayLike, second: ArrayLike, **keywords: Any) -> Any:
+def outer(ufunc: np.ufunc, first: ArrayLike, second: ArrayLike, **keywords: Any) -> Array:
     first, second = coerce(first), coerce(second)
     return call_ufunc(ufunc, first[(..., *[None] * second.ndim)], second, **keywords)
 

@@ -10,7 +10,7 @@ from gradsmith.frontend import original
 from gradsmith.frontend.assumptions import never
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import Real, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import holds, tensor_of
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, integrated, law
@@ -66,14 +66,14 @@ def _always(*shapes: Real) -> bool:
     return True
 
 
-def _normal(z: Real) -> Any:
+def _normal(z: Real) -> ndarray:
     return wrap(ops._normal_log_density(tensor_of(z)), True)
 
 
 def _mirrored(sf: Formula) -> Formula:
     """The distribution function of a positive variable with this tail that is given a random sign."""
 
-    def cdf(z: Real, *shapes: Real) -> Any:
+    def cdf(z: Real, *shapes: Real) -> Array:
         # Not `abs`, whose slope of 0 at 0 would hide the density there.
         nearer = sf(np.where(z < 0, -z, z), *shapes) / 2
         return np.where(z < 0, nearer, 1 - nearer)
@@ -92,11 +92,11 @@ def _half_general_normal(z: Real, beta: Real) -> Any:
     return np.where(small, 1 - z * series * sp.rgamma(1 + 1 / beta), far)
 
 
-def _laplace_logcdf(z: Real) -> Any:
+def _laplace_logcdf(z: Real) -> Array:
     return np.where(z < 0, z - _LOG_2, np.log1p(-np.exp(np.where(z < 0, z, -z)) / 2))
 
 
-def _log_hypot(z: Real) -> Any:
+def _log_hypot(z: Real) -> Array:
     """log(1 + z²), which does not overflow."""
     far = np.abs(seen(z)) > 1e70
     if not may_hold(far):
@@ -105,7 +105,7 @@ def _log_hypot(z: Real) -> Any:
     return np.where(far, 2 * np.log(np.abs(np.where(far, z, 1))), np.log1p(near * near))
 
 
-def _student(z: Real, df: Real) -> Any:
+def _student(z: Real, df: Real) -> Array:
     normal = seen(df) == np.inf
     finite = select(normal, 1.0, df)
     volume = np.log(finite) / 2 + sp.betaln(finite / 2, 0.5)
@@ -120,7 +120,7 @@ def _hyperbolic(z: Real, p: Real, a: Real, b: Real) -> Any:
     return volume + bessel + b * z + (p - 0.5) * np.log(radius / a)
 
 
-def _von_mises_cdf(z: Real, kappa: Real) -> Any:
+def _von_mises_cdf(z: Real, kappa: Real) -> Array:
     turns = np.rint(stop_gradient(z) / math.tau)
     within = z - turns * math.tau
     return turns + integrated(scipy.stats.vonmises, "cdf", within, kappa, ends=(-math.pi, math.pi))
@@ -240,12 +240,12 @@ law("genhyperbolic", logpdf=_hyperbolic, **_NUMERICAL)
 law("vonmises", cdf=_von_mises_cdf, sf=lambda z, kappa: _von_mises_cdf(-z, kappa))
 
 
-def _log_power(z: Real, c: Real) -> Any:
+def _log_power(z: Real, c: Real) -> Array:
     """log(1 + c z) / c, which is z at c = 0 and smooth there."""
     return z / sp.exprel(np.log1p(c * z))
 
 
-def _pareto_density(z: Real, c: Real) -> Any:
+def _pareto_density(z: Real, c: Real) -> Array:
     """The formula is inf / inf at the end of a bounded support, where the density has a limit."""
     end = seen(c) * seen(z) == -1
     limit = sp.xlogy(-1 / seen(c) - 1, 0.0)
@@ -269,7 +269,7 @@ _by_log_tail(
 )
 
 
-def _log_mass(low: Real, high: Real) -> Any:
+def _log_mass(low: Real, high: Real) -> Array:
     """The logarithm of a standard normal's mass between two points, taken in the smaller tail."""
     right = seen(low) > 0
     near, far = np.where(right, -low, high), np.where(right, -high, low)
@@ -280,7 +280,7 @@ def _log_mass(low: Real, high: Real) -> Any:
     return upper + select(endless, 0.0, rest)
 
 
-def _truncated_quantile(below: Real, above: Real, a: Real, b: Real) -> Any:
+def _truncated_quantile(below: Real, above: Real, a: Real, b: Real) -> Array:
     """The point that has shares of these logarithms below and above it."""
     right = seen(a) > 0
     start, share = np.where(right, -b, a), np.where(right, above, below) + _log_mass(a, b)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.stats
 
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import Real
+from gradsmith.numpy._array import Array, Real
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, law
 from gradsmith.scipy._masks import seen
@@ -23,7 +23,7 @@ def _counting(name: str, parts: Callable[..., tuple[Any, ...]], **tails: Formula
     )
 
 
-def _geometric_cdf(k: Real, p: Real) -> Any:
+def _geometric_cdf(k: Real, p: Real) -> Array:
     small = seen(p) < 0.5
     return np.where(small, -np.expm1(k * np.log1p(-np.where(small, p, 0.0))), 1 - (1 - p) ** k)
 

@@ -18,11 +18,11 @@ from gradsmith.scipy._masks import double, may_hold, seen, select
 from gradsmith.scipy._structured import rearranged
 
 
-def _total(terms: Array, w: ArrayLike | None) -> Any:
+def _total(terms: Array, w: ArrayLike | None) -> Array:
     return np.sum(terms if w is None else terms * double(w), -1)
 
 
-def _minkowski(u: Array, v: Array, p: float = 2, w: ArrayLike | None = None) -> Any:
+def _minkowski(u: Array, v: Array, p: float = 2, w: ArrayLike | None = None) -> Array:
     if not p > 0:
         raise ValueError("p must be greater than 0")
     if holds(p):
@@ -37,7 +37,7 @@ def _minkowski(u: Array, v: Array, p: float = 2, w: ArrayLike | None = None) -> 
     return _root(total, lambda: (u - v) * stop_gradient(double(w)) ** (1 / p), p)
 
 
-def _root(total: Array, nearby: Callable[[], Any], p: float = 2) -> Any:
+def _root(total: Array, nearby: Callable[[], Any], p: float = 2) -> Array:
     """Where points coincide the root has no slope, and is the norm of what `nearby` gives."""
     zero = seen(total) == 0
     root = select(zero, 1.0, total) ** (1 / p)
@@ -68,7 +68,7 @@ def _canberra(u: Array, v: Array, w: ArrayLike | None = None) -> Any:
     return _total(np.abs(u - v) / np.where(size == 0, 1.0, size), w)
 
 
-def _jensen_shannon(u: Array, v: Array) -> Any:
+def _jensen_shannon(u: Array, v: Array) -> Array:
     u, v = (x / np.sum(x, -1, keepdims=True) for x in (u, v))
     middle = (u + v) / 2
     total = np.sum(sp.rel_entr(u, middle) + sp.rel_entr(v, middle), -1) / 2
@@ -106,7 +106,7 @@ for _name in _METRICS.keys() - {"jensenshannon"}:
     implements(getattr(distance, _name))(partial(_between_vectors, _METRICS[_name]))
 
 
-def _points(x: ArrayLike) -> Any:
+def _points(x: ArrayLike) -> Array:
     x = lift(double(x))
     if x.ndim != 2:
         raise ValueError(f"the points must be the rows of a matrix, got shape {x.shape}")
@@ -143,7 +143,7 @@ def _cdist(
     *,
     out: Array | None = None,
     **options: object,
-) -> Any:
+) -> Array:
     first, second = _points(XA), _points(XB)
     if first.shape[1] != second.shape[1]:
         raise ValueError("XA and XB must have the same number of columns")
@@ -157,14 +157,14 @@ def _pdist(
     *,
     out: Array | None = None,
     **options: object,
-) -> Any:
+) -> Array:
     points = _points(X)
     rows, columns = np.triu_indices(len(points), 1)
     return deliver(_measured(metric, points[rows], points[columns], [points], options), out)
 
 
 @implements(distance.squareform)
-def _squareform(X: ArrayLike, force: str = "no", checks: bool = True) -> Any:
+def _squareform(X: ArrayLike, force: str = "no", checks: bool = True) -> Array:
     X = lift(X)
     if checks and X.ndim == 2 and not holds(seen(X)):
         distance.is_valid_dm(seen(X), throw=True, name="X")

@@ -15,7 +15,7 @@ from scipy.stats import rv_continuous, rv_discrete
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import Real, ndarray
+from gradsmith.numpy._array import Array, Real, ndarray
 from gradsmith.numpy._values import holds, is_tracing, plain, values_of
 from gradsmith.scipy._law import Family, formula, is_given
 from gradsmith.scipy._masks import Mask, double, may_hold, nan_unless, seen, select
@@ -75,7 +75,7 @@ class _Member:
         least, most = (value.min(), value.max()) if value.ndim else (value, value)
         return bool(low < least and most < high)
 
-    def at(self, method: str, z: Real, off: Mask) -> Any:
+    def at(self, method: str, z: Real, off: Mask) -> Array:
         """A formula's value. It never sees a point that is `off`, where it may have no slope."""
         if may_hold(off):
             low, high = self.ask("_get_support")
@@ -85,7 +85,7 @@ class _Member:
         return formula(self.family, method)(z, *self.shapes)
 
 
-def _density(member: _Member, method: str, x: Real) -> Any:
+def _density(member: _Member, method: str, x: Real) -> Array:
     off: Any = False
     if is_tracing() or member.discrete or not member.surrounds(z := member.moved(x)):
         z = member.standard(x)
@@ -106,7 +106,7 @@ def _density(member: _Member, method: str, x: Real) -> Any:
     return select(off, -np.inf if logarithm else 0.0, result)
 
 
-def _tail(member: _Member, method: str, x: Real) -> Any:
+def _tail(member: _Member, method: str, x: Real) -> Array:
     z = member.standard(x)
     low, high = member.ask("_get_support")
     if member.discrete:
@@ -123,7 +123,7 @@ def _tail(member: _Member, method: str, x: Real) -> Any:
     return select(early, before, select(late, after, member.at(method, z, early | late)))
 
 
-def _quantile(member: _Member, method: str, q: Real) -> Any:
+def _quantile(member: _Member, method: str, q: Real) -> Array:
     if member.discrete:
         given = [plain(value, "a discrete quantile", values_of) for value in (q, *member.shapes)]
         return getattr(member.family, method)(*given) + member.loc

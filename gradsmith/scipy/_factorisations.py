@@ -8,7 +8,7 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import Array, Real, inexact, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, inexact, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._linalg import eigenpairs, real_if_all_are
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._registry import only
@@ -26,7 +26,7 @@ def _inv(
     *,
     assume_a: str | None = None,
     lower: bool = False,
-) -> Any:
+) -> ndarray:
     return wrap(ops.linalg_inv(as_assumed(operands(check_finite, a)[0], assume_a, lower)))
 
 
@@ -171,7 +171,7 @@ def _lu_solve(
     trans: int = 0,
     overwrite_b: bool = False,
     check_finite: bool = True,
-) -> Any:
+) -> ndarray:
     if trans not in (0, 1, 2):
         raise ValueError(f"lu_solve: trans must be 0, 1 or 2, got {trans!r}")
     packed, sides = operands(check_finite, lu_and_piv[0], b)
@@ -216,7 +216,7 @@ def _eigvals(
     return _eig(a, b, False, False, False, False, check_finite, homogeneous_eigvals)
 
 
-def _signed_as(vectors: Array, theirs: Array) -> Any:
+def _signed_as(vectors: Array, theirs: Array) -> Array:
     """Each of LAPACK's drivers has its own signs, and the function must stay the user's."""
     overlap = np.sum(wrap(unwrap(vectors).detach()).conj() * theirs, -2, keepdims=True)
     return vectors * np.where(overlap == 0, 1, np.sign(overlap))

@@ -20,11 +20,11 @@ from runtime.operators.registry import ops
 _PADDING: dict[str, Any] = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
-def _widened(x: Array, length: int) -> Any:
+def _widened(x: Array, length: int) -> Array:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1])])
 
 
-def _convolved(taps: Array, x: Array, length: int) -> Any:
+def _convolved(taps: Array, x: Array, length: int) -> Array:
     """Along the last axis, in full. Zeros keep the rows apart, so that one call does them all."""
     rows = _widened(x, length)
     return np.convolve(rows.reshape(-1), taps)[: rows.size].reshape(rows.shape)
@@ -55,7 +55,7 @@ def _lfilter(
 
 
 @implements(signal.lfilter_zi)
-def _lfilter_zi(b: ArrayLike, a: ArrayLike) -> Any:
+def _lfilter_zi(b: ArrayLike, a: ArrayLike) -> Array:
     """The state in which an input of 1 has always given the filter's gain."""
     b, a = np.atleast_1d(lift(b)), np.atleast_1d(lift(a))
     length = max(len(a), len(b))
@@ -83,7 +83,7 @@ def _sosfiltfilt(
     axis: int = -1,
     padtype: str | None = "odd",
     padlen: int | None = None,
-) -> Any:
+) -> Array:
     sos, x = np.atleast_2d(lift(sos)), moveaxis(lift(x), axis, -1)
     if padlen is None:  # A section of the first order counts for one tap less.
         zeros = (sum(bool(assumed(tap == 0)) for tap in sos[:, at]) for at in (2, 5))
@@ -105,7 +105,7 @@ def _sosfiltfilt(
 
 
 @implements(signal.convolve)
-def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Any:
+def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     in1, in2 = lift(in1), lift(in2)
     if in1.ndim == in2.ndim == 1 and method != "fft" and (mode != "same" or len(in1) >= len(in2)):
         return np.convolve(in1, in2, mode)  # type: ignore[call-overload]
@@ -113,7 +113,7 @@ def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = 
 
 
 @implements(signal.correlate)
-def _correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Any:
+def _correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     return _convolve(in1, np.flip(lift(in2)).conj(), mode, method)
 
 

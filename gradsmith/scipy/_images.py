@@ -52,7 +52,7 @@ def _correlate1d(
     mode: str = "reflect",
     cval: ArrayLike = 0.0,
     origin: int = 0,
-) -> Any:
+) -> Array:
     image = lift(input)
     shape = [1] * image.ndim
     shape[axis] = -1
@@ -61,7 +61,7 @@ def _correlate1d(
 
 
 @implements(ndimage.uniform_filter1d)
-def _uniform_filter1d(input: ArrayLike, size: int, *given: Any, **named: Any) -> Any:
+def _uniform_filter1d(input: ArrayLike, size: int, *given: Any, **named: Any) -> Array:
     return _correlate1d(input, np.full(size, 1 / size), *given, **named)
 
 
@@ -76,7 +76,7 @@ def _in_all_axes(theirs: Callable[..., Any], is_convolution: bool) -> None:
         origin: ArrayLike = 0,
         *,
         axes: Any = None,
-    ) -> Any:
+    ) -> Array:
         image, weights = lift(input), lift(weights)
         origins = np.broadcast_to(nests.current_values(origin, "an origin"), weights.ndim)
         if axes is not None:

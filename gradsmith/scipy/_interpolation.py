@@ -41,7 +41,7 @@ def _construct_spline(
     return through_grid(*_grid_of(self), _DEGREES[method], tolerances)
 
 
-def _between(grid: list[Any], values: Array, points: Array, is_nearest: bool) -> Any:
+def _between(grid: list[Any], values: Array, points: Array, is_nearest: bool) -> Array:
     sides: list[list[tuple[Any, Any]]] = []
     for axis, x in zip(grid, points.T, strict=True):
         cell = interval(axis, x)

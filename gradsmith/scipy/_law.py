@@ -15,7 +15,7 @@ import scipy.stats
 
 from gradsmith.frontend import rewritten
 from gradsmith.func import fixed_point
-from gradsmith.numpy._array import Real
+from gradsmith.numpy._array import Array, Real
 from gradsmith.numpy._values import NotDifferentiable, plain, values_of
 from gradsmith.scipy._masks import select
 
@@ -72,7 +72,7 @@ def formula(family: Family, method: str) -> Formula:
     return functools.partial(_own, getattr(family, f"_{method}"))
 
 
-def _own(method: Formula, *point: Real) -> Any:
+def _own(method: Formula, *point: Real) -> Array:
     """SciPy promises these methods vectors of one length."""
     arrays = np.broadcast_arrays(*point)
     vectors = [array.flatten() for array in arrays]
@@ -82,7 +82,7 @@ def _own(method: Formula, *point: Real) -> Any:
 def _log_of(tail: Formula, rest: Formula) -> Formula:
     """The logarithm of a tail, taken from the other one where it is close to 1."""
 
-    def logarithm(*point: Real) -> Any:
+    def logarithm(*point: Real) -> Array:
         share = tail(*point)
         large = share > 0.5
         from_rest = np.log1p(-np.where(large, rest(*point), 0.0))
@@ -93,7 +93,7 @@ def _log_of(tail: Formula, rest: Formula) -> Formula:
 
 def integrated(
     family: Family, tail: str, *point: Real, ends: tuple[float, float] | None = None
-) -> Any:
+) -> Array:
     """SciPy's value of a tail, with the derivatives of the density's integral over the smaller one.
 
     The rule is double-exponential, which suits both an infinite end and a singular one.
@@ -125,14 +125,14 @@ def integrated(
     return theirs + np.where(own, 1, -1) * (area - found)
 
 
-def _inverse(family: Family, tail: str, quantile: Formula, share: Real, *shapes: Real) -> Any:
+def _inverse(family: Family, tail: str, quantile: Formula, share: Real, *shapes: Real) -> Array:
     """SciPy's quantile, with the derivatives of the root of `tail(z) - share`."""
     given = [plain(value, f"{family.name}'s quantile", values_of) for value in (share, *shapes)]
     root = np.asarray(quantile(*given), float)
     slope = family.pdf(root, *given[1:]) * (1 if tail == "cdf" else -1)
     unknown = np.isnan(root)
 
-    def newton(z: Real) -> Any:
+    def newton(z: Real) -> Array:
         return z - select(unknown, 0.0, (formula(family, tail)(z, *shapes) - share) / slope)
 
     start = np.where(unknown, 0.0, root)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import Real, unwrap, wrap
+from gradsmith.numpy._array import Real, ndarray, unwrap, wrap
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._operands import operands
 from runtime.operators.registry import ops
@@ -36,7 +36,7 @@ def _sqrtm(A: ArrayLike, disp: bool = True, blocksize: int = 64) -> Any:
 
 
 @implements(scipy.linalg.fractional_matrix_power)
-def _fractional_matrix_power(A: ArrayLike, t: Real) -> Any:
+def _fractional_matrix_power(A: ArrayLike, t: Real) -> ndarray:
     (matrix,) = operands(True, A)
     if nests.needs_shadow([t]):
         return wrap(ops.linalg_matrix_exp(unwrap(t * _logm(A))))

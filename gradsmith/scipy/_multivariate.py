@@ -51,13 +51,13 @@ class _Spread:
         self.factor = linalg.cholesky(cov, lower=True)
         self.log_root = np.sum(np.log(np.diagonal(self.factor))) - filled
 
-    def whitened(self, rows: Array) -> Any:
+    def whitened(self, rows: Array) -> Array:
         rows = rows if self.null is None else rows - rows @ self.null
         columns = rows.reshape(-1, rows.shape[-1]).T
         white = linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
         return white.T.reshape(rows.shape)
 
-    def squared_length(self, rows: Array) -> Any:
+    def squared_length(self, rows: Array) -> Array:
         white = self.whitened(rows)
         total = np.sum(white * white, -1)
         if self.null is None:
@@ -66,14 +66,14 @@ class _Spread:
         return select(seen(off), np.inf, total)
 
 
-def _centre(mean: ArrayLike | None, cov: ArrayLike) -> Any:
+def _centre(mean: ArrayLike | None, cov: ArrayLike) -> Array:
     mean = np.zeros(np.shape(double(cov))[:1] or 1) if mean is None else double(mean)
     if mean.ndim > 1 and mean.size > 1:
         raise ValueError(f"a mean must be a vector, got shape {mean.shape}")
     return mean.reshape(-1)
 
 
-def _offsets(x: ArrayLike, mean: Array) -> Any:
+def _offsets(x: ArrayLike, mean: Array) -> Array:
     """As in SciPy, points lie along the last axis."""
     x = double(x)
     points = x.reshape(-1, 1) if mean.size == 1 and x.ndim < 2 else np.atleast_1d(x)
@@ -121,7 +121,7 @@ def _student(
 
 def _matrix_normal(
     X: ArrayLike, mean: ArrayLike | None = None, rowcov: ArrayLike = 1, colcov: ArrayLike = 1
-) -> Any:
+) -> Array:
     if mean is None:
         mean = np.zeros([(np.shape(double(cov)) or (1,))[0] for cov in (rowcov, colcov)])
     X, mean = double(X), double(mean)
@@ -204,7 +204,7 @@ def _estimate(kde: scipy.stats.gaussian_kde, points: ArrayLike) -> Any:
     return np.exp(_log_estimate(kde, points))
 
 
-def _log_product(logarithm: Real, bases: Array, exponents: Array) -> Any:
+def _log_product(logarithm: Real, bases: Array, exponents: Array) -> Array:
     return logarithm + np.sum(sp.xlogy(exponents, bases), -1)
 
 
@@ -228,7 +228,7 @@ def _multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Any:
     return nan_unless(valid, np.where(possible, _product(ways, p, x), 0.0))[()]
 
 
-def _dirichlet(product: Callable[..., Any], x: ArrayLike, alpha: ArrayLike) -> Any:
+def _dirichlet(product: Callable[..., Any], x: ArrayLike, alpha: ArrayLike) -> Array:
     """As in SciPy, points lie along the first axis and may lack their last share.
 
     It is NaN for a point off the simplex.

@@ -49,7 +49,7 @@ def operands(check_finite: bool, square: ArrayLike, *others: ArrayLike) -> list[
     return tensors(*arrays, check_finite=check_finite)
 
 
-def solved(solver: Callable[[Tensor], Tensor], b: Tensor) -> Any:
+def solved(solver: Callable[[Tensor], Tensor], b: Tensor) -> ndarray:
     return wrap(solver(b[:, None])[..., 0] if b.dim() == 1 else solver(b))
 
 

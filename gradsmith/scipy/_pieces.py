@@ -21,13 +21,13 @@ def fields(interpolant: object, *names: str) -> list[Any]:
     return [lift(rewritten(getattr)(interpolant, name)) for name in names]
 
 
-def interval(edges: Array, x: Array) -> Any:
+def interval(edges: Array, x: Array) -> Array:
     """Each is closed at its start, and the outer ones go on for ever."""
     sign = np.sign(edges[-1] - edges[0])
     return np.searchsorted(sign * edges[1:-1], sign * x, "right")
 
 
-def beside(x: Array, values: Array) -> Any:
+def beside(x: Array, values: Array) -> Array:
     """`x`, with axes of length 1 for the further axes of `values`."""
     return x.reshape(x.shape + (1,) * (values.ndim - x.ndim))
 
@@ -38,7 +38,7 @@ def on_points(
     x: ArrayLike,
     extrapolate: bool | str,
     axis: int,
-) -> Any:
+) -> Array:
     """`evaluate` takes a vector, and gives a row for each element."""
     points = lift(x, np.float64).reshape(-1)
     if extrapolate == "periodic":
@@ -52,7 +52,7 @@ def on_points(
     return moveaxis(values, tuple(range(count)), tuple(range(axis, axis + count)))
 
 
-def _horner(c: Array, offsets: Array, nu: int) -> Any:
+def _horner(c: Array, offsets: Array, nu: int) -> Array:
     """A derivative of the polynomials, or for `nu` = -1 their integrals from 0."""
     offsets, total = beside(offsets, c[0]), np.zeros_like(c[0])
     for power in range(len(c) - 1, max(nu, 0) - 1, -1):
@@ -61,12 +61,12 @@ def _horner(c: Array, offsets: Array, nu: int) -> Any:
     return total if nu >= 0 else total * offsets
 
 
-def _pieces_at(c: Array, edges: Array, x: Array, nu: int) -> Any:
+def _pieces_at(c: Array, edges: Array, x: Array, nu: int) -> Array:
     piece = interval(edges, x)
     return _horner(c[:, piece], x - edges[piece], nu)
 
 
-def _integrated(c: Array, edges: Array) -> Any:
+def _integrated(c: Array, edges: Array) -> Array:
     """The coefficients of the integral from the first edge."""
     areas = _horner(c, np.diff(edges), -1)
     starts = np.concatenate([np.zeros_like(areas[:1]), np.cumsum(areas[:-1], 0)])
@@ -101,7 +101,7 @@ def _integrate(
     a: Real,
     b: Real,
     extrapolate: bool | str | None = None,
-) -> Any:
+) -> Array:
     c, edges = fields(self, "c", "x")
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     c, limits = _integrated(c, edges), lift([a, b], np.float64)

@@ -23,7 +23,7 @@ _BEYOND["grid-wrap"] = "grid-wrap"
 _MARGIN = 12  # Pixels that SciPy adds where the filter has no exact condition for the edge.
 
 
-def _filtered(image: ndarray, order: int, axes: Iterable[int], mode: str) -> Any:
+def _filtered(image: ndarray, order: int, axes: Iterable[int], mode: str) -> Array:
     if image.dtype.kind == "c":
         real, imaginary = (_filtered(x, order, axes, mode) for x in (image.real, image.imag))
         return real + 1j * imaginary
@@ -51,7 +51,7 @@ def _spline_filter1d(
     return delivered(_filtered(image := lift(input), order, [axis], mode), image, output)
 
 
-def _weights(fraction: Array, order: int) -> Any:
+def _weights(fraction: Array, order: int) -> Array:
     """The values of the cardinal B-splines that are alive, this far along an interval."""
     values = np.ones_like(fraction := fraction[:, None])
     for degree in range(1, order + 1):
@@ -60,7 +60,7 @@ def _weights(fraction: Array, order: int) -> Any:
     return values
 
 
-def _folded(places: Array, size: int, mode: str) -> Any:
+def _folded(places: Array, size: int, mode: str) -> Array:
     """The pixels that stand for these, which may lie beyond the edges."""
     if mode in ("nearest", "grid-constant") or size == 1:
         return np.clip(places, 0, size - 1)
@@ -80,7 +80,7 @@ def _map_coordinates(
     mode: str = "constant",
     cval: ArrayLike = 0.0,
     prefilter: bool = True,
-) -> Any:
+) -> Array:
     _check(order, mode)
     image, points = lift(input), lift(coordinates, np.float64)
     if points.ndim < 2 or len(points) != image.ndim:
@@ -124,7 +124,7 @@ def _affine_transform(
     output: Output | None = None,
     *given: Any,
     **named: Any,
-) -> Any:
+) -> Array:
     image, matrix = lift(input), lift(matrix, np.float64)
     if output_shape is None:
         output_shape = output.shape if isinstance(output, Array) and output.ndim else image.shape
@@ -137,7 +137,7 @@ def _affine_transform(
 
 
 @implements(ndimage.shift)
-def _shift(input: ArrayLike, shift: ArrayLike, *given: Any, **named: Any) -> Any:
+def _shift(input: ArrayLike, shift: ArrayLike, *given: Any, **named: Any) -> Array:
     image = lift(input)
     return _affine_transform(image, np.ones(image.ndim), -lift(shift), image.shape, *given, **named)
 
@@ -145,7 +145,7 @@ def _shift(input: ArrayLike, shift: ArrayLike, *given: Any, **named: Any) -> Any
 @implements(ndimage.zoom)
 def _zoom(
     input: ArrayLike, zoom: ArrayLike, *given: Any, grid_mode: bool = False, **named: Any
-) -> Any:
+) -> Array:
     image = lift(input)
     factors = plain(zoom, "the factor of scipy.ndimage.zoom", values_of)
     old = np.array(image.shape)

@@ -23,18 +23,18 @@ from runtime.operators.registry import ops
 _SMALL = 1e-4  # A squared angle below which a series stands in for a ratio of two zeros.
 
 
-def _given(name: str, value: ArrayLike, *last: int) -> Any:
+def _given(name: str, value: ArrayLike, *last: int) -> Array:
     array = lift(value, np.float64)
     if array.shape[-len(last) :] != last:
         raise ValueError(f"Expected `{name}` to end in the shape {last}, got {array.shape}")
     return array
 
 
-def _dot(a: Array, b: Array) -> Any:
+def _dot(a: Array, b: Array) -> Array:
     return np.sum(a * b, -1, keepdims=True)
 
 
-def _quaternions(rotation: Rotation | transform.Rotation) -> Any:
+def _quaternions(rotation: Rotation | transform.Rotation) -> Array:
     if isinstance(rotation, Rotation):
         return rotation._quaternions
     return lift(rewritten(rotation.as_quat)())
@@ -77,12 +77,12 @@ class Rotation:
     def inv(self) -> Rotation:
         return Rotation(self._quaternions * np.array([-1.0, -1, -1, 1]))
 
-    def apply(self, vectors: ArrayLike, inverse: bool = False) -> Any:
+    def apply(self, vectors: ArrayLike, inverse: bool = False) -> Array:
         u, s = np.split(_quaternions(self.inv() if inverse else self), [3], -1)
         turned = 2 * np.cross(u, vectors := lift(vectors))
         return vectors + s * turned + np.cross(u, turned)
 
-    def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Any:
+    def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Array:
         quaternions = self._quaternions
         if canonical:
             signs = np.sign(wrap(unwrap(quaternions).detach()))  # The first of w, x, y, z decides.
@@ -92,7 +92,7 @@ class Rotation:
     def as_matrix(self) -> Any:
         return np.stack([self.apply(axis) for axis in np.eye(3)], -1)
 
-    def as_rotvec(self, degrees: bool = False) -> Any:
+    def as_rotvec(self, degrees: bool = False) -> Array:
         u, s = np.split(self.as_quat(canonical=True), [3], -1)
         is_small = (square := _dot(u, u)) < _SMALL
         sine = np.sqrt(np.where(is_small, 1, square))
@@ -100,7 +100,7 @@ class Rotation:
         vector = 2 * u * np.where(is_small, series, np.arctan2(sine, s) / sine)
         return np.rad2deg(vector) if degrees else vector
 
-    def as_mrp(self) -> Any:
+    def as_mrp(self) -> Array:
         u, s = np.split(self.as_quat(canonical=True), [3], -1)
         return u / (1 + s)
 
@@ -109,10 +109,10 @@ class Rotation:
         weighted = quaternions.T if weights is None else quaternions.T * lift(weights).reshape(-1)
         return Rotation(np.linalg.eigh(weighted @ quaternions)[1][:, -1])
 
-    def magnitude(self) -> Any:
+    def magnitude(self) -> Array:
         return np.linalg.norm(self.as_rotvec(), axis=-1)
 
-    def as_euler(self, seq: str, degrees: bool = False) -> Any:
+    def as_euler(self, seq: str, degrees: bool = False) -> Array:
         transform.Rotation.from_euler(seq, np.zeros(3))  # It checks the sequence.
         way = 1 if seq.isupper() else -1
         i, j, last = ("xyz".index(axis) for axis in seq.lower()[::way])
@@ -171,7 +171,7 @@ def _from_euler(seq: str, angles: ArrayLike, degrees: bool = False) -> Rotation:
     return functools.reduce(Rotation.__mul__, turns if seq.isupper() else turns[::-1])
 
 
-def _davenport(m: Array) -> Any:
+def _davenport(m: Array) -> Array:
     """The matrix K for which q K q is the inner product of `m` with the matrix of a quaternion q."""
     trace = np.trace(m, axis1=-2, axis2=-1)[..., None, None]
     axis = (m - m.mT)[..., [[2], [0], [1]], [[1], [2], [0]]]

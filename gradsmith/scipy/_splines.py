@@ -42,13 +42,13 @@ def _basis(t: Array, k: int, x: Array, nu: int) -> Basis:
     return left + np.arange(-k, 1), values
 
 
-def _combined(basis: Basis, c: Array) -> Any:
+def _combined(basis: Basis, c: Array) -> Array:
     return np.sum(beside(basis[1], chosen := c[basis[0]]) * chosen, 1)
 
 
 def _evaluated(
     t: Array, c: Array, k: int, x: ArrayLike, nu: int, extrapolate: bool | str, axis: int
-) -> Any:
+) -> Array:
     edges = t[k : len(t) - k]
     return on_points(lambda x: _combined(_basis(t, k, x, nu), c), edges, x, extrapolate, axis)
 
@@ -68,7 +68,7 @@ def _init_spline(self: interpolate.BSpline, t: ArrayLike, *given: object, **name
 @implements(interpolate.BSpline.__call__)
 def _call_spline(
     self: interpolate.BSpline, x: ArrayLike, nu: int = 0, extrapolate: bool | str | None = None
-) -> Any:
+) -> Array:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     t, c = fields(self, "t", "c")
     return _evaluated(t, c, self.k, x, nu, extrapolate, self.axis)
@@ -80,7 +80,7 @@ def _integrate(
     a: Real,
     b: Real,
     extrapolate: bool | str | None = None,
-) -> Any:
+) -> Array:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     t, c = fields(rewritten(self.antiderivative)(), "t", "c")
     k = self.k + 1
@@ -111,19 +111,19 @@ def _splev(x: ArrayLike, tck: Any, der: int = 0, ext: int = 0) -> Any:
 @implements(interpolate.UnivariateSpline.__call__)
 def _call_fitted(
     self: interpolate.UnivariateSpline, x: ArrayLike, nu: int = 0, ext: int | str | None = None
-) -> Any:
+) -> Array:
     knots, c = self.get_knots(), self.get_coeffs()
     k, ext = len(c) - len(knots) + 1, self.ext if ext is None else ext
     ext = ["extrapolate", "zeros", "raise", "const"].index(ext) if isinstance(ext, str) else ext
     return _splev(x, (np.pad(knots, k, "edge"), c, k), nu, ext)
 
 
-def _not_a_knot(x: Array, k: int) -> Any:
+def _not_a_knot(x: Array, k: int) -> Array:
     inner, skipped = (x, k // 2 + 1) if k % 2 else ((x[1:] + x[:-1]) / 2, k // 2)
     return np.concatenate([x[[0] * (k + 1)], inner[skipped:-skipped], x[[-1] * (k + 1)]])
 
 
-def _periodic_knots(x: Array, k: int) -> Any:
+def _periodic_knots(x: Array, k: int) -> Array:
     period = x[:-1] if k % 2 else np.concatenate([x[:1], (x[1:-1] + x[:-2]) / 2])
     turns, places = np.divmod(np.arange(-k, len(x) + k), len(period))
     return period[places] + turns * (x[-1] - x[0])
@@ -135,7 +135,7 @@ def _triplets(basis: Basis) -> list[Tensor]:
     return [unwrap(lift(part).reshape(-1)) for part in (values, rows, alive)]
 
 
-def _coefficients(basis: Basis, sides: Array) -> Any:
+def _coefficients(basis: Basis, sides: Array) -> Array:
     """Those of the spline whose values, or derivatives, are `sides` where the basis was taken."""
     triplets = _triplets((basis[0], lift(basis[1], sides.dtype)))
     columns = unwrap(sides.reshape(len(sides), -1))
@@ -222,7 +222,7 @@ def _call_on_grid(
     *,
     nu: Sequence[int] | None = None,
     extrapolate: bool | None = None,
-) -> Any:
+) -> Array:
     knots, (c,) = [*map(lift, rewritten(getattr)(self, "t"))], fields(self, "c")
     xi, count = lift(xi, np.float64), len(knots)
     if xi.shape[-1] != count:
@@ -245,7 +245,7 @@ class _GridSpline:
     k: tuple[int, ...]
     extrapolate: bool = True
 
-    def __call__(self, xi: ArrayLike, nu: Sequence[int] | None = None) -> Any:
+    def __call__(self, xi: ArrayLike, nu: Sequence[int] | None = None) -> Array:
         if nests.holds([xi, self.t, self.c]):
             return _call_on_grid(self, xi, nu=nu)
         return interpolate.NdBSpline(self.t, self.c, self.k)(xi, nu=nu)

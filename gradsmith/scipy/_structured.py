@@ -9,11 +9,11 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import Array, lift
 from gradsmith.numpy._values import plain, values_of
 
 
-def rearranged(function: Callable[..., Any], *arrays: ArrayLike) -> Any:
+def rearranged(function: Callable[..., Any], *arrays: ArrayLike) -> Array:
     """Given the elements' numbers, `function` itself says where each goes. Number 0 is a zero."""
     parts = list(map(lift, arrays))
     starts = np.cumsum([1, *(part.size for part in parts)])

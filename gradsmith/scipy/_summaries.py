@@ -28,7 +28,7 @@ def _yeojohnson(x: ArrayLike, lmbda: ArrayLike | None = None) -> Any:
 
 def _profile_likelihood(
     transformed: Array, slopes: Array, axis: Axes | None, keepdims: bool
-) -> Any:
+) -> Array:
     """That of normal data after a transform, whose slopes have these logarithms."""
     count = math.prod(transformed.shape[at] for at in reduced_axes(axis, transformed.ndim))
     spread = np.log(np.var(transformed, axis, keepdims=keepdims))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from gradsmith.frontend.registry import Function, implements
-from gradsmith.numpy._array import lift, wrap
+from gradsmith.numpy._array import Array, lift, wrap
 from gradsmith.scipy._operands import solved, tensors
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -81,7 +81,7 @@ def _on_matrices(compute: Callable[..., Tensor], *given: ArrayLike) -> Any:
 
 
 @_in_batches(linalg.solve_sylvester)
-def _solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Any:
+def _solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Array:
     return _on_matrices(ops._sylvester, a, b, q)
 
 
@@ -91,7 +91,7 @@ def _solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> Any:
 
 
 @_in_batches(linalg.solve_discrete_lyapunov)
-def _solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> Any:
+def _solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> Array:
     return _on_matrices(ops._discrete_lyapunov, a, q)
 
 
@@ -105,7 +105,7 @@ def _riccati(
     e: ArrayLike | None = None,
     s: ArrayLike | None = None,
     balanced: bool = True,
-) -> Any:
+) -> Array:
     def compute(*matrices: Tensor) -> Tensor:
         a, b, q, r, s, *mass = matrices
         if not mass:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import Array, inexact, unwrap, wrap
+from gradsmith.numpy._array import Array, inexact, ndarray, unwrap, wrap
 from gradsmith.numpy._options import Axes, ShapeLike
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._values import plain
@@ -28,7 +28,7 @@ def _line(
     norm: str | None = None,
     *_: object,
     **rest: object,
-) -> Any:
+) -> Array:
     _check_keywords(name, rest)
     return getattr(np.fft, name)(inexact(x), n, axis, norm)
 
@@ -57,7 +57,7 @@ def _grid(name: str, default: Axes | None) -> Callable[..., Any]:
         norm: str | None = None,
         *_: object,
         **rest: object,
-    ) -> Any:
+    ) -> ndarray:
         _check_keywords(name, rest)
         x = inexact(x)
         return wrap(getattr(ops, f"fft_{name}n")(unwrap(x), *_grid_axes(x, s, axes), norm))
@@ -87,7 +87,7 @@ def _real_transform(
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
-) -> Any:
+) -> Array:
     """Each of the eight is part of one complex transform of twice the length."""
     x = inexact(x)
     if x.dtype.kind == "c":
@@ -124,7 +124,7 @@ def _real_grid(
     axes: Axes | None = None,
     *args: Any,
     **kwargs: Any,
-) -> Any:
+) -> Array:
     x = inexact(x)
     sizes, axes = _grid_axes(x, s, axes)
     for size, axis in zip(sizes or [None] * len(axes), axes, strict=True):
@@ -143,7 +143,7 @@ def _older(name: str) -> None:
     signature = inspect.signature(theirs)
 
     @implements(theirs)
-    def transform(*given: object, **named: object) -> Any:
+    def transform(*given: object, **named: object) -> Array:
         options = signature.bind(*given, **named).arguments
         if "shape" in options:
             options["s"] = options.pop("shape")

@@ -9,7 +9,7 @@ from typing import Any
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import lift, wrap
+from gradsmith.numpy._array import lift, ndarray, wrap
 from gradsmith.scipy import (  # noqa: F401  (They register the rest.)
     _factorisations,
     _matrix_functions,
@@ -37,7 +37,7 @@ def solve(
     check_finite: bool = True,
     assume_a: str | None = None,
     transposed: bool = False,
-) -> Any:
+) -> ndarray:
     """x with `a @ x = b`, reading only the part of `a` that `assume_a` and `lower` name."""
     matrix, sides = operands(check_finite, a, b)
     matrix = as_assumed(matrix, assume_a, lower)
@@ -58,7 +58,7 @@ def solve_triangular(
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
-) -> Any:
+) -> ndarray:
     """x with `a @ x = b` for a triangular `a`, its transpose ("T") or its adjoint ("C")."""
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', got {trans!r}")
@@ -73,7 +73,7 @@ def solve_triangular(
 @in_place_of(scipy.linalg.cholesky)
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
+) -> ndarray:
     """The upper or lower Cholesky factor, from the same triangle of `a`."""
     (matrix,) = operands(check_finite, a)
     return wrap(ops.linalg_cholesky(hermitian(matrix, lower), upper=not lower))
@@ -93,7 +93,7 @@ def cho_solve(
     b: ArrayLike,
     overwrite_b: bool = False,
     check_finite: bool = True,
-) -> Any:
+) -> ndarray:
     """x with `a @ x = b`, from the result of `cho_factor(a)`."""
     c, lower = c_and_lower
     matrix, sides = operands(check_finite, c, b)
@@ -102,7 +102,7 @@ def cho_solve(
 
 
 @in_place_of(scipy.linalg.expm)
-def expm(A: ArrayLike) -> Any:
+def expm(A: ArrayLike) -> ndarray:
     """The matrix exponential."""
     (matrix,) = operands(False, A)
     return wrap(ops.linalg_matrix_exp(matrix))

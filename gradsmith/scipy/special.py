@@ -36,7 +36,7 @@ def _axes(axis: Axes | None, rank: int) -> tuple[int, ...]:
     return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
 
 
-def _peak(a: ArrayLike, axes: tuple[int, ...]) -> Any:
+def _peak(a: ArrayLike, axes: tuple[int, ...]) -> Array:
     """A constant to subtract, after which no exponential overflows."""
     peak = np.max(stop_gradient(a).real, axes, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0)
@@ -73,7 +73,7 @@ def logsumexp(
 
 def _over_lanes(
     operator: Callable[[Tensor, int], Tensor], x: ndarray, axes: tuple[int, ...]
-) -> Any:
+) -> Array:
     """An operator of one axis, over several."""
     if len(axes) == 1:
         return wrap(operator(unwrap(x), axes[0]))
@@ -83,7 +83,7 @@ def _over_lanes(
 
 
 @in_place_of(scipy.special.softmax)
-def softmax(x: ArrayLike, axis: Axes | None = None) -> Any:
+def softmax(x: ArrayLike, axis: Axes | None = None) -> Array:
     """`exp(x) / sum(exp(x))` over `axis`, by default over all of them."""
     x = inexact(x)
     if x.dtype.kind == "c":
@@ -92,7 +92,7 @@ def softmax(x: ArrayLike, axis: Axes | None = None) -> Any:
 
 
 @in_place_of(scipy.special.log_softmax)
-def log_softmax(x: ArrayLike, axis: Axes | None = None) -> Any:
+def log_softmax(x: ArrayLike, axis: Axes | None = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     x = inexact(x)
     axes = _axes(axis, x.ndim)
@@ -103,7 +103,7 @@ def log_softmax(x: ArrayLike, axis: Axes | None = None) -> Any:
 
 
 @in_place_of(scipy.special.polygamma)
-def polygamma(n: ArrayLike, x: ArrayLike) -> Any:
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`-th derivative of `digamma` at `x`."""
     orders, x = np.asarray(plain(n, "the order of polygamma")), inexact(x)
     if (orders != orders.astype(int)).any():
@@ -117,7 +117,7 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Any:
 
 
 @in_place_of(scipy.special.multigammaln)
-def multigammaln(a: ArrayLike, d: int) -> Any:
+def multigammaln(a: ArrayLike, d: int) -> ndarray:
     """The logarithm of the multivariate gamma function of dimension `d`, and NaN off its domain."""
     a = inexact(a)
     return wrap(
@@ -126,18 +126,18 @@ def multigammaln(a: ArrayLike, d: int) -> Any:
 
 
 @implements(scipy.special.zeta)
-def _zeta(x: ArrayLike, q: ArrayLike | None = None, out: Array | None = None) -> Any:
+def _zeta(x: ArrayLike, q: ArrayLike | None = None, out: Array | None = None) -> Array:
     x = unwrap(inexact(x))
     result = ops._riemann_zeta(x) if q is None else ops._hurwitz_zeta(x, unwrap(inexact(q)))
     return deliver(wrap(result, True), out)
 
 
 @implements(scipy.special.lambertw)
-def _lambertw(z: ArrayLike, k: int = 0, tol: float = 1e-8) -> Any:
+def _lambertw(z: ArrayLike, k: int = 0, tol: float = 1e-8) -> ndarray:
     return wrap(ops._lambertw(unwrap(lift(z, np.complex128)), k), True)
 
 
-def _spherical_bessel(family: str, n: ArrayLike, z: ArrayLike, derivative: bool = False) -> Any:
+def _spherical_bessel(family: str, n: ArrayLike, z: ArrayLike, derivative: bool = False) -> ndarray:
     operator = ops._spherical_bessel_slope if derivative else ops._spherical_bessel
     return wrap(operator(unwrap(lift(n, np.int64)), unwrap(inexact(z)), family), True)
 

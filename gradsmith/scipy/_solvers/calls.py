@@ -100,7 +100,7 @@ def flat(value: ArrayLike, dtype: DTypeLike = np.float64) -> Tensor:
     return ops.reshape(unwrap(lift(array, np.float64)), (-1,))
 
 
-def shaped(vector: Tensor, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Any:
+def shaped(vector: Tensor, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> ndarray:
     """The inverse of `flat`, along the first axis, as an array that a callback may write to."""
     array = wrap(ops.clone(vector))
     if np.dtype(dtype).kind == "c":
@@ -236,11 +236,11 @@ class Call:
         parts = [ops.real(part) for part in (*map(unwrap, self.sources), *others)]
         return ops.cat([ops.reshape(part, (-1,))[:1] for part in parts])
 
-    def failed(self, value: ArrayLike, why: object, *others: Tensor) -> Any:
+    def failed(self, value: ArrayLike, why: object, *others: Tensor) -> ndarray:
         """`value`, whose derivative is an error."""
         return self.limited(value, 0, f"there is no derivative, since {why}", *others)
 
-    def limited(self, value: ArrayLike, order: int, why: str | None, *others: Tensor) -> Any:
+    def limited(self, value: ArrayLike, order: int, why: str | None, *others: Tensor) -> ndarray:
         why = why or unprepared(order)
         tensor = limited(unwrap(value), self.cause(*others), order, f"{self.name}: {why}.")
         return wrap(tensor, True)
@@ -256,7 +256,7 @@ class Call:
         lifetime.note_item(result, lifetime.ALL)
         return result
 
-    def by_product(self, value: ArrayLike, name: str, x: ArrayLike) -> Any:
+    def by_product(self, value: ArrayLike, name: str, x: ArrayLike) -> ndarray:
         reason = f"{self.name}: `{name}` has no derivative. Compute it from the answer."
         if is_tracing():
             from gradsmith._compiler.solvers import nodes

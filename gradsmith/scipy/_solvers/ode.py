@@ -36,7 +36,7 @@ class Solution:
         self.n_segments, self.ascending = ts.shape[0] - 1, ts[-1] >= ts[0]
         lifetime.note_attribute(self, lifetime.ALL)
 
-    def __call__(self, t: ArrayLike) -> Any:
+    def __call__(self, t: ArrayLike) -> Array:
         if is_tracing():
             from gradsmith._compiler.ir.origins import Untraceable
 
@@ -88,7 +88,7 @@ def _shapes(
     return (*np.shape(example)[:-1], None) if is_open else np.shape(example)
 
 
-def _between(start: ArrayLike, steps: Array, end: ArrayLike) -> Any:
+def _between(start: ArrayLike, steps: Array, end: ArrayLike) -> Array:
     """The ends of SciPy's steps, of which the first and the last may move."""
     if not nests.carries([start, end]):
         return steps
@@ -160,7 +160,7 @@ def _solve_ivp(call: Call) -> Any:
     if not call["dense_output"]:
         return call.deliver(result, y, t=t, y=y)
 
-    def values(times: ArrayLike) -> Any:
+    def values(times: ArrayLike) -> Array:
         if is_tracing():
             return call.staged(flows.dense, times, **changes)
         return dense(call.plain(times))

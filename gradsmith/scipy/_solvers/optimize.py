@@ -21,7 +21,7 @@ from gradsmith.frontend.origins import users_frame
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
 from gradsmith.func._implicit import Map, newton_steps, values
 from gradsmith.func._linearisation import inverse_at_root, linearised
-from gradsmith.numpy._array import lift, ndarray, unwrap
+from gradsmith.numpy._array import Array, lift, ndarray, unwrap
 from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, flat, pinned, shaped, solver
@@ -44,7 +44,9 @@ _LOSSES: dict[str, Function] = {
 }
 
 
-def root_of(call: Call, function: Function, found: ArrayLike, converged: ArrayLike = True) -> Any:
+def root_of(
+    call: Call, function: Function, found: ArrayLike, converged: ArrayLike = True
+) -> ndarray:
     """The zero of `function` that SciPy has found, with its derivatives."""
     shape, dtype = np.shape(found), common_dtype(lift(found), 1.0)
     residual = _on_vectors(function, shape, dtype)
@@ -83,7 +85,7 @@ def _minimum(
     converged: ArrayLike,
     lower: ArrayLike,
     upper: ArrayLike,
-) -> Any:
+) -> ndarray:
     """A coordinate that is pressed against a bound moves with it. The rest keep a zero slope.
 
     The slope is that of the Lagrangian, and the constraints' multipliers are unknowns too.
@@ -99,7 +101,7 @@ def _minimum(
     is_equality = margins(point)[1] if constraints else wrap(np.zeros(0, bool))
 
     def slopes(unknowns: Tensor) -> Tensor:
-        def lagrangian(x: ndarray) -> Any:
+        def lagrangian(x: ndarray) -> Array:
             total = np.sum(lift(objective(x.copy())))
             if not constraints:
                 return total
@@ -218,7 +220,7 @@ def _root(call: Call) -> Any:
 
 
 @solver(optimize.fixed_point)
-def _fixed_point(call: Call) -> Any:
+def _fixed_point(call: Call) -> Array:
     x = call.run()
     if not call.sources:
         return x
@@ -261,7 +263,7 @@ def _least_squares(call: Call) -> Any:
     return call.deliver(result, x, "jac", "grad", "optimality", x=x, **fields)
 
 
-def _first_guess(call: Call) -> Any:
+def _first_guess(call: Call) -> Array:
     """`curve_fit`'s own, for which it counts the parameters of a function that a trace hides."""
     count = len(inspect.getfullargspec(call["f"]).args) - 1 - inspect.ismethod(call["f"])
     low, high = (np.broadcast_to(lift(x, np.float64), count) for x in _sides(call["bounds"]))
@@ -287,7 +289,7 @@ def _curve_fit(call: Call) -> Any:
         )
     factor = np.linalg.cholesky(sigma) if sigma.ndim == 2 and sigma.size > 1 else None
 
-    def residuals(parameters: ndarray) -> Any:
+    def residuals(parameters: ndarray) -> Array:
         miss = lift(model(points, *parameters)) - data
         return miss / sigma if factor is None else np.linalg.solve(factor, miss)
 

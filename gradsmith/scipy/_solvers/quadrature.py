@@ -17,7 +17,7 @@ from scipy import special
 from gradsmith.func._implicit import Array, Map, moves, values
 from gradsmith.func._linearisation import Linearisation
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import Real, lift, unwrap, wrap
+from gradsmith.numpy._array import Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, assumed_value, flat, pinned, shaped
@@ -129,7 +129,7 @@ class Integrals:
         if is_tracing():
             from gradsmith._compiler.solvers.integrals import integral
 
-            def integrand(u: Real, v: Real) -> Any:
+            def integrand(u: Real, v: Real) -> ndarray:
                 return wrap(functools.reduce(Tensor.__add__, [part.at(u, v) for part in parts]))
 
             is_infinite = any(part.is_infinite for part in parts)
@@ -164,7 +164,7 @@ class Integrals:
         total = ops.matmul(weights, ops.stack([image for p in panels for image in p.kept]))
         return total, sum(panel.size[0] for panel in panels)
 
-    def result(self, parts: Sequence[Part], value: ArrayLike, error: Any) -> Any:
+    def result(self, parts: Sequence[Part], value: ArrayLike, error: Any) -> ndarray:
         """SciPy's value, with its derivatives."""
         call, known = self.call, flat(value, self.dtype)
         if is_tracing():

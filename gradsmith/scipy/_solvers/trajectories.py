@@ -18,7 +18,7 @@ from scipy.optimize import OptimizeResult
 from gradsmith.frontend import nests, rewritten
 from gradsmith.frontend.registry import Arguments
 from gradsmith.func._implicit import moves
-from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
+from gradsmith.numpy._array import Array, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, flat, pinned, shaped
 from gradsmith.scipy._solvers.collocation import HIGHEST_ORDER, Path, Trajectory
@@ -45,7 +45,7 @@ def _on_vectors(
 ) -> Callable[[Any, Any], Any]:
     """A function of the user's, on the state as a real vector."""
 
-    def on_vectors(t: ArrayLike, y: ndarray) -> Any:
+    def on_vectors(t: ArrayLike, y: ndarray) -> ndarray:
         state = shaped(unwrap(y), (-1, 1) if form == "columns" else (-1,), dtype)
         result = rewritten(function)(*((state, t) if form == "state first" else (t, state)), *args)
         if form == "event":
@@ -154,11 +154,11 @@ class Traced:
         y = lift(states)
         return unwrap(np.concatenate([y.real, y.imag], 1) if y.dtype.kind == "c" else y)
 
-    def _states(self, rows: Tensor) -> Any:
+    def _states(self, rows: Tensor) -> Array:
         y, count = wrap(rows), rows.shape[1] // 2
         return y[:, :count] + 1j * y[:, count:] if self.problem.dtype.kind == "c" else y
 
-    def at(self, times: ArrayLike, states: ArrayLike) -> Any:
+    def at(self, times: ArrayLike, states: ArrayLike) -> Array:
         """SciPy's states at these times, one in each row, with their derivatives."""
         return self._states(self.flow(self.given(flat(times), self._rows(states))))
 
@@ -195,7 +195,7 @@ class Recorded:
     def _followed(self, tolerances: Tolerances) -> Trajectory:
         problem, times = self.problem, np.array(self._dense.ts)
 
-        def states(t: ArrayLike) -> Any:
+        def states(t: ArrayLike) -> np.ndarray:
             y = self._dense(t)
             return np.concatenate([y.real, y.imag]) if problem.dtype.kind == "c" else y
 
@@ -206,7 +206,7 @@ class Recorded:
         path = Path(times, states, float(np.min(tolerances.rtol)), atol, tolerances.max_step)
         return Trajectory(field, problem.t0, problem.y0, path, self._order)
 
-    def at(self, times: ArrayLike, states: ArrayLike) -> Any:
+    def at(self, times: ArrayLike, states: Array) -> Array:
         if not np.size(states):
             return states
         if self._trajectory is not None:
@@ -217,7 +217,7 @@ class Recorded:
             states = pinned(states, np.broadcast_to(start, np.shape(states)))
         return self.problem.call.limited(states, self._order, self._why, *self._seen)
 
-    def event(self, index: int, times: np.ndarray, states: ArrayLike) -> tuple[Any, Any]:
+    def event(self, index: int, times: np.ndarray, states: Array) -> tuple[Any, Any]:
         call = self.problem.call
         function = call.callback(self.problem.events[index])
 

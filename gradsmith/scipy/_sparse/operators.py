@@ -30,7 +30,7 @@ Product = Callable[[Any], Any]
 
 
 def _product(matrix: Linear, dtype: DTypeLike, shift: Real | None = None) -> Product:
-    def product(vector: Array) -> Any:
+    def product(vector: Array) -> Array:
         image = lift(rewritten(matrix.dot)(vector), dtype).reshape(-1)
         return image if shift is None else image - shift * vector
 

@@ -17,7 +17,7 @@ from gradsmith.frontend import foreign, lifetime, nests
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, implements
 from gradsmith.func._implicit import linear
-from gradsmith.numpy._array import Real, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, hides_values, values_of, wants_operators
 from gradsmith.scipy._operands import solved
 from gradsmith.scipy._sparse import iterating  # noqa: F401  (It registers the rest.)
@@ -30,7 +30,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 
-def _transposed(solve: Callable[[Tensor, bool], Tensor], sides: Tensor, trans: str) -> Any:
+def _transposed(solve: Callable[[Tensor, bool], Tensor], sides: Tensor, trans: str) -> ndarray:
     """SuperLU's three kinds of solve, from one with the matrix or its adjoint."""
     if trans not in ("N", "T", "H"):
         raise ValueError("trans must be N, T, or H")
@@ -70,7 +70,7 @@ class Factors:
             raise NotDifferentiable(f"the factor {name} of a sparse matrix has no derivative")
         return getattr(self._factorised().lu, name)
 
-    def solve(self, rhs: ArrayLike, trans: str = "N") -> Any:
+    def solve(self, rhs: ArrayLike, trans: str = "N") -> Array:
         if "_kept" in vars(self) and not nests.holds([rhs]) and not is_live(self._triplets):
             return self._kept.lu.solve(np.asarray(rhs), trans)
         entries, *places = map(unwrap, self._triplets)
@@ -102,12 +102,12 @@ for _function in (linalg.splu, linalg.spilu, linalg.factorized):
     implements(_function, always=True)(partial(_factored, _function))
 
 
-def _solve_by(factors: linalg.SuperLU, rhs: ArrayLike, trans: str = "N") -> Any:
+def _solve_by(factors: linalg.SuperLU, rhs: ArrayLike, trans: str = "N") -> Array:
     """With SciPy's own factors of a constant matrix. A trace can hold only their entries."""
     size = factors.shape[0]
     dtype = factors.solve(np.zeros((size, 0), np.float32)).dtype
 
-    def product(adjoint: bool, right: np.ndarray, again: bool) -> Any:
+    def product(adjoint: bool, right: np.ndarray, again: bool) -> np.ndarray:
         return factors.solve(right, "N" if adjoint == again else "H")
 
     def solve(columns: Tensor, adjoint: bool) -> Tensor:
@@ -154,7 +154,7 @@ def _spsolve(A: SciPys, b: Any, permc_spec: str | None = None, use_umfpack: bool
         return NotImplemented
     options = as_json({"permc_spec": permc_spec} if permc_spec else {})
 
-    def solve(right: ArrayLike) -> Any:
+    def solve(right: ArrayLike) -> ndarray:
         parts, sides = operands("spsolve", A, right)
         return solved(lambda columns: ops._sparse_solve(*parts, columns, options), sides)
 
@@ -196,7 +196,7 @@ def _expm_multiply(
     if isinstance(A, linalg.LinearOperator) or not is_live([A, B, start, stop]):
         return NotImplemented
 
-    def moved(time: Real, right: ArrayLike) -> Any:
+    def moved(time: Real, right: ArrayLike) -> ndarray:
         (entries, *places), sides = operands("expm_multiply", A, right)
         entries = unwrap(lift(wrap(entries) * time, entries.dtype))
         return solved(lambda columns: ops._exp_product(entries, *places, columns), sides)

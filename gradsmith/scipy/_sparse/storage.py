@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gradsmith.frontend.shadows import seen
-from gradsmith.numpy._array import Array, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, lift, ndarray, unwrap, wrap
 from runtime.operators.registry import ops
 
 SciPys: TypeAlias = sparse.sparray | sparse.spmatrix  # `Sparse` passes for one too.
@@ -26,7 +26,7 @@ def class_of(format: str, is_array: bool) -> Any:
     return getattr(sparse, f"{format}_{'array' if is_array else 'matrix'}")
 
 
-def summed(values: Array, places: np.ndarray, size: int) -> Any:
+def summed(values: Array, places: np.ndarray, size: int) -> ndarray:
     """The sum of the rows of `values` that go to each place."""
     tensor = unwrap(values)
     zeros = ops.zeros((size, *values.shape[1:]), dtype=tensor.dtype)
@@ -91,7 +91,7 @@ class Storage(NamedTuple):
         rows, columns = (major, pattern.indices)[:: 1 if pattern.format == "csr" else -1]
         return rows, columns, self.data
 
-    def sums(self, axis: int) -> Any:
+    def sums(self, axis: int) -> Array:
         rows, columns, data = self.entries()
         axis = range(2)[axis]
         return summed(data, rows if axis else columns, self.pattern.shape[1 - axis])
@@ -113,5 +113,5 @@ def numbers(array: Array, start: int = 1) -> np.ndarray:
     return np.arange(start, start + array.size).reshape(array.shape)
 
 
-def padded(data: Array) -> Any:
+def padded(data: Array) -> Array:
     return np.concatenate([np.zeros(1, data.dtype), data])

@@ -290,6 +290,7 @@ def prepared(arguments: Arguments, keywords: Keywords) -> tuple[Arguments, Keywo
     def ready(value: object) -> Any:
         if type(value) in ATOMS:
             return value
+        lifetime.refuse_outdated(value)
         return without_labels(nests.all_seen(list(value) if type(value) is deque else value))
 
     return tuple(map(ready, arguments)), {name: ready(value) for name, value in keywords.items()}

@@ -27,6 +27,7 @@ from gradsmith.numpy._array import Array, lift, ndarray
 from gradsmith.numpy._conversions import is_instance
 from gradsmith.numpy._labelled import is_labelled, labelled, without_labels
 from gradsmith.numpy._values import hides_values, is_differentiable, refusal_in
+from runtime.tensor import Tensor
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
@@ -162,10 +163,14 @@ class Dispatcher(Calls):
             if isinstance(left, np.ndarray) and in_place and nests.needs_shadow([right]):
                 left = lifetime.writable(left)
             elif is_labelled(left):
+                lifetime.refuse_outdated(left)
+                if in_place:
+                    lifetime.note_outdated(left)
                 left, name = labelled(left), name[in_place:]
             elif isinstance(left, list | tuple) and _repeats(name, right):
                 right = operator.index(right)
         elif isinstance(left, ndarray) and is_labelled(right):
+            lifetime.refuse_outdated(right)
             right = labelled(right)
         if type(left) not in _BUILT_IN or type(right) not in _BUILT_IN:
             if (result := self._overloaded(name, left, right)) is not NotImplemented:
@@ -267,6 +272,7 @@ class Dispatcher(Calls):
                 value, key = _indexed_by_ours(value, key)
             return value[key]
         if kind.__module__.startswith("pandas"):
+            lifetime.refuse_outdated(value)
             return value[nests.current_values(key, "an index into pandas")]
         method = self.method(value, "__getitem__")
         return method(key) if method else value[key]
@@ -295,6 +301,10 @@ class Dispatcher(Calls):
             value[key] = new
         elif kind.__module__.startswith("pandas"):
             self.call(value.__setitem__, key, new)()
+        elif special(kind, "__setitem__") is Tensor.__setitem__:
+            value[nests.all_seen(key)] = nests.all_seen(
+                new
+            )  # A call would pass for NumPy's shuffle.
         elif method := self.method(value, "__setitem__"):
             method(key, new)
         else:

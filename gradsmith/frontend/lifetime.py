@@ -35,6 +35,8 @@ class Lifetime:
         self.texts: dict[int, str] = {}  # Those that spell out a differentiated value, by id.
         # Objects of ours that stand for a library's. Each that outlives the call is told to `settle`.
         self.stand_ins: weakref.WeakValueDictionary[int, Any] | None = None
+        # The pandas tables that `+=` and the like would have changed, had they room for the result.
+        self.outdated: weakref.WeakValueDictionary[int, object] | None = None
         self.is_open = True
         self._tidy_at, self._lock = 64, threading.RLock()
 
@@ -151,6 +153,23 @@ def note_stand_in(value: object) -> None:
         if lifetime.stand_ins is None:
             lifetime.stand_ins = weakref.WeakValueDictionary()
         lifetime.stand_ins[id(value)] = value
+
+
+def note_outdated(table: object) -> None:
+    if (lifetime := current.get()) is not None:
+        if lifetime.outdated is None:
+            lifetime.outdated = weakref.WeakValueDictionary()
+        lifetime.outdated[id(table)] = table
+
+
+def refuse_outdated(*values: object) -> None:
+    """Only the name that was assigned to has the result. Any other still leads to the old table."""
+    if (lifetime := current.get()) is not None and lifetime.outdated:
+        if any(id(value) in lifetime.outdated for value in values):
+            raise NotDifferentiable(
+                "pandas cannot hold the differentiated value that an in-place operator gave this "
+                "table under another name. Write `a = a + x`, and use that result."
+            )
 
 
 def handed_back(leaf: Any) -> Any:

@@ -22,8 +22,8 @@ from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk
 from gradsmith.frontend.shadows import seen
 from gradsmith.frontend.shortcuts import WithShortcuts, reads_only_plain
 from gradsmith.frontend.source import source_of
-from gradsmith.func._draws import watched
 from gradsmith.numpy._values import NotDifferentiable, refusal_in
+from runtime.autograd.batching.draws import watched
 from runtime.dispatch import boxes
 from runtime.scopes import ensured
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy._array import Array, lift, ndarray
-from gradsmith.numpy._values import NotDifferentiable, plain, values_of
+from gradsmith.numpy._values import NotDifferentiable, mapped, plain, values_of
 
 
 def is_labelled(value: object) -> bool:
@@ -36,15 +36,12 @@ def _array_of(table: Any) -> Any:
 
 def labelled(table: Any) -> Any:
     """A pandas object as an operand of differentiable values."""
-    return (
-        with_axes(lift(_array_of(table)), table.axes)
-        if hasattr(table, "axes")
-        else _array_of(table)
-    )
+    array = _array_of(table)
+    return with_axes(lift(array), table.axes) if hasattr(table, "axes") else array
 
 
 def with_axes(array: object, axes: Sequence[Any]) -> Any:
-    if not isinstance(array, ndarray) or array.shape != tuple(map(len, axes)):
+    if not isinstance(array, ndarray) or not axes or array.shape != tuple(map(len, axes)):
         return array
     result = Labelled()
     result._tensor, result._scalar, result.axes = array._tensor, False, list(axes)
@@ -88,25 +85,33 @@ def _operator(name: str) -> Any:
     return lambda self, *other: aligned(getattr(ndarray, name), (self, *other))
 
 
-def _statistic(function: Callable[..., Any], **defaults: object) -> Any:
-    def method(self: Labelled, axis: Any = 0, **options: object) -> Any:
-        axis = {"index": 0, "columns": 1}.get(axis, axis)
-        result = function(self.values, axis, **(defaults | options))
-        return (
-            result if axis is None else with_axes(result, self.axes[:axis] + self.axes[axis + 1 :])
-        )
+def _in_place(name: str) -> Callable[[Labelled, object], Labelled]:
+    def method(self: Labelled, other: object) -> Labelled:
+        self._tensor = getattr(self, name)(other)._tensor
+        return self
 
     return method
 
 
-_SKIPPING: dict[Any, Any] = {
-    np.sum: np.nansum,
-    np.mean: np.nanmean,
-    np.min: np.nanmin,
-    np.max: np.nanmax,
-}
-_SKIPPING |= {np.prod: np.nanprod, np.std: np.nanstd, np.var: np.nanvar}
-_KEEPING = (np.clip, np.round, np.cumsum, np.cumprod)
+def _any(a: Array, axis: int | None = None) -> Array:
+    return np.any((a != 0) & ~np.isnan(a), axis)
+
+
+def _statistic(function: Callable[..., Any], **defaults: object) -> Any:
+    def method(self: Labelled, axis: Any = 0, **options: object) -> Any:
+        axis = {"index": 0, "columns": 1}.get(axis, axis)
+        result = function(self.values, axis, **(defaults | options))
+        return with_axes(result, [] if axis is None else self.axes[:axis] + self.axes[axis + 1 :])
+
+    return method
+
+
+# NumPy hands these to a table's own methods, which skip NaN or keep the labels.
+_SKIPPING: dict[object, Callable[..., Any]] = {
+    getattr(np, name): getattr(np, f"nan{name}")
+    for name in "argmax argmin max mean min prod std sum var".split()
+} | {np.amax: np.nanmax, np.amin: np.nanmin, np.any: _any}
+_KEEPING = np.clip, np.round, np.cumsum, np.cumprod, np.repeat, np.squeeze, np.take, np.transpose
 
 
 def _keeping(compute: Callable[..., Any]) -> Any:
@@ -127,8 +132,7 @@ def _product(left: ArrayLike, right: ArrayLike) -> Any:
     if first and second:
         _check_aligned(first[-1:], second[:1])
     result = lift(bare(left)) @ bare(right)
-    axes = [*(first or [None])[:-1], *(second or [None])[1:]]
-    return with_axes(result, axes) if axes else result
+    return with_axes(result, [*(first or [None])[:-1], *(second or [None])[1:]])
 
 
 def gathered(values: Array, positions: Any) -> Any:
@@ -191,6 +195,7 @@ def _arranging(name: str) -> Any:
         adds_labels = name == "reset_index" and not named.get("drop")
         if adds_labels or named.get("inplace") or "fill_value" in named:
             raise NotDifferentiable(f"{name} cannot take differentiated values with these options")
+        given, named = mapped((given, named), ndarray, lambda a: plain(a, name, values_of))
         return gathered(self.values, getattr(self._positions(), name)(*given, **named))
 
     return method
@@ -279,6 +284,9 @@ class Labelled(ndarray):
     def __iter__(self) -> Any:
         return iter(self.values if self.ndim == 1 else self.axes[1])
 
+    def __contains__(self, label: object) -> bool:
+        return label in self.axes[-1]
+
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: ArrayLike, **keywords: object
     ) -> Any:
@@ -296,7 +304,7 @@ class Labelled(ndarray):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        if func in _KEEPING and args[0] is self:  # NumPy hands these to the object's own method.
+        if func in _KEEPING and args[0] is self:
             return getattr(self, func.__name__)(*args[1:], **kwargs)
         return _SKIPPING.get(func, func)(*bare(args), **bare(kwargs))
 
@@ -328,14 +336,17 @@ class Labelled(ndarray):
     sum, prod = _statistic(np.nansum), _statistic(np.nanprod)
     min, max = _statistic(np.nanmin), _statistic(np.nanmax)
     mean, median = _statistic(np.nanmean), _statistic(np.nanmedian)
+    argmin, argmax = _statistic(np.nanargmin), _statistic(np.nanargmax)
+    all, any = _statistic(np.all), _statistic(_any)
     std, var = _statistic(np.nanstd, ddof=1), _statistic(np.nanvar, ddof=1)
 
 
 for _name in "add sub mul truediv floordiv mod pow and or".split():
     for _special in (f"__{_name}__", f"__r{_name}__"):
         setattr(Labelled, _special, _operator(_special))
-    setattr(Labelled, f"__i{_name}__", _operator(f"__{_name}__"))
-for _name in "drop head reindex reset_index set_axis sort_index tail unstack".split():
+    setattr(Labelled, f"__i{_name}__", _in_place(f"__{_name}__"))
+_ARRANGING = "drop head reindex repeat reset_index set_axis sort_index squeeze tail take transpose"
+for _name in (*_ARRANGING.split(), "unstack"):
     setattr(Labelled, _name, _arranging(_name))
 for _name in "eq ne lt le gt ge neg pos abs invert".split():
     setattr(Labelled, f"__{_name}__", _operator(f"__{_name}__"))

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gradsmith.numpy._options import Casting
-from runtime.autograd.forward_mode import has_tangent
 from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import boxes
 from runtime.dispatch.views import base_of
@@ -103,7 +102,7 @@ def mapped(value: Any, kinds: type | tuple[type, ...], change: Callable[[Any], o
 
 
 def is_differentiable(tensor: Tensor) -> bool:
-    return tensor._edge is not None or has_tangent(tensor)
+    return tensor._edge is not None or boxes.has_tangent(tensor)
 
 
 def is_tracing() -> bool:

@@ -79,10 +79,11 @@ def _in_all_axes(theirs: Callable[..., Any], is_convolution: bool) -> None:
     ) -> Array:
         image, weights = lift(input), lift(weights)
         origins = np.broadcast_to(nests.current_values(origin, "an origin"), weights.ndim)
-        if axes is not None:
-            axes = np.sort(np.atleast_1d(axes) % image.ndim)
+        if axes is not None and np.size(axes) < image.ndim:
+            # The axes of the weights go in ascending order, and the origins in the order given.
+            axes = np.atleast_1d(axes) % image.ndim
             weights = weights.reshape(weights.shape + (1,) * (image.ndim - len(axes)))
-            weights = moveaxis(weights, tuple(range(len(axes))), tuple(axes.tolist()))
+            weights = moveaxis(weights, tuple(range(len(axes))), sorted(axes.tolist()))
             origins = np.eye(image.ndim, dtype=int)[axes].T @ origins
         if is_convolution:
             origins = -origins - (np.array(weights.shape) % 2 == 0)

@@ -104,7 +104,8 @@ def _splev(x: ArrayLike, tck: Any, der: int = 0, ext: int = 0) -> Any:
     x, start, stop = lift(x, np.float64), t[k], t[len(t) - k - 1]
     if ext == 2:
         require((start <= x) & (x <= stop), "Found x value not in the domain")
-    values = _evaluated(t, c, k, np.clip(x, start, stop) if ext == 3 else x, der, True, 0)
+    is_held = ext == 3 and not der  # FITPACK lets a derivative go on beyond the ends.
+    values = _evaluated(t, c, k, np.clip(x, start, stop) if is_held else x, der, True, 0)
     return np.where((x < start) | (x > stop), 0, values) if ext == 1 else values
 
 

@@ -17,8 +17,9 @@ from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.nests import NUMBERS
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen
+from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import Array, Real, as_number, lift, ndarray, wrap
-from gradsmith.numpy._values import is_tracing
+from gradsmith.numpy._values import hides_values, is_tracing
 from runtime.dispatch.boxes import is_batched
 from runtime.operators.registry import ops
 
@@ -79,6 +80,14 @@ def _frexp(x: ndarray) -> tuple[ndarray, int]:
     return lift(mantissa), int(exponent)
 
 
+def _fsum(terms: list[Real]) -> Real:
+    """The slope is that of any sum. The value is the exact one wherever Python can see the terms."""
+    total = np.sum(lift(terms))
+    if hides_values() or not np.isfinite(total):
+        return total
+    return math.fsum(nests.current_values(terms, "math.fsum")) + (total - stop_gradient(total))
+
+
 def _isclose(a: Real, b: Real, *, rel_tol: Real = 1e-9, abs_tol: Real = 0.0) -> Any:
     close = abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return (a == b) | (close & np.isfinite(a) & np.isfinite(b))
@@ -109,7 +118,7 @@ for _name, _compute in _SHARED.items():
 _covers(cmath.phase, np.angle, complex)
 _covers(cmath.polar, lambda z: (abs(z), np.angle(z)), complex)
 _covers(cmath.rect, lambda r, phi: r * np.exp(1j * phi), float)
-_covers(math.fsum, lambda terms: np.sum(lift(terms)), float, 1)
+_covers(math.fsum, _fsum, float, 1)
 _covers(math.dist, lambda p, q: np.linalg.norm(lift(p) - lift(q)), float, 2)
 if hasattr(math, "sumprod"):
     _covers(math.sumprod, lambda p, q: lift(p) @ lift(q), float, 2)

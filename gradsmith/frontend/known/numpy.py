@@ -95,7 +95,10 @@ def _exposed(d: Dispatcher, given: Arguments) -> Arguments:
         method = None if hasattr(value, "__array_ufunc__") else d.method(value, "__array__")
         return method() if method and nests.holds([value], objects=2) else value
 
-    return given if _OPERANDS.issuperset(map(type, given)) else tuple(map(exposed, given))
+    if _OPERANDS.issuperset(map(type, given)):
+        return given
+    lifetime.refuse_outdated(*given)
+    return tuple(map(exposed, given))
 
 
 def _is_lone(given: Arguments, named: Keywords) -> bool:

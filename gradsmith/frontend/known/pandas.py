@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.frontend import nests
+from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, refuses
 from gradsmith.frontend.shadows import STAND_INS, unseen_use
@@ -24,6 +24,7 @@ _ONLY_DOUBLES = "a Series or a DataFrame can hold only float64. Keep other colum
 @adapts("pandas")
 def _method(d: Dispatcher, method: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     name = getattr(method, "__name__", "")
+    lifetime.refuse_outdated(*given)
     if name in ("Series", "DataFrame") and nests.needs_shadow((*given[:1], named.get("data"))):
         return d.known(method, partial(_table, method), *nests.all_seen((given, named)))
     if not given or not is_labelled(given[0]) or not hasattr(given[0], "axes"):

@@ -44,11 +44,16 @@ def is_live(value: object) -> bool:
 
 
 def _flavoured(
-    matrix: Sparse, format: str | None, is_array: bool, dtype: DTypeLike | None = None
+    matrix: Sparse,
+    format: str | None,
+    is_array: bool,
+    dtype: DTypeLike | None = None,
+    copy: bool = True,
 ) -> Sparse:
     pattern, data = matrix.storage
     pattern = class_of(pattern.format, is_array)(pattern)
-    return Sparse(Storage(pattern, lift(data, dtype).copy()), format or matrix.format)
+    data = data.astype(dtype or data.dtype, copy=copy)
+    return Sparse(Storage(pattern, data), format or matrix.format)
 
 
 def _rearranged(
@@ -86,17 +91,18 @@ def _constructed(
 ) -> Any:
     if not is_live(arg1):
         return NotImplemented
-    is_array = issubclass(cls, sparse.sparray)
+    is_array, may_share = issubclass(cls, sparse.sparray), format in STORED and not copy
     if not isinstance(arg1, tuple):
         if not sparse.issparse(arg1) and is_array and lift(as_array(arg1)).ndim != 2:
             return NotImplemented
-        return _flavoured(ours(arg1), format, is_array, dtype)
+        is_shared = may_share and getattr(arg1, "format", None) == format
+        return _flavoured(ours(arg1), format, is_array, dtype, not is_shared)
     data, places = lift(arg1[0], dtype), nests.current_values(arg1[1:], "a sparse pattern")
     if format == "dia" or (format == "bsr" and len(places) == 2):
         return _rearranged(lambda labels: cls((labels, *places), shape, **named), data)
     kind = cls if len(places) == 2 else class_of("coo", is_array)
     pattern = kind((numbers(data), *places), shape, copy=True)
-    return Sparse(Storage(pattern, data.copy()), format)
+    return Sparse(Storage(pattern, data if may_share and data is arg1[0] else data.copy()), format)
 
 
 def _method(name: str, /, matrix: SciPys, *given: Any, **named: object) -> Any:

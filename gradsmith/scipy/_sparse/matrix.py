@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.func._implicit import linear
-from gradsmith.numpy._array import Array, Real, lift, unwrap, wrap
+from gradsmith.numpy._array import Array, Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._options import Casting, ShapeLike
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._values import NotDifferentiable, wants_operators
@@ -65,15 +65,24 @@ def constant_product(matrix: SciPys, x: ArrayLike) -> Any:
     return wrap(linear(product)(unwrap(lift(x, at_least(matrix.dtype, x)))))
 
 
+def _writable(data: ArrayLike) -> ndarray:
+    """Entries that may be written to. Whatever else holds their array sees each write."""
+    if type(data) is np.ndarray and data.flags.writeable:
+        data = lifetime.writable(data)
+    return data if isinstance(data, ndarray) else lift(data).copy()
+
+
 def _negated(value: Operand) -> Any:
     return -ours(value) if sparse.issparse(value) else np.negative(as_array(value))
 
 
-def _in_place(operation: Callable[[Sparse, Any], Any]) -> Callable[[Sparse, Any], Any]:
-    def method(self: Sparse, other: Operand) -> Any:
+def _in_place(operation: np.ufunc) -> Callable[[Sparse, Any], Any]:
+    """As in SciPy, whatever shares the matrix's `data` sees the change."""
+
+    def method(self: Sparse, other: Any) -> Any:
         if sparse.issparse(other) or np.ndim(other):
             return NotImplemented
-        self._storage = operation(self, other).storage
+        operation(self.storage.data, other, out=self.storage.data)
         return self
 
     return method
@@ -116,12 +125,16 @@ class Sparse:
 
         SciPy's class cannot hold the value, so the object has ours until `settle` gives that back.
         """
-        stand_in = ours(matrix).copy()
+        stand_in = ours(matrix)
         if type(matrix) is not stand_in.__class__:
             raise NotDifferentiable(
                 f"a {type(matrix).__name__} would lose its own methods if it took a differentiated "
                 f"value. Use a plain {stand_in.__class__.__name__}."
             )
+        if matrix.format in STORED:  # Its `data` may be shared, as with its transpose.
+            stand_in = stand_in._like(_writable(matrix.data))
+        else:
+            stand_in = stand_in.copy()
         scipys = vars(type(matrix)((1, 1)))
         added = {k: v for k, v in vars(matrix).items() if k not in scipys and k[0] != "_"}
         matrix.__class__ = twin_of(matrix.__class__)
@@ -186,7 +199,7 @@ class Sparse:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "data" and self.format in STORED:
-            name, value = "_storage", Storage(self.storage.pattern, lift(value))
+            name, value = "_storage", Storage(self.storage.pattern, _writable(value))
         elif name != "format" and not name.startswith("_"):
             raise NotDifferentiable(f"`{name}` of a differentiated sparse matrix cannot be set")
         super().__setattr__(name, value)
@@ -250,7 +263,8 @@ class Sparse:
 
     def transpose(self, axes: tuple[int, int] | None = None, copy: bool = False) -> Sparse:
         pattern, data = self.storage
-        storage = Storage(pattern.transpose(axes, copy=True), data.copy() if copy else data)
+        data = data if self.format in STORED and not copy else data.copy()
+        storage = Storage(pattern.transpose(axes, copy=True), data)
         return Sparse(storage, None if self.format in STORED else self.format)
 
     def reshape(self, *shape: ShapeLike, **options: object) -> Any:
@@ -413,7 +427,7 @@ class Sparse:
             raise NotDifferentiable("a differentiated sparse matrix cannot be divided by another")
         return self.multiply(np.divide(1, as_array(other)))
 
-    __imul__, __itruediv__ = _in_place(multiply), _in_place(__truediv__)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
 
     def dot(self, other: Operand) -> Any:
         return self @ other if np.ndim(other) else self.multiply(other)

@@ -19,6 +19,7 @@ import pytest
 import scipy.integrate
 import scipy.optimize
 
+import gradsmith as gs
 import gradsmith.numpy as gnp
 from gradsmith import func
 
@@ -346,6 +347,16 @@ def test_a_value_that_outlives_the_call_is_plain_wherever_an_object_keeps_it(kin
 
 def test_math_keeps_its_values_at_the_ends_of_the_range():
     def values(x):
-        return [math.gamma(5 * x), math.ldexp(1e-300 * x, 1020), math.modf(x * math.inf)[0]]
+        total = math.fsum([1e100, x, -1e100])
+        return [total, math.gamma(5 * x), math.ldexp(1e-300 * x, 1020), math.modf(x * math.inf)[0]]
 
     assert func.jvp(values, (1.0,), (1.0,))[0] == values(1.0)
+
+
+def test_rows_of_a_tensor_are_exchanged_as_the_statement_says():
+    def exchanged(x):
+        x = x.clone()
+        x[0], x[1] = x[1], x[0]  # The rows are views, so both end as the second one.
+        return x
+
+    assert func.vmap(exchanged)(gs.arange(4.0).reshape(1, 2, 2)).tolist() == [[[2, 3], [2, 3]]]

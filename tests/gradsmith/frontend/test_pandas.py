@@ -127,3 +127,38 @@ def test_a_table_cannot_take_a_derivative():
 
     with pytest.raises(TypeError, match="pandas cannot hold"):
         func.grad(loss)(np.ones(4))
+
+
+def methods_that_an_array_has_too(x):
+    series, frame = x * TABLE.y, x[0] * TABLE[["t", "y"]]
+    total = x[series.argmax()] + x[np.argmin(series)] + x[1] * (("a" in series) + 2 * (0 in series))
+    total += series.repeat(2).std() + np.transpose(series).std() + series.take([2, 0]).std()
+    total += frame.take([3]).squeeze().std() + frame.transpose().sum()["b"]
+    return total + x[:2] @ (frame > 0).all().values + x[2:] @ frame.take([1]).any().values
+
+
+def a_table_that_changes_in_place_under_two_names(x):
+    first = second = x[0] * TABLE.t
+    first *= x
+    return second.sum()
+
+
+@pytest.mark.parametrize(
+    "use", [lambda s, x: s.sum(), lambda s, x: np.sum(s), lambda s, x: s["a"], lambda s, x: x * s]
+)
+def test_a_plain_table_that_would_have_changed_is_not_read_as_it_was(use):
+    def add(series, x):
+        series += x
+
+    def loss(x):
+        add(series := TABLE.t.copy(), x)
+        return np.sum(use(series, x))
+
+    with pytest.raises(TypeError, match="in-place operator"):
+        func.grad(loss)(1.0)
+
+
+def test_the_sum_of_a_series_is_a_number():
+    kept = []
+    func.grad(lambda x: kept.append((x * TABLE.t).sum()) or kept[0])(2.0)
+    assert (type(kept[0]), kept[0]) == (np.float64, 13)

@@ -19,6 +19,9 @@ def sections(p):
 
 
 FILTERS = {
+    "some axes out of order": lambda p: ndimage.correlate(
+        image(p)[:, None], np.outer(p, p + 1), axes=(2, 0), origin=(1, 0)
+    ),
     "some axes": lambda p: ndimage.convolve(image(p), p, axes=(1,), origin=1),
     "correlate2d": lambda p: signal.correlate2d(image(p), KERNEL * p, "same", "wrap")
     + signal.correlate2d(IMAGE, KERNEL * p)[:4, :5],

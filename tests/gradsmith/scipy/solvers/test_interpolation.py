@@ -54,6 +54,7 @@ CURVES = {
     "fitted": lambda p: FITTED(AT * p[0] * 2),
     "cubic grid": lambda p: smooth_grid(p, solver=spsolve)(AT / 2 + p[2], nu=(1, 0)),
     "plain surface": lambda p: SURFACE(p[:2]) + on_grid(p, method="nearest")(p[1:]),
+    "slope beyond held ends": lambda p: FITTED(AT * p[0] * 9, 1),
     "akima": lambda p: interpolate.Akima1DInterpolator(knots(p), data(p))(AT - p[2]),
     "interpn": lambda p: interpolate.interpn((X, X[:3]), TABLE * p[0], p[1:]),
     "cubic": lambda p: cubic(p)(AT + p[2]) + cubic(p, bc_type="natural")(AT * 2, 2),

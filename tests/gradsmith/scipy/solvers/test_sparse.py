@@ -363,3 +363,33 @@ def test_a_matrix_that_is_written_to_keeps_its_class_and_its_attributes():
     with pytest.raises(TypeError, match="Named would lose"):
         func.grad(loss)(3.0, named := Named(DENSE))
     close(named.toarray(), DENSE)
+
+
+def scaled_beside_its_transpose(p, matrix):
+    turned, entries = matrix.T, matrix.data
+    matrix *= p[0]
+    matrix /= p[1]
+    return turned @ V * entries[:3]
+
+
+def built_on_shared_entries(p, kind, **options):
+    entries = SPREAD @ p
+    first = sparse.coo_array((entries, (ROWS, COLUMNS)), **options)
+    second = kind(first, **options)
+    entries *= p[0]
+    first.data[0] = p[1]
+    return (first + 2 * second) @ V
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: scaled_beside_its_transpose(p, PLAIN.copy()),
+        lambda p: scaled_beside_its_transpose(p, PLAIN * p[2]),
+        lambda p: built_on_shared_entries(p, sparse.coo_array),
+        lambda p: built_on_shared_entries(p, sparse.coo_array, copy=True),
+        lambda p: built_on_shared_entries(p, sparse.csr_array),
+    ],
+)
+def test_entries_are_shared_where_scipy_shares_them(function, agrees):
+    agrees(function, POINT, second=False)

@@ -1,3 +1,0 @@
-from runtime.autograd.batching.draws import watched
-
-__all__ = ["watched"]

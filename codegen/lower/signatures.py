@@ -49,7 +49,8 @@ def signature(
     """`results` names its named tuple. Only our own packs take NumPy's spellings and bare sizes."""
     schema = entry.schema
     local = {a.name: renames.get(a.name, a.name) for a in schema.arguments}
-    has_spellings = is_ours and "dim" in local and "axis" not in local
+    options = [argument.name for argument in schema.arguments if not argument.is_tensor]
+    has_spellings = is_ours and "dim" in options and "axis" not in local
     spread = schema.spread if is_ours else None
     returns = _returned(schema, results)
     positional: list[str] = []

@@ -74,7 +74,9 @@ def _plain_dtypes(operator: Operator) -> list[Any] | None:
         if operator.types[operator.names.index(alike[0])].endswith("?"):
             return None
         if not keeps_floats(rule):
-            first: Collection[Any] = {np.dtype(rule)} & NOT_COMPLEX
+            first: Collection[Any] = {np.dtype(rule)}
+            if np.dtype(rule) not in NOT_COMPLEX:
+                return None
         elif rule == "float" or len(alike) < len(sharing):  # A Python float may promote integers.
             first = REAL
         else:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -31,8 +30,6 @@ from gradsmith._compiler.backends.c.steps import (
 )
 from gradsmith._compiler.backends.c.views import Key, may_overlap, sliced, viewed
 from gradsmith._compiler.ir import Call, Graph, Node, Size, Value
-
-__all__ = ["Builder", "Unsupported", "fits", "new_view", "sliced", "viewed"]
 
 _MOST_RESERVED = 1 << 24  # Bytes. An array that may be no larger gets a place for its largest size.
 _BAD_SIZE = "gs_fail(GS_BAD_SIZE)"
@@ -64,7 +61,7 @@ class Builder:
             for at, node in enumerate(part.nodes):
                 for value in node.operands:
                     self.readers[value].append(node)
-                    if getattr(node, "operator", None) is not ir.primitives.EXTENT:
+                    if node.operator is not ir.primitives.EXTENT:  # That reads no element.
                         self.last[value] = at if part is graph else math.inf
             for value in part.outputs:
                 self.readers[value].append(None)
@@ -112,19 +109,21 @@ class Builder:
 
     def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
         """New memory, with its axes in some order."""
-        if Symbol not in map(type, shape):
-            return new_view(shape, dtype, order)
         order = range(len(shape)) if order is None else order
-        stored, count = tuple(shape[axis] for axis in order), math.prod(shape)
-        most = math.prod(max(0, sizes.most(extent)) for extent in shape)
-        buffer = Buffer((most,), dtype)
-        if buffer.nbytes > _MOST_RESERVED:
-            if most >= sizes.BOUNDED:
-                product = " * ".join(f"(double){{{axis}}}" for axis in range(len(shape)))
-                self.check(f"{product} < 0x1p50", [*map(integer, shape)], "gs_fail(GS_NO_MEMORY)")
-            buffer = Buffer((0,), dtype, address=self.taken(count * dtype.itemsize))
+        stored = tuple(shape[axis] for axis in order)
+        buffer = self._room(stored, dtype) if Symbol in map(type, shape) else Buffer(stored, dtype)
         view = View(buffer, 0, stored, dense_strides(stored))
         return view.permuted([order.index(axis) for axis in range(len(shape))])
+
+    def _room(self, shape: Shape, dtype: DType) -> Buffer:
+        """For an array whose lengths vary."""
+        most = math.prod(max(0, sizes.most(extent)) for extent in shape)
+        if most * dtype.itemsize <= _MOST_RESERVED:
+            return Buffer((most,), dtype)
+        if most >= sizes.BOUNDED:
+            product = " * ".join(f"(double){{{axis}}}" for axis in range(len(shape)))
+            self.check(f"{product} < 0x1p50", [*map(integer, shape)], "gs_fail(GS_NO_MEMORY)")
+        return Buffer((0,), dtype, address=self.taken(math.prod(shape) * dtype.itemsize))
 
     def taken(self, nbytes: Int, alignment: int = 64, lasts: bool = False) -> Symbol:
         """The address of memory from an arena."""
@@ -174,7 +173,7 @@ class Builder:
 
     # Integers.
 
-    def number(self, given: Value | int) -> Int:
+    def number(self, given: Value | float) -> Int:
         """An integer with no axes, as it is now."""
         if not isinstance(given, Value):
             return int(given)
@@ -223,7 +222,7 @@ class Builder:
 
     # Views of views.
 
-    def part(self, view: View, key: Any) -> View:
+    def part(self, view: View, key: object) -> View:
         """`view[key]`, whose indices are checked. The key may hold Sizes."""
         known: Key = ir.mapped(key, self.number)
         if any(isinstance(part, slice) and isinstance(part.step, Symbol) for part in known):
@@ -365,10 +364,3 @@ class Builder:
         else:
             self.map(COPY, [view], [self.define(new)])
         return self.views[new]
-
-
-def new_view(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
-    if order is None:
-        return Buffer(shape, dtype).whole()
-    stored = Buffer(tuple(shape[axis] for axis in order), dtype).whole()
-    return stored.permuted([order.index(axis) for axis in range(len(shape))])

@@ -8,21 +8,26 @@ import math
 from collections.abc import Hashable, Sequence
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.c import lowering, routines
+from gradsmith._compiler.backends.c import lowering
 from gradsmith._compiler.backends.c.builder import fits
+from gradsmith._compiler.backends.c.routines import rules
+from gradsmith._compiler.backends.c.steps import Dims
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
 from gradsmith._compiler.ir import Call, Program
 from gradsmith._compiler.passes import expansion
 from gradsmith._compiler.passes.expansion import Form
+from runtime.kernels import axes
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 _MOST_CALLS = 100  # A longer composite is an unrolled loop, which its kernel runs better.
+_SHORT_ROW = 32  # Many shorter rows vectorise better across than along.
 _SHARED_FROM = 48  # Rows. From here on, a solve's factors are a call of their own.
 
 _REWRITES = ir.Rules[Form]()
 
 
+@ir.stage
 def decomposed(program: Program) -> Program:
     return expansion.expanded(program, _Forms().of)
 
@@ -41,7 +46,7 @@ class _Forms:
             return None
         if rewrite := _REWRITES.apply(call):
             return rewrite
-        if composite is None or routines.suits(call):
+        if composite is None or rules.covers(call):
             return None
         key = call.operator, ir.key_of(ir.mapped(call.arguments, lambda v: (v.shape, v.dtype)))
         if key not in self.fusing:
@@ -58,19 +63,24 @@ class _Forms:
         return lowering.lowered([trial.forward])[0].is_native
 
 
+@_REWRITES.on(
+    "softmax(x, dim)",
+    "(_softmax_backward | _log_softmax_backward)(x, _, dim)",
+    "_standardize_backward(x, _, weight, _, _, dim)",
+)
+def _across_rows(call: Call, x: ir.Value, dim: Dims, weight: ir.Value | None = None) -> Form | None:
+    """Their routines beat their composites only on rows that lie last and fill the vectors."""
+    over = axes.reduced(len(x.shape), dim)
+    row, length = x.shape[over[0] :] if over else (), axes.count(x.shape, over)
+    lies_last = row and math.prod(row) == length and (weight is None or weight.shape == row)
+    is_long = length >= _SHORT_ROW or x.size < 4 * _SHORT_ROW * length
+    return None if lies_last and is_long else call.operator.composite
+
+
 @_REWRITES.on("(dot | matmul)(a, b)")
 def _inner_product(call: Call, a: ir.Value, b: ir.Value) -> Form | None:
     """As a sum, it shares the loop that makes its vectors."""
     return (lambda a, b: (a * b).sum()) if a.is_inexact and not call.outputs[0].shape else None
-
-
-@_REWRITES.on("(any | all)(x, dim)")
-def _by_counting(call: Call, x: ir.Value, dim: Sequence[int] | None) -> Form | None:
-    if call.outputs[0].dtype.kind != "b" or dim == () or not x.shape:
-        return None
-    if call.operator.name == "any":
-        return lambda x, dim, keepdim: (x != 0).sum(dim, keepdim) != 0
-    return lambda x, dim, keepdim: (x == 0).sum(dim, keepdim) == 0
 
 
 @_REWRITES.on("_length_backward")
@@ -91,6 +101,15 @@ def _outer_product(call: Call, a: ir.Value, b: ir.Value) -> Form | None:
     return (lambda a, b: a * b) if min(len(a.shape), len(b.shape)) > 1 == a.shape[-1] else None
 
 
+@_REWRITES.on("(any | all)(x, dim)")
+def _by_counting(call: Call, x: ir.Value, dim: Sequence[int] | None) -> Form | None:
+    if call.outputs[0].dtype.kind != "b" or dim == () or not x.shape:
+        return None
+    if call.operator.name == "any":
+        return lambda x, dim, keepdim: (x != 0).sum(dim, keepdim) != 0
+    return lambda x, dim, keepdim: (x == 0).sum(dim, keepdim) == 0
+
+
 @_REWRITES.on("linalg_cross")
 def _by_components(call: Call) -> Form:
     def form(a: Tensor, b: Tensor, dim: int) -> Tensor:
@@ -100,22 +119,29 @@ def _by_components(call: Call) -> Form:
     return form
 
 
-@_REWRITES.on("(linalg_slogdet | _inverse_or_nan)(a)")
-def _from_factors(call: Call, a: ir.Value) -> Form | None:
-    """A Gaussian likelihood solves with a matrix and takes its determinant, which then share one LU."""
-    if len(a.shape) != 2 or a.shape[0] < _SHARED_FROM:
-        return None
+# A Gaussian likelihood solves with a matrix and takes its determinant, which then share one LU.
 
-    def form(a: Tensor) -> object:
+
+@_REWRITES.on("linalg_slogdet(a)")
+def _determinant_from_factors(call: Call, a: ir.Value) -> Form | None:
+    def form(a: Tensor) -> tuple[Tensor, Tensor]:
         packed, pivots = ops.linalg_lu_factor(a)
-        diagonal, identity = packed.diagonal(), ops.eye(len(a), dtype=a.dtype)
+        diagonal = packed.diagonal()
         is_singular = (diagonal == 0).any()
-        if len(call.outputs) == 1:
-            packed = ops.where(is_singular, identity, packed)
-            inverse = ops._solve_factored(a, identity, packed, pivots, False)
-            return inverse.masked_fill(is_singular, math.nan)
         flips = ((pivots != ops.arange(1, len(a) + 1)) != (diagonal < 0)).sum()
         sign = (1 - 2 * (flips % 2)).to(a.dtype).masked_fill(is_singular, 0)
         return sign, diagonal.abs().log().sum().masked_fill(is_singular, -math.inf)
 
-    return form
+    return form if len(a.shape) == 2 and a.shape[0] >= _SHARED_FROM else None
+
+
+@_REWRITES.on("_inverse_or_nan(a)")
+def _inverse_from_factors(call: Call, a: ir.Value) -> Form | None:
+    def form(a: Tensor) -> Tensor:
+        packed, pivots = ops.linalg_lu_factor(a)
+        is_singular, identity = (packed.diagonal() == 0).any(), ops.eye(len(a), dtype=a.dtype)
+        packed = ops.where(is_singular, identity, packed)
+        inverse = ops._solve_factored(a, identity, packed, pivots, False)
+        return inverse.masked_fill(is_singular, math.nan)
+
+    return form if len(a.shape) == 2 and a.shape[0] >= _SHARED_FROM else None

@@ -8,6 +8,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,21 @@ _FEW_ROWS = 32  # And rows that may be added into the result itself.
 _CACHE_LINE = 16  # Elements, at least.
 _BLOCK = 256  # Elements, for the stages of a long body.
 _NUMBER = re.compile(r"(?:\(-)?(\d[\d.]*(?:e[+-]\d+)?)\)?")
-_CLAUSES = {"sum": "+", "max": "largest", "min": "smallest"}  # See elementary.h.
-_STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
+
+
+class _Reduction(NamedTuple):
+    start: str
+    form: str  # Of a total and one more term.
+    clause: str  # OpenMP's name for it.
+
+
+REDUCTIONS = {
+    "sum": _Reduction("0", "{} + {}", "+"),
+    "max": _Reduction("-INFINITY", "LARGEST({}, {})", "largest"),  # See c/elementary.h.
+    "min": _Reduction("INFINITY", "SMALLEST({}, {})", "smallest"),
+    "any": _Reduction("0", "{} | {}", "|"),
+    "all": _Reduction("1", "{} & {}", "&"),
+}
 
 
 def tasks_for(work: int, pieces: int) -> int:
@@ -238,7 +252,7 @@ class _Nest:
 
     def _running_type(self, step: Map) -> str:
         is_long = step.reduction == "sum" and sizes.most(self.extents[self.inner]) > _SHORT_RUN
-        return _wide(step) if is_long else C_TYPES[step.writes[0].dtype]
+        return _wide(step) if is_long else storage(step.writes[0].dtype)
 
     def _into_total(self, step: Map, term: str) -> str:
         total, later = self._element(step.writes[0]), [f"i{a}" for a in self._rows_of(step)]
@@ -276,7 +290,7 @@ class _Nest:
                     f"for (long i{self.inner} = start; i{self.inner} < end; {step}) {ahead}"
                 )
             clauses = [
-                f" reduction({_CLAUSES[str(step.reduction)]} : {name})"
+                f" reduction({REDUCTIONS[str(step.reduction)].clause} : {name})"
                 for name, step in running.items()
                 if any(line.startswith(f"{name} ") for line in stage)
             ]
@@ -396,10 +410,8 @@ def _wide(step: Map) -> str:
 
 
 def _start(step: Map) -> str:
-    return _STARTS[str(step.reduction)]
+    return REDUCTIONS[str(step.reduction)].start
 
 
 def _combined(step: Map, total: str, term: str) -> str:
-    if step.reduction == "sum":
-        return f"{total} + {term}"
-    return f"{_CLAUSES[str(step.reduction)].upper()}({total}, {term})"
+    return REDUCTIONS[str(step.reduction)].form.format(total, term)

@@ -1,6 +1,6 @@
 """From graphs to steps. A rule returns False, having changed no value, to leave a call to NumPy.
 
-An entry's facts say which rule applies. Only `routines` knows operators by name.
+A call that fits no pattern of `routines` is lowered by the facts that its entry states.
 """
 
 import contextlib
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.c import callbacks, regions, routines
-from gradsmith._compiler.backends.c.builder import Builder, Unsupported, viewed
+from gradsmith._compiler.backends.c import callbacks, regions
+from gradsmith._compiler.backends.c.builder import Builder, Unsupported
 from gradsmith._compiler.backends.c.elements import C_TYPES, binary
 from gradsmith._compiler.backends.c.orders import axis_order
-from gradsmith._compiler.backends.c.routines import contractions, copies, lookups, numbers, tapes
+from gradsmith._compiler.backends.c.routines import copies, rules, tapes
 from gradsmith._compiler.backends.c.steps import (
     INTEGER,
     Buffer,
@@ -26,6 +26,7 @@ from gradsmith._compiler.backends.c.steps import (
     integer,
 )
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
+from gradsmith._compiler.backends.c.views import viewed
 from gradsmith._compiler.ir import Array, Branch, Call, Graph, Node, Scan, Size, Value, While
 from gradsmith._compiler.passes.updates import readers_first
 from runtime.dispatch import general
@@ -33,14 +34,13 @@ from runtime.facts import Facts
 
 _LARGEST_TABLE = 1 << 20  # Elements.
 _ON_SIZES = ir.Pattern("number | extent | compute | require | require_shape | check")
-_TABLES = [numbers.RULES, copies.RULES, lookups.RULES, contractions.RULES]  # For any lengths.
 _STAND_IN = 1009  # The first of the lengths that stand for those which vary.
 # For each `combine`, how a loop accumulates it, and the kinds of results for which it can.
 _ACCUMULATED = {
     "sum": ("sum", "fi"),
     "mean": ("sum", "f"),
-    "max": ("max", "f"),
-    "min": ("min", "f"),
+    "max": ("max", "fb"),
+    "min": ("min", "fb"),
 }
 
 
@@ -170,14 +170,12 @@ def _control(builder: Builder, node: ir.Nested) -> bool:
 
 
 def _call(builder: Builder, call: Call) -> bool:
-    if call.is_random:
+    if call.is_random or not _can_be_held(call):
         return False
     values = (*call.operands, *call.outputs)
-    if is_held := _can_be_held(call):
-        if tapes.RULES.apply(call, builder):
-            return True
-        is_held = not any(value.dtype.kind == "O" for value in values)
-    if is_held and any(table.apply(call, builder) for table in _TABLES):
+    if any(value.dtype.kind == "O" for value in values):
+        return bool(tapes.RULES.apply(call, builder))
+    if rules.ANY_LENGTHS.apply(call, builder):
         return True
     if call.has_effect:
         return False
@@ -185,10 +183,8 @@ def _call(builder: Builder, call: Call) -> bool:
         for value in call.operands:
             if not builder.view(value).is_static:
                 builder.bind(value, builder.copy(builder.view(value)))
-        if routines.lower(builder, call):
+        if rules.KNOWN_LENGTHS.apply(call, builder):
             return True
-    if not is_held:
-        return False
     if any(0 in value.shape for value in values):
         return _of_nothing(builder, call)
     if not call.operands:
@@ -205,11 +201,7 @@ def _of_nothing(builder: Builder, call: Call) -> bool:
     is_empty = all(0 in value.shape for value in call.outputs)
     if is_sum:
         is_empty = is_empty or all(0 in value.shape for value in call.operands)
-    if (
-        operator.is_users
-        or not is_empty
-        or not (is_sum or {"pointwise", "view"} & {*operator.kind})
-    ):
+    if operator.is_users or not is_empty or not (is_sum or {"pointwise", "view"} & operator.kind):
         return False
     for value in call.outputs:
         copies.zeroed(builder, value)
@@ -304,7 +296,9 @@ def _reduction(builder: Builder, call: Call) -> bool:
     shape, kept = (tuple(lengths.get(extent, extent) for extent in own) for own in shapes)
     combined: Shape = tuple(n for n, k in zip(shape, kept, strict=True) if k == 1)
     count = math.prod(combined)
-    if kind != "sum":
+    if result.dtype.kind == "b":
+        kind = "any" if kind == "max" else "all"  # Unlike other extremes, they need no terms.
+    elif kind != "sum":
         builder.require(count, ">", 0, "gs_fail(GS_BAD_VALUE)")
     reads = [builder.fitted(view, shape) for view in views]
     total = builder.combined(kind, term, reads, kept, result.dtype)

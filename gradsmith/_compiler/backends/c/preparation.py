@@ -7,6 +7,7 @@ from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.rules.patches import with_patches
 
 
+@ir.stage
 def prepared(program: Program) -> Program:
     expanded = decompositions.decomposed(program)
     if expanded is not program:
@@ -15,4 +16,4 @@ def prepared(program: Program) -> Program:
 
 
 def _fusible(graph: ir.Graph) -> ir.Graph:
-    return selections.selecting(ir.throughout(graph, masks.unmasked))
+    return selections.selecting(masks.unmasked(graph))

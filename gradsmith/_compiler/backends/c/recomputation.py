@@ -11,6 +11,7 @@ _SMALLER = 4
 _MOST_LINES = 48  # Of C for one value, counted as if it shared nothing with others.
 
 
+@ir.stage
 def recomputing(program: Program) -> Program:
     """Only exact formulas are repeated, so the backward sees the very bits that the forward saw."""
     forward, backward = program.forward, program.backward
@@ -41,7 +42,7 @@ def _cost(node: Node, costs: dict[Value, int]) -> int:
     never = _MOST_LINES + 1
     if not isinstance(node, Call) or not node.is_static or len(node.outputs) != 1:
         return never
-    if "view" in node.operator.kind and "Index" in node.operator.types:
+    if ir.subscripts(node.operator):
         # It costs nothing. But a slice of what is computed again would need that in memory.
         return 0 if costs.get(node.operands[0]) == 0 else never
     formula = formula_of(node)

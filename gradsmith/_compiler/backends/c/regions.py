@@ -24,7 +24,7 @@ from gradsmith._compiler.backends.c.steps import (
     integer,
 )
 from gradsmith._compiler.ir import Branch, Graph, Loop, Node, Scan, Value, While
-from gradsmith._compiler.passes.updates import PUT, directions, readers_first
+from gradsmith._compiler.passes.updates import directions, readers_first
 
 Lowering = Callable[[Builder], None]  # It adds the steps of the builder's graph.
 
@@ -61,7 +61,7 @@ def _source(node: Node, output: int) -> int | None:
             if (root := _lineage(arm, arm.outputs[output])[-1]) in arm.inputs:
                 return arm.inputs.index(root)
         return None
-    return 0 if PUT.fits(node) else None
+    return 0 if ir.is_update(node) else None
 
 
 def _claimed(builder: Builder, value: Value, others: Sequence[Value]) -> View | None:
@@ -87,10 +87,9 @@ def _results_last(region: Graph) -> Graph:
 
 def _entered(builder: Builder, region: Graph, views: Sequence[View]) -> Builder:
     inner = Builder(readers_first(_results_last(region)), outer=builder)
-    for value, view in sorted(
-        zip(region.inputs, views, strict=True), key=lambda p: len(p[0].shape)
-    ):
-        inner.bind(value, view)  # Sizes come first.
+    pairs = zip(region.inputs, views, strict=True)
+    for value, view in sorted(pairs, key=lambda pair: len(pair[0].shape)):  # Sizes come first.
+        inner.bind(value, view)
     return inner
 
 
@@ -179,12 +178,8 @@ def _by_columns(builder: Builder, node: _Loop) -> _Loop:
     arguments = [*node.arguments]
     for at, (value, inner) in enumerate(zip(node.arguments, node.body.inputs, strict=True)):
         last = len(value.shape) - 1
-        if (
-            last > 0
-            and inner.shape == value.shape
-            and value.is_static
-            and value.size >= _TURNED_FROM
-        ):
+        is_large = value.is_static and value.size >= _TURNED_FROM
+        if last > 0 and inner.shape == value.shape and is_large:
             view = builder.view(value)
             if view.strides[last - 1] != 1 and directions(node.body, inner) == {last - 1}:
                 arguments[at] = turned = ir.like(value, {})

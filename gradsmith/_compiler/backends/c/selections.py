@@ -12,10 +12,9 @@ from gradsmith._compiler.backends.c.translation import formula_of
 from gradsmith._compiler.ir import Branch, Call, Graph, Node, Value, primitives
 
 _MOST_WORK = 32  # Operations of both arms together.
-_READ = ir.Pattern("_slice | detach")
-_WRITE = ir.Pattern("_slice_put | add_to_slice")
 
 
+@ir.stage
 def selecting(graph: Graph) -> Graph:
     return ir.in_regions(graph, lambda region: ir.spliced(region, _selected))
 
@@ -27,11 +26,13 @@ def _is_tiny(value: Value) -> bool:
 def _work(node: Node) -> int:
     if not isinstance(node, Call) or not node.is_static or node.has_effect:
         return _MOST_WORK + 1
-    if _READ.fits(node):
+    if ir.subscripts(node.operator) or node.operator is primitives.DETACH:
         return 0
     if not all(map(_is_tiny, (*node.operands, *node.outputs))):
         return _MOST_WORK + 1
-    if _WRITE.fits(node):
+    if (
+        ir.is_update(node) and "Index" in node.operator.types
+    ):  # A fixed slice is never out of range.
         return node.operands[1].size
     formula = formula_of(node)
     if formula is None or not formula.exact:
@@ -53,6 +54,7 @@ def _selected(node: Node) -> Iterator[Node]:
         names = dict(zip(arm.inputs, node.arguments, strict=True))
         yield from ir.copied(arm.nodes, names)
         results.append([names.get(value, value) for value in arm.outputs])
-    where = primitives.built_in("where.self")
     for output, then, otherwise in zip(node.outputs, *results, strict=True):
-        yield Call(where, (node.arguments[0], then, otherwise), (output,), node.origin)
+        yield ir.call_giving(
+            output, "where.self", node.arguments[0], then, otherwise, origin=node.origin
+        )

@@ -23,7 +23,7 @@ from gradsmith._compiler.backends.c.emission import Source, arrays_of
 from gradsmith._compiler.backends.c.frames import LASTING, placed
 from gradsmith._compiler.backends.c.loops import storage
 from gradsmith._compiler.backends.c.steps import Buffer, Foreign, Procedure, Routine, walk
-from gradsmith._compiler.ir import Graph, Value, primitives
+from gradsmith._compiler.ir import Graph, Value
 from gradsmith._compiler.passes import ordering
 
 # The library's products ask for fused multiply-adds, and the rest must not have them.
@@ -34,6 +34,8 @@ _APART = """\
 {}
 #ifndef __clang__
 #pragma GCC pop_options
+#else
+#pragma STDC FP_CONTRACT OFF
 #endif
 """
 _ERRORS = {1: IndexError, 2: ValueError, 3: ValueError, 4: MemoryError}  # See c/control.h.
@@ -118,8 +120,7 @@ class _Attempt:
     ) -> None:
         graph = preparation.prepared(ir.Program(graph)).forward
         # Each result is the caller's array, so it cannot be an input or a constant.
-        clone = primitives.built_in("clone")
-        copies = [ir.Call(clone, (value,), (ir.like(value, {}),)) for value in graph.outputs]
+        copies = [ir.call_giving(ir.like(value, {}), "clone", value) for value in graph.outputs]
         outputs = tuple(copy.outputs[0] for copy in copies)
         (procedure,) = lowering.lowered([Graph(graph.inputs, (*graph.nodes, *copies), outputs)])
         _refuse_numpy(procedure)

@@ -17,6 +17,7 @@ from gradsmith._compiler.backends.c.sizes import Int, Symbol
 from gradsmith._compiler.ir import Node, Value
 
 Shape = tuple[Any, ...]  # An int for each axis, or in a view a Symbol.
+Dims = int | Sequence[int] | None
 INTEGER = np.dtype(np.int64)  # Of sizes, addresses and tapes.
 TINY = 8  # Elements. In a loop's body, such an array is so many scalars.
 
@@ -145,10 +146,11 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def along(shape: Sequence[int], dims: Sequence[int] | None) -> dict[str, int] | None:
+def along(shape: Shape, dims: Dims) -> dict[str, int] | None:
     """The sizes before, of and after some adjacent axes. None stands for all."""
     if not shape:
         return None
+    dims = [dims] if isinstance(dims, int) else dims
     axes = sorted(dim % len(shape) for dim in dims or range(len(shape)))
     start, end = axes[0], axes[-1] + 1
     outer, n, inner = (math.prod(shape[a:b]) for a, b in ((0, start), (start, end), (end, None)))
@@ -170,7 +172,7 @@ class Map:
     formula: Formula
     reads: tuple[View, ...]
     writes: tuple[View, ...]
-    reduction: str | None = None  # "sum", "max" or "min", over the axes that the write broadcasts.
+    reduction: str | None = None  # One of `loops.REDUCTIONS`, over the axes that the write repeats.
 
     has_effect = False
 

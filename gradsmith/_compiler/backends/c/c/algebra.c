@@ -1,5 +1,7 @@
 /* What the products and the factorisations take from BLAS and LAPACK. They can do without each. */
-#if defined(__GNUC__) && !defined(__clang__)
+#ifdef __clang__
+#pragma STDC FP_CONTRACT ON
+#else
 #pragma GCC optimize("fp-contract=fast")
 #endif
 

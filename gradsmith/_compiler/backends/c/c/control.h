@@ -45,10 +45,17 @@ INLINE double gs_chosen(_Bool condition, double a, double b) {
     return ((reals)(((bits)(reals){a} & mask) | ((bits)(reals){b} & ~mask)))[0];
 }
 
+/* Whether a fused multiply-add is one instruction. Clang does not define the first of these. */
+#if defined(__FP_FAST_FMA) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define HAS_FMA 1
+#else
+#define HAS_FMA 0
+#endif
+
 /* x / d for a constant of moderate size. One correction of the product with its reciprocal rounds as
    the division does, short of underflow, and is several times as fast in vectors. */
 INLINE double gs_divided(double x, double d) {
-#ifdef __FP_FAST_FMA
+#if HAS_FMA
     const double near = x * (1 / d), rest = __builtin_fma(-near, d, x);
     const double better = __builtin_fma(rest, 1 / d, near);
     return (rest != 0) & (better == better) ? better : near;

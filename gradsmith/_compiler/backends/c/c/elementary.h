@@ -8,7 +8,7 @@
 #pragma omp declare reduction(smallest : float, double : omp_out = SMALLEST(omp_out, omp_in)) initializer(omp_priv = INFINITY)
 
 /* Inline and without branches, so the same to the last bit in a vector lane and alone. */
-#ifdef __FP_FAST_FMA
+#if HAS_FMA
 #define FMA(a, b, c) __builtin_fma(a, b, c)
 #define FMAF(a, b, c) __builtin_fmaf(a, b, c)
 #else

@@ -21,7 +21,9 @@ $about
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #pragma GCC diagnostic ignored "-Wunused-but-set-variable"
 #pragma GCC diagnostic ignored "-Wunused-function"
-#ifndef __clang__
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#else
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #pragma GCC optimize("wrapv", "no-strict-aliasing", "fp-contract=off", "no-math-errno", "no-trapping-math")
 #endif

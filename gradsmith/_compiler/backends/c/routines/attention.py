@@ -7,7 +7,8 @@ import numpy as np
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.elements import DType, Term, formula, literal, where
 from gradsmith._compiler.backends.c.loops import tasks_for
-from gradsmith._compiler.backends.c.steps import Buffer, View, scratch
+from gradsmith._compiler.backends.c.routines.rules import on_floats
+from gradsmith._compiler.backends.c.steps import View, scratch
 from gradsmith._compiler.ir import Call, Pattern, Value
 
 _QUERIES_PER_BLOCK = 64
@@ -15,7 +16,9 @@ _MOST_SCRATCH = 1 << 22  # Elements for each worker.
 _IGNORES_KEPT = Pattern("_attention_backward")
 
 
-def attention(builder: Builder, call: Call, is_forward: bool) -> bool:
+@on_floats("_attention", is_forward=True)
+@on_floats("_attention_backward", is_forward=False)
+def _attention(call: Call, builder: Builder, is_forward: bool) -> bool:
     """The backward computes the weights afresh, as NumPy's kernel does when nothing is kept."""
     names = ["query", "key", "value", *["grad_output"] * (not is_forward)]
     query, key, value = map(call.argument, names[:3])
@@ -41,12 +44,9 @@ def attention(builder: Builder, call: Call, is_forward: bool) -> bool:
         bias = by_heads(_bias(builder, mask, query.dtype).broadcast((*query.shape[:-1], keys)))
     results = call.outputs[:1] if is_forward else call.outputs
     for result in results:
-        if len(result.shape) == 4 and reads[0].strides[1] < reads[0].strides[2]:
-            # Heads that were split from one row are usually joined again, which is then free.
-            shape = tuple(result.shape[axis] for axis in (0, 2, 1, 3))
-            builder.views[result] = Buffer(shape, result.dtype).whole().permuted([0, 2, 1, 3])
-        else:
-            builder.define(result)
+        # Heads that were split from one row are usually joined again, which is then free.
+        was_split = len(result.shape) == 4 and reads[0].strides[1] < reads[0].strides[2]
+        builder.define(result, [0, 2, 1, 3] if was_split else None)
     if is_forward:
         builder.views[call.outputs[1]] = builder.constant(np.empty(0, query.dtype))
     writes = [by_heads(builder.view(result)) for result in results]
@@ -73,7 +73,7 @@ def _bias(builder: Builder, mask: Value, dtype: DType) -> View:
     """The mask as a term to add to the scores."""
     if mask.dtype == dtype:
         return builder.view(mask)
-    allowed, bias = Term(mask.dtype), Buffer(mask.shape, dtype).whole()
+    allowed, bias = Term(mask.dtype), builder.new(mask.shape, dtype)
     term = where(allowed, dtype.type(0), dtype.type(-math.inf))
     builder.map(formula([allowed], [term]), [builder.view(mask)], [bias])
     return bias

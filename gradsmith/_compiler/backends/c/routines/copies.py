@@ -1,20 +1,18 @@
 """Calls that only move or repeat elements, as views and copies. Their lengths may vary."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.c.builder import Builder, Unsupported, sliced, viewed
+from gradsmith._compiler.backends.c.builder import Builder, Unsupported
 from gradsmith._compiler.backends.c.elements import COPY, binary
 from gradsmith._compiler.backends.c.orders import axis_order
+from gradsmith._compiler.backends.c.routines.rules import on
 from gradsmith._compiler.backends.c.steps import TINY, View
+from gradsmith._compiler.backends.c.views import Key, sliced, viewed
 from gradsmith._compiler.ir import Call, Value
-from gradsmith._compiler.passes.updates import PUT
 from runtime.kernels import axes, padding, rearranging
-
-RULES = ir.Rules[bool]()
 
 
 def _is(builder: Builder, call: Call, view: View) -> bool:
@@ -22,32 +20,32 @@ def _is(builder: Builder, call: Call, view: View) -> bool:
     return True
 
 
-@RULES.on("(_at_tip | detach)(x)")
+@on("(_at_tip | detach)(x)")
 def _same(call: Call, builder: Builder, x: Value) -> bool:
     return _is(builder, call, builder.view(x))
 
 
-@RULES.on("_slice(x, key)")
+@on("_slice(x, key)")
 def _slice(call: Call, builder: Builder, x: Value, key: object) -> bool:
     return _is(builder, call, builder.part(builder.view(x), key))
 
 
-@RULES.on("(reshape | ravel | flatten | squeeze | unsqueeze)(x)")
+@on("(reshape | ravel | flatten | squeeze | unsqueeze)(x)")
 def _reshape(call: Call, builder: Builder, x: Value) -> bool:
     return _is(builder, call, builder.reshaped(builder.view(x), builder.shape(call.outputs[0])))
 
 
-@RULES.on("expand(x)")
+@on("expand(x)")
 def _expand(call: Call, builder: Builder, x: Value) -> bool:
     return _is(builder, call, builder.fitted(builder.view(x), builder.shape(call.outputs[0])))
 
 
-@RULES.on("permute(x, dims)")
+@on("permute(x, dims)")
 def _permute(call: Call, builder: Builder, x: Value, dims: list[int]) -> bool:
     return _is(builder, call, builder.view(x).permuted(dims))
 
 
-@RULES.on("transpose(x, one, other)")
+@on("transpose(x, one, other)")
 def _transpose(call: Call, builder: Builder, x: Value, one: int, other: int) -> bool:
     order = [*range(len(x.shape))]
     if order:
@@ -55,7 +53,7 @@ def _transpose(call: Call, builder: Builder, x: Value, one: int, other: int) -> 
     return _is(builder, call, builder.view(x).permuted(order))
 
 
-@RULES.on("clone(x)")
+@on("clone(x)")
 def _clone(call: Call, builder: Builder, x: Value) -> bool:
     source = builder.view(x)
     target = builder.define(call.outputs[0], axis_order(source.shape, [source]))
@@ -63,22 +61,24 @@ def _clone(call: Call, builder: Builder, x: Value) -> bool:
     return True
 
 
-@RULES.on("flip(x, dims)")
+@on("flip(x, dims)")
 def _flip(call: Call, builder: Builder, x: Value, dims: list[int]) -> bool:
     flipped = {dim % max(1, len(x.shape)) for dim in dims}
     key = tuple(slice(None, None, -1 if a in flipped else 1) for a in range(len(x.shape)))
     return _is(builder, call, sliced(builder.view(x), key))
 
 
-@RULES.on("_spread(x, _, dim)")
-def _spread(call: Call, builder: Builder, x: Value, dim: Any) -> bool:
+@on("_spread(x, _, dim)")
+def _spread(call: Call, builder: Builder, x: Value, dim: tuple[int, ...] | None) -> bool:
     shape = builder.shape(call.outputs[0])
     kept = builder.reshaped(builder.view(x), axes.kept_shape(shape, dim))
     return _is(builder, call, kept.broadcast(shape))
 
 
-@RULES.on("_ties(x, extremes, dim)")
-def _ties(call: Call, builder: Builder, x: Value, extremes: Value, dim: Any) -> bool:
+@on("_ties(x, extremes, dim)")
+def _ties(
+    call: Call, builder: Builder, x: Value, extremes: Value, dim: tuple[int, ...] | None
+) -> bool:
     source = builder.view(x)
     kept = builder.reshaped(builder.view(extremes), axes.kept_shape(source.shape, dim))
     formula = binary("({0} == {1}) | ({0} != {0})", np.dtype(bool))
@@ -87,10 +87,12 @@ def _ties(call: Call, builder: Builder, x: Value, extremes: Value, dim: Any) -> 
     return True
 
 
-@RULES.on("_constant_pad(x, widths, value)")
-def _constant_pad(call: Call, builder: Builder, x: Value, widths: Any, value: float) -> bool | None:
+@on("_constant_pad(x, widths, value)")
+def _constant_pad(
+    call: Call, builder: Builder, x: Value, widths: tuple[int, ...], value: float
+) -> bool:
     if not call.is_static:
-        return None
+        return False
     result, (_, kept, placed) = call.outputs[0], padding.regions(x.shape, widths)
     inside = sliced(builder.view(x), kept)
     if inside.shape == result.shape:  # It only crops.
@@ -104,12 +106,10 @@ def _constant_pad(call: Call, builder: Builder, x: Value, widths: Any, value: fl
     return True
 
 
-@RULES.on("_shifted(x, dim, fill, reverse)")
-def _shifted(
-    call: Call, builder: Builder, x: Value, dim: int, fill: float, reverse: bool
-) -> bool | None:
+@on("_shifted(x, dim, fill, reverse)")
+def _shifted(call: Call, builder: Builder, x: Value, dim: int, fill: float, reverse: bool) -> bool:
     if not x.shape:
-        return None
+        return False
     before = [slice(None)] * (dim % len(x.shape))
     key = (*before, slice(None, None, -1 if reverse else 1))
     source, target = sliced(builder.view(x), key), sliced(builder.define(call.outputs[0]), key)
@@ -119,11 +119,11 @@ def _shifted(
     return True
 
 
-@RULES.on("(cat | stack)(parts, dim)")
-def _join(call: Call, builder: Builder, parts: list[Value], dim: int) -> bool | None:
+@on("(cat | stack)(parts, dim)")
+def _join(call: Call, builder: Builder, parts: list[Value], dim: int) -> bool:
     result = call.outputs[0]
     if any(part.dtype != result.dtype for part in parts):
-        return None
+        return False
     axis, views = dim % len(result.shape), [*map(builder.view, parts)]
     if len(parts[0].shape) < len(result.shape):
         views = [sliced(view, (*[slice(None)] * axis, None)) for view in views]
@@ -143,34 +143,45 @@ def zeroed(builder: Builder, value: Value) -> View:
     return target
 
 
-@RULES.on("_slice_backward(x, _, key)")
+@on("_slice_backward(x, _, key)")
 def _slice_backward(call: Call, builder: Builder, x: Value, key: object) -> bool:
     builder.map(COPY, [builder.view(x)], [builder.part(zeroed(builder, call.outputs[0]), key)])
     return True
 
 
-@RULES.on("(_slice_put | add_to_slice)(old, key, value)")
-def _write(call: Call, builder: Builder, old: Value, key: Any, value: Value) -> bool | None:
+@on("add_to_slice(old, key, value)")
+def _add_to_slice(call: Call, builder: Builder, old: Value, key: object, value: Value) -> bool:
     if value.dtype != old.dtype:
-        return None
-    part, adds = builder.part(builder.view(old), key), call.operator is ir.primitives.ADD_TO_SLICE
-    if not adds and all(k in (..., slice(None), slice(None, None, -1)) for k in key):
-        return _is(builder, call, sliced(builder.fitted(builder.view(value), part.shape), key))
-    target = builder.overwritten(old, call.outputs[0], part)
-    region, source = builder.part(target, key), builder.view(value)
-    if adds:
-        builder.map(binary("{0} + {1}", old.dtype), [region, source], [region])
-    else:
-        builder.map(COPY, [source], [region])
-        if _can_stay(builder, call, value, region):
-            builder.bind(value, region)
+        return False
+    region = _region_of_result(builder, call, old, key)
+    builder.map(binary("{0} + {1}", old.dtype), [region, builder.view(value)], [region])
     return True
+
+
+@on("_slice_put(old, key, value)")
+def _slice_put(call: Call, builder: Builder, old: Value, key: Key, value: Value) -> bool:
+    if value.dtype != old.dtype:
+        return False
+    if all(part in (..., slice(None), slice(None, None, -1)) for part in key):  # Nothing is left.
+        whole = builder.fitted(builder.view(value), builder.view(old).shape)
+        return _is(builder, call, sliced(whole, key))
+    region = _region_of_result(builder, call, old, key)
+    builder.map(COPY, [builder.view(value)], [region])
+    if _can_stay(builder, call, value, region):
+        builder.bind(value, region)
+    return True
+
+
+def _region_of_result(builder: Builder, call: Call, old: Value, key: object) -> View:
+    """The part that is to change, of a result that starts as `old`."""
+    part = builder.part(builder.view(old), key)
+    return builder.part(builder.overwritten(old, call.outputs[0], part), key)
 
 
 def _can_stay(builder: Builder, call: Call, value: Value, region: View) -> bool:
     """Whether later readers of a value can find it where it was put, so that it is stored once."""
     source, readers = builder.view(value), builder.readers[call.outputs[0]]
-    if any(node is not None and (node.regions or PUT.fits(node)) for node in readers):
+    if any(node is not None and (node.regions or ir.is_update(node)) for node in readers):
         return False
     is_own = source.buffer in builder.owned and source.fills_buffer and source.size > TINY
     is_passing = value not in builder.carried and builder.last[value] < math.inf
@@ -184,16 +195,16 @@ def _diagonal(view: View, call: Call) -> View:
     return found[0]
 
 
-@RULES.on("_on_diagonal(x)")
+@on("_on_diagonal(x)")
 def _on_diagonal(call: Call, builder: Builder, x: Value) -> bool:
     builder.map(COPY, [builder.view(x)], [_diagonal(zeroed(builder, call.outputs[0]), call)])
     return True
 
 
-@RULES.on("diagonal_scatter(old, value)")
-def _diagonal_scatter(call: Call, builder: Builder, old: Value, value: Value) -> bool | None:
+@on("diagonal_scatter(old, value)")
+def _diagonal_scatter(call: Call, builder: Builder, old: Value, value: Value) -> bool:
     if value.dtype != old.dtype:
-        return None
+        return False
     _diagonal(builder.view(old), call)
     target = builder.overwritten(old, call.outputs[0], builder.view(old))
     builder.map(COPY, [builder.view(value)], [_diagonal(target, call)])

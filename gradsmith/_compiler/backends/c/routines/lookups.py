@@ -1,18 +1,29 @@
 """Reading, adding and writing at indices or a mask. Every index is checked."""
 
-import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import sizes
-from gradsmith._compiler.backends.c.builder import Builder
+from gradsmith._compiler.backends.c.builder import Builder, Unsupported
 from gradsmith._compiler.backends.c.elements import COPY
 from gradsmith._compiler.backends.c.routines.copies import zeroed
+from gradsmith._compiler.backends.c.routines.rules import on
+from gradsmith._compiler.backends.c.sizes import Int
 from gradsmith._compiler.backends.c.steps import INTEGER, Shape, View, along
 from gradsmith._compiler.ir import Call, Size, Value
 
-RULES = ir.Rules[bool]()
+_Indices = Value | Sequence[Value | None]  # One array along one axis, or a subscript.
+
+
+class _Slices(NamedTuple):
+    """Those of a table that some indices name, along adjacent axes."""
+
+    extents: list[Int]  # Of those axes.
+    around: dict[str, int]  # The table's size before, along and after them.
+    positions: list[View]  # For each of them, dense and of one shape.
+    shape: Shape  # Of all the slices together.
+    wraps: bool  # Only a subscript may count from the end.
 
 
 def _positions(builder: Builder, indices: View) -> View:
@@ -26,99 +37,119 @@ def _picked_by(builder: Builder, mask: View) -> View:
     return found._replace(shape=(builder.variable(count, 0, mask.size),))
 
 
-def _subscripts(
-    builder: Builder, call: Call, shape: Shape
-) -> tuple[Shape, list[int], list[View]] | None:
-    """The table's shape, the axes of it that are indexed, and their indices."""
-    options = dict(zip(call.operator.names, call.arguments, strict=True))
-    if "Tensor?[]" not in call.operator.types:
-        axes, indices = [options.get("dim", 0) % max(1, len(shape))], [call.operands[1]]
+def _slices(builder: Builder, table: Shape, indices: _Indices, dim: int) -> _Slices:
+    if isinstance(indices, Value):
+        chosen = {dim % max(1, len(table)): builder.view(indices)}
     else:
-        axes = [at for at, index in enumerate(options["indices"]) if index is not None]
-        indices = [options["indices"][axis] for axis in axes]
-    views = [*map(builder.view, indices)]
+        chosen = {at: builder.view(index) for at, index in enumerate(indices) if index is not None}
+    axes, views = [*chosen], [*chosen.values()]
     if len(views) == 1 and views[0].dtype.kind == "b" and views[0].shape:
         start, end = axes[0], axes[0] + len(views[0].shape)
-        for own, wanted in zip(views[0].shape, shape[start:end], strict=True):
+        for own, wanted in zip(views[0].shape, table[start:end], strict=True):
             builder.require(own, "==", wanted)
-        return (*shape[:start], views[0].size, *shape[end:]), axes, [_picked_by(builder, views[0])]
-    return (shape, axes, views) if views and all(v.dtype.kind in "iu" for v in views) else None
+        table = (*table[:start], views[0].size, *table[end:])
+        views = [_picked_by(builder, views[0])]
+    around = along(table, axes)
+    if not views or around is None or any(view.dtype.kind not in "iu" for view in views):
+        raise Unsupported("the indices are not integers on adjacent axes, nor one mask")
+    shape = builder.common_shape(views)
+    return _Slices(
+        [table[axis] for axis in axes],
+        around,
+        [_positions(builder, builder.fitted(view, shape)) for view in views],
+        (*table[: axes[0]], *shape, *table[axes[-1] + 1 :]),
+        wraps=not isinstance(indices, Value),
+    )
 
 
-def _lookup(call: Call, builder: Builder, action: str) -> bool | None:
-    """The slices at indices along adjacent axes: "read", "add" into zeros, or "put"."""
-    result, first = call.outputs[0], call.operands[0]
-    source: Value = call.arguments[2] if action == "put" else first
-    whole = builder.shape(result) if action == "add" else builder.view(first).shape
-    if source.dtype != result.dtype or (found := _subscripts(builder, call, whole)) is None:
-        return None
-    table, axes, indices = found
-    if (extents := along(table, axes)) is None:
-        return None
-    shape = builder.common_shape(indices)
-    count, picked = math.prod(shape), (*table[: axes[0]], *shape, *table[axes[-1] + 1 :])
-    positions = [_positions(builder, builder.fitted(index, shape)) for index in indices]
-    replaces = "accumulate" in call.operator.names and not call.argument("accumulate")
-    latest = replaces and action == "read"
-    if action == "read":
-        given, target = builder.dense(source), _read_into(builder, result, picked)
-    elif action == "add":
-        given, target = builder.dense(source), zeroed(builder, result)
-        builder.require(given.size, "==", math.prod(picked))
-    else:
-        # Copies of their own, since the table may hold them.
-        given = builder.copy(builder.fitted(builder.view(source), picked))
-        table_buffer = builder.view(first).buffer
-        positions = [builder.copy(v) if v.buffer is table_buffer else v for v in positions]
-        if builder.view(first).is_dense:
-            target = builder.overwritten(first, result, builder.view(first))
-        else:
-            builder.map(COPY, [builder.view(first)], [target := builder.define(result)])
+def _lookup(builder: Builder, slices: _Slices, action: str, source: View, target: View) -> bool:
+    """The action is one of those in c/lookup.c."""
+    count, is_read = slices.positions[0].size, action.startswith("READ")
+    places = builder.new((count + (action == "READ_LATEST") * slices.around["n"],), INTEGER)
     builder.routine(
         "lookup",
-        [given, *positions, given if action == "read" else target],
-        [target, builder.new((count + latest * extents["n"],), INTEGER)],
-        extents=[table[axis] for axis in axes],
-        adds=action != "read" and not replaces,
-        puts=action == "put",
-        wraps="Tensor?[]" in call.operator.types,  # Only subscripts may count from the end.
-        linkage="INLINE" if sizes.most(math.prod(picked)) <= 64 else "KERNEL",
-        **dict(axes=len(axes), count=count, latest=latest, **extents),
+        [source, *slices.positions, source if is_read else target],
+        [target, places],
+        action=action,
+        extents=slices.extents,
+        wraps=slices.wraps,
+        linkage="INLINE" if sizes.most(math.prod(slices.shape)) <= 64 else "KERNEL",
+        **dict(axes=len(slices.extents), count=count, **slices.around),
     )
     return True
 
 
-def _read_into(builder: Builder, result: Value, picked: Shape) -> View:
+@on("(embedding | index)(table, indices)", action="READ")
+@on("index_select(table, dim, indices)", action="READ")
+@on("_written(table, indices, True)", action="READ")
+@on("_written(table, indices, False)", action="READ_LATEST")
+def _read(
+    call: Call, builder: Builder, action: str, table: Value, indices: _Indices, dim: int = 0
+) -> bool:
+    result, slices = call.outputs[0], _slices(builder, builder.view(table).shape, indices, dim)
+    source = builder.dense(table)
     if any(type(extent) is Size and extent not in builder.views for extent in result.shape):
-        builder.views[result] = builder.new(picked, result.dtype)
-        return builder.views[result]
-    builder.require(math.prod(builder.shape(result)), "==", math.prod(picked))
-    return builder.define(result)
+        target = builder.views[result] = builder.new(slices.shape, result.dtype)
+    else:
+        builder.require(math.prod(builder.shape(result)), "==", math.prod(slices.shape))
+        target = builder.define(result)
+    return _lookup(builder, slices, action, source, target)
 
 
-for _pattern, _action in (
-    ("embedding | index_select | index | _written", "read"),
-    ("_add_rows | _index_select_backward | _index_backward", "add"),
-    ("index_put | add_at", "put"),
-):
-    RULES.on(_pattern)(functools.partial(_lookup, action=_action))
+@on("_add_rows(values, indices)")
+@on("_index_select_backward(values, _, dim, indices)")
+@on("_index_backward(values, _, indices)")
+def _add_to_zeros(
+    call: Call, builder: Builder, values: Value, indices: _Indices, dim: int = 0
+) -> bool:
+    slices = _slices(builder, builder.shape(call.outputs[0]), indices, dim)
+    source, target = builder.dense(values), zeroed(builder, call.outputs[0])
+    builder.require(source.size, "==", math.prod(slices.shape))
+    return _lookup(builder, slices, "ADD", source, target)
 
 
-@RULES.on("gather | _gather_backward | _scatter_add")
-def _gather(call: Call, builder: Builder) -> bool | None:
+@on("index_put(old, indices, values, False)", action="PUT")
+@on("index_put(old, indices, values, True)", action="ADD")
+@on("add_at(old, indices, values)", action="ADD")
+def _write(
+    call: Call, builder: Builder, action: str, old: Value, indices: _Indices, values: Value
+) -> bool:
+    if values.dtype != old.dtype:
+        return False
+    table = builder.view(old)
+    slices = _slices(builder, table.shape, indices, 0)
+    # The values and the positions get copies of their own, since the table may hold them.
+    source = builder.copy(builder.fitted(builder.view(values), slices.shape))
+    positions = [builder.copy(v) if v.buffer is table.buffer else v for v in slices.positions]
+    if table.is_dense:
+        target = builder.overwritten(old, call.outputs[0], table)
+    else:
+        target = builder.define(call.outputs[0])
+        builder.map(COPY, [table], [target])
+    return _lookup(builder, slices._replace(positions=positions), action, source, target)
+
+
+@on("gather(source, dim, index)", adds=False)
+@on("_gather_backward(source, _, dim, index)", adds=True)
+@on("_scatter_add(start, dim, index, source)", adds=True)
+def _gather(
+    call: Call,
+    builder: Builder,
+    adds: bool,
+    source: Value,
+    dim: int,
+    index: Value,
+    start: Value | None = None,
+) -> bool:
     """Reading, or adding into, the element that each index names along one axis."""
-    index, source, result = call.argument("index"), call.argument("self"), call.outputs[0]
-    adds = call.operator.name != "gather"
-    start: Any = None
-    if "src" in call.operator.names:
-        start, source = source, call.argument("src")
+    result = call.outputs[0]
     table, picked = (result, source) if adds else (source, result)
-    extents = along(table.shape, [call.argument("dim")]) if call.is_static else None
+    extents = along(table.shape, dim) if call.is_static else None
     if extents is None or index.dtype.kind != "i" or index.shape != picked.shape:
-        return None
-    count = index.shape[call.argument("dim")]
+        return False
+    count = index.shape[dim]
     if extents["outer"] * count * extents["inner"] != index.size or source.dtype != result.dtype:
-        return None  # The index covers only a corner of the table.
+        return False  # The index covers only a corner of the table.
     builder.routine(
         "gather",
         [

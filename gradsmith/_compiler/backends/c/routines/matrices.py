@@ -10,7 +10,8 @@ import numpy as np
 
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.loops import tasks_for
-from gradsmith._compiler.backends.c.steps import Buffer, Shape, View, along, scratch
+from gradsmith._compiler.backends.c.routines.rules import on_floats
+from gradsmith._compiler.backends.c.steps import Dims, Shape, View, along, scratch
 from gradsmith._compiler.ir import Call, Value
 
 _DOUBLE = np.dtype(np.float64)
@@ -37,7 +38,7 @@ def _run(
     work: int = 0,
 ) -> bool:
     """Each operand and result has three axes. `work` is that of one matrix, if threads may share it."""
-    writes = [Buffer(shape, _DOUBLE).whole() for shape in results]
+    writes = [builder.new(shape, _DOUBLE) for shape in results]
     arguments = [
         f"(matrix){{(double *)p[{at}] + at * {view.strides[0]}, "
         + "{}, {}, {}, {}}}".format(*view.shape[1:], *view.strides[1:])
@@ -59,21 +60,23 @@ def _run(
     return True
 
 
-def square(
-    builder: Builder,
-    call: Call,
-    job: str,
-    options: Sequence[str | bool] = (),
-    operands: Sequence[str] = (),
-) -> bool:
-    """An option is an argument's name, or a constant. All operands are read, unless some are named."""
-    values = [*map(call.argument, operands)] or call.operands
+@on_floats("linalg_inv(a)", job="invert", must_exist=True)
+@on_floats("_inverse_or_nan(a)", job="invert", must_exist=False)
+@on_floats("_solve_triangular(a, b, upper, unit)", job="solve_triangular")
+@on_floats("_solve_factored(_, b, packed, pivots, adjoint)", job="solve_factored")
+@on_floats("linalg_det(a)", job="determinant")
+@on_floats("linalg_slogdet(a)", job="signed_logarithm")
+@on_floats("linalg_cholesky_ex(a, upper, must_exist)", job="cholesky")
+@on_floats("_cholesky_solve(b, lower)", job="cholesky_solve")
+@on_floats("_mirrored_lower(a)", job="mirrored")
+@on_floats("_lower_factor(a)", job="only_lower")
+@on_floats("_nonzero_diagonal(a)", job="nonzero_diagonal")
+def _square(call: Call, builder: Builder, job: str, **arguments: Value | bool) -> bool:
+    """The arguments are the job's operands and then its options, in its own order."""
+    values = [item for item in arguments.values() if isinstance(item, Value)]
+    flags = [item for item in arguments.values() if not isinstance(item, Value)]
     batch = np.broadcast_shapes(*[value.shape[:-2] for value in values])
-    count, (n, m) = math.prod(batch), values[0].shape[-2:]
-    if job == "lu_factor" and n != m or job == "cofactor_matrix" and n > _MOST_COFACTORS:
-        return False
-    if job == "solve" and n > _INLINE and math.prod(values[0].shape[:-2]) < count:
-        return False  # NumPy's kernel factorises it once.
+    count, n = math.prod(batch), values[0].shape[-2]
     reads = []
     for value in values:
         rows = (1, *value.shape)[-2:]
@@ -82,21 +85,42 @@ def square(
             view = builder.dense(view)
         reads.append(builder.reshaped(view.broadcast(batch + rows), (count, *rows)))
     results = [(count, *(1, 1, *value.shape[len(batch) :])[-2:]) for value in call.outputs]
-    flags = [call.argument(item) if isinstance(item, str) else item for item in options]
     work = 4 * n * math.prod(results[0][1:]) + n**3 if n <= _INLINE else 0
     return _run(builder, call, job, reads, results, flags, room=n * (n + 2), work=work)
 
 
-def finite(builder: Builder, call: Call) -> bool:
+@on_floats("_solve(a, b)")
+def _solve(call: Call, builder: Builder, a: Value, b: Value) -> bool:
+    """NumPy's kernel factorises only once a large matrix that serves several right-hand sides."""
+    is_shared = math.prod(a.shape[:-2]) < math.prod(call.outputs[0].shape[:-2])
+    return not (is_shared and a.shape[-1] > _INLINE) and _square(call, builder, "solve", a=a, b=b)
+
+
+@on_floats("linalg_lu_factor(a, True)")
+def _lu_factor(call: Call, builder: Builder, a: Value) -> bool:
+    return a.shape[-2] == a.shape[-1] and _square(call, builder, "lu_factor", a=a)
+
+
+@on_floats("_cofactor_matrix(a)")
+def _cofactor_matrix(call: Call, builder: Builder, a: Value) -> bool:
+    return a.shape[-1] <= _MOST_COFACTORS and _square(call, builder, "cofactor_matrix", a=a)
+
+
+@on_floats("_finite")
+def _finite(call: Call, builder: Builder) -> bool:
     shape = (1, 1, call.outputs[0].size)
     reads = [_stack(builder, call.operands[0], shape)]
     return _run(builder, call, "only_finite", reads, [shape], (), room=1)
 
 
-def columns(builder: Builder, call: Call, job: str) -> bool:
+@on_floats("prod(_, dim)", job="product")
+@on_floats("_cofactors(_, dim)", job="product_of_others")
+@on_floats("cumprod(_, dim)", job="running_product")
+@on_floats("_cumprod_backward(_, _, _, dim)", job="running_product_backward")
+def _columns(call: Call, builder: Builder, dim: Dims, job: str) -> bool:
     """Along some adjacent axes of operands that have one shape."""
-    first, result, dim = call.operands[0], call.outputs[0], call.argument("dim")
-    sizes = along(first.shape, [dim] if isinstance(dim, int) else dim)
+    first, result = call.operands[0], call.outputs[0]
+    sizes = along(first.shape, dim)
     if sizes is None or any(
         (v.shape, v.dtype) != (first.shape, result.dtype) for v in call.operands
     ):
@@ -112,11 +136,13 @@ def _on_vectors(builder: Builder, call: Call, job: str, option: object) -> bool:
     return _run(builder, call, job, reads, [(1, call.outputs[0].size, 1)], [option], room=1)
 
 
-def convolve(builder: Builder, call: Call) -> bool:
-    return _on_vectors(builder, call, "convolved", call.argument("whole"))
+@on_floats("_convolve(_, _, whole)")
+def _convolve(call: Call, builder: Builder, whole: bool) -> bool:
+    return _on_vectors(builder, call, "convolved", whole)
 
 
-def insertion_points(builder: Builder, call: Call) -> bool:
-    if call.outputs[0].size > _MOST_SEARCHES and builder.outer is None:
+@on_floats("_insertion_points(_, values, side)")
+def _insertion_points(call: Call, builder: Builder, values: Value, side: str) -> bool:
+    if values.size > _MOST_SEARCHES and builder.outer is None:
         return False
-    return _on_vectors(builder, call, "insertion_points", call.argument("side") == "right")
+    return _on_vectors(builder, call, "insertion_points", side == "right")

@@ -1,20 +1,17 @@
-"""Sizes, ranges and checks. Integer arithmetic is kept as a polynomial, and costs no step."""
+"""Integers, ranges and checks. Arithmetic on sizes is kept as a polynomial, and costs no step."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import sizes
-from gradsmith._compiler.backends.c.builder import Builder
-from gradsmith._compiler.backends.c.elements import binary
+from gradsmith._compiler.backends.c.builder import Builder, fits
+from gradsmith._compiler.backends.c.elements import C_TYPES, binary
+from gradsmith._compiler.backends.c.routines.rules import on
 from gradsmith._compiler.backends.c.sizes import Int
 from gradsmith._compiler.backends.c.steps import INTEGER, INTEGERS, View, integer
 from gradsmith._compiler.ir import Call, Size, Value
 from gradsmith._compiler.ir.primitives import ARITHMETIC
-
-RULES = ir.Rules[bool]()
 
 _BAD_VALUE = "gs_fail(GS_BAD_VALUE)"
 _LONGEST = 400  # Characters of a polynomial. A longer one gets a variable.
@@ -39,7 +36,7 @@ def _is_whole(*numbers: object) -> bool:
     )
 
 
-def _view(builder: Builder, number: Any) -> View:
+def _view(builder: Builder, number: Value | float) -> View:
     return builder.view(number) if isinstance(number, Value) else builder.constant(number)
 
 
@@ -58,18 +55,20 @@ def _equals(builder: Builder, call: Call, number: Int) -> bool:
     return True
 
 
-@RULES.on("number(x)")
+@on("number(x)")
 def _number(call: Call, builder: Builder, x: Value) -> bool:
     return _equals(builder, call, builder.number(x))
 
 
-@RULES.on("extent(x, axis)")
+@on("extent(x, axis)")
 def _extent(call: Call, builder: Builder, x: Value, axis: int) -> bool:
     return _equals(builder, call, builder.view(x).shape[axis])
 
 
-@RULES.on("compute(a, sign, b)")
-def _compute(call: Call, builder: Builder, a: Any, sign: str, b: Any) -> bool | None:
+@on("compute(a, sign, b)")
+def _compute(
+    call: Call, builder: Builder, a: Value | float, sign: str, b: Value | float
+) -> bool | None:
     result = call.outputs[0]
     is_whole = _is_whole(a, b, result)
     if sign == "**" and is_whole and b == 2:
@@ -95,27 +94,49 @@ def _compute(call: Call, builder: Builder, a: Any, sign: str, b: Any) -> bool | 
     return _equals(builder, call, number)
 
 
-def _on_counters(sign: str, reflected: bool = False) -> Callable[..., bool | None]:
-    def rule(call: Call, builder: Builder, a: Value, b: Any) -> bool | None:
-        views = [*map(builder.view, call.operands)]
-        if not _is_whole(a, b, *call.outputs) or any(
-            view.buffer is not INTEGERS and view.buffer.constant is None for view in views
-        ):
-            return None
-        number = _WHOLE[sign](*map(builder.number, (b, a) if reflected else (a, b)))
-        return _equals(builder, call, number) if _fits(number) else None
-
-    return rule
-
-
-RULES.on("add(a, b, 1)")(_on_counters("+"))
-RULES.on("sub(a, b, 1)")(_on_counters("-"))
-RULES.on("rsub(a, b, 1)")(_on_counters("-", reflected=True))
-RULES.on("mul(a, b)")(_on_counters("*"))
+@on("add(a, b, 1)", sign="+")
+@on("sub(a, b, 1)", sign="-")
+@on("rsub(b, a, 1)", sign="-")
+@on("mul(a, b)", sign="*")
+def _on_counters(
+    call: Call, builder: Builder, a: Value | int, sign: str, b: Value | int
+) -> bool | None:
+    views = [*map(builder.view, call.operands)]
+    if not _is_whole(a, b, *call.outputs) or any(
+        view.buffer is not INTEGERS and view.buffer.constant is None for view in views
+    ):
+        return None
+    number = _WHOLE[sign](builder.number(a), builder.number(b))
+    return _equals(builder, call, number) if _fits(number) else None
 
 
-@RULES.on("arange.start(start, end, step)")
-def _range(call: Call, builder: Builder, start: Any, end: Any, step: Any) -> bool | None:
+@on("floor_divide(a, b)", function="gs_quotient", divides=True)
+@on("remainder(a, b)", function="gs_remainder", divides=True)
+@on("pow(a, b)", function="integer_power", divides=False)
+def _on_integers(
+    call: Call, builder: Builder, a: Value | int, b: Value | int, function: str, divides: bool
+) -> bool:
+    """Their kernels look at the values before they compute, and so cannot be translated."""
+    dtype, values = call.outputs[0].dtype, (*call.operands, *call.outputs)
+    if dtype.kind != "i" or not all(fits(value) and value.dtype == dtype for value in values):
+        return False
+    first, second = (
+        builder.view(x) if isinstance(x, Value) else builder.constant(np.array(x, dtype))
+        for x in (a, b)
+    )
+    known = second.buffer.constant
+    if divides and (known is None or not known.all()):
+        given, second = builder.dense(second), builder.new(second.shape, dtype)
+        builder.routine("divisor", [given], [second], count=second.size)
+    formula = binary(f"({C_TYPES[dtype]}){function}({{0}}, {{1}})", dtype)
+    builder.map(formula, [first, second], builder.results(call))
+    return True
+
+
+@on("arange.start(start, end, step)")
+def _range(
+    call: Call, builder: Builder, start: Value | int, end: Value | int, step: Value | int
+) -> bool | None:
     result = call.outputs[0]
     if not _is_whole(start, end, step) or (call.is_static and result.dtype != INTEGER):
         return None
@@ -130,8 +151,8 @@ def _range(call: Call, builder: Builder, start: Any, end: Any, step: Any) -> boo
     return True
 
 
-@RULES.on("full(_, value)")
-def _full(call: Call, builder: Builder, value: Any) -> bool | None:
+@on("full(_, value)")
+def _full(call: Call, builder: Builder, value: Value | complex) -> bool | None:
     result = call.outputs[0]
     if not isinstance(value, Size):
         element = builder.constant(call.operator.forward((), value, result.dtype))
@@ -145,8 +166,10 @@ def _full(call: Call, builder: Builder, value: Any) -> bool | None:
     return True
 
 
-@RULES.on("require(a, relation, b)")
-def _require(call: Call, builder: Builder, a: Any, relation: str, b: Any) -> bool:
+@on("require(a, relation, b)")
+def _require(
+    call: Call, builder: Builder, a: Value | float, relation: str, b: Value | float
+) -> bool:
     if _is_whole(a, b):
         builder.require(builder.number(a), relation, builder.number(b))
     else:
@@ -155,14 +178,14 @@ def _require(call: Call, builder: Builder, a: Any, relation: str, b: Any) -> boo
     return True
 
 
-@RULES.on("require_shape(x, shape)")
-def _require_shape(call: Call, builder: Builder, x: Value, shape: Any) -> bool:
+@on("require_shape(x, shape)")
+def _require_shape(call: Call, builder: Builder, x: Value, shape: tuple[Value | int, ...]) -> bool:
     for actual, wanted in zip(builder.view(x).shape, shape, strict=True):
         builder.require(actual, "==", builder.number(wanted))
     return True
 
 
-@RULES.on("check(holds)")
+@on("check(holds)")
 def _check(call: Call, builder: Builder, holds: Value) -> bool | None:
     view = builder.view(holds).squeezed()
     if view.shape or view.dtype != np.bool_:

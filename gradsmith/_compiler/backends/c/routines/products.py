@@ -7,7 +7,9 @@ import numpy as np
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.elements import COPY, binary
 from gradsmith._compiler.backends.c.loops import tasks_for
-from gradsmith._compiler.backends.c.steps import Buffer, View
+from gradsmith._compiler.backends.c.routines.rules import on, on_floats
+from gradsmith._compiler.backends.c.steps import View
+from gradsmith._compiler.backends.c.views import sliced
 from gradsmith._compiler.ir import Call, Value
 
 # Multiplications. Below this, packing and waiting cost BLAS more than it gains.
@@ -16,6 +18,7 @@ _VECTOR_FROM = 1 << 13  # The same for a product with a vector, which needs no p
 _SMALL = 16  # A right operand with no longer side waits in registers, for a few rows,
 _NARROW = 8  # or for any number of them if it has fewer columns than this.
 _STRIP = 64  # Rows or columns, for each task at the least.
+_PRODUCT = "(matmul | mm | bmm | mv | dot | _project)(left, right)"
 
 
 def _multiply(builder: Builder, a: View, b: View, result: View) -> None:
@@ -62,7 +65,7 @@ def _by_depth(builder: Builder, a: View, b: View, result: View, parts: int) -> N
     (am, ak), (bk, bn), depth = a.strides[-2:], b.strides[-2:], k // parts
     a = a._replace(shape=(parts, m, depth), strides=(depth * ak, am, ak))
     b = b._replace(shape=(parts, depth, n), strides=(depth * bk, bk, bn))
-    terms = Buffer((parts, m, n), a.dtype).whole()
+    terms = builder.new((parts, m, n), a.dtype)
     _multiply(builder, a, b, terms)
     builder.map(COPY, [terms], [builder.reshaped(result, (m, n)).broadcast(terms.shape)], "sum")
 
@@ -71,8 +74,27 @@ def _rows(builder: Builder, view: View) -> View:
     return builder.reshaped(view, (math.prod(view.shape[:-1]), view.shape[-1]))
 
 
-def matmul(builder: Builder, call: Call) -> bool:
-    a, b = map(builder.view, call.operands)
+@on(_PRODUCT)
+def _as_sums(call: Call, builder: Builder, left: Value, right: Value) -> bool:
+    """Where lengths vary, it is a sum that fuses with the loops around it."""
+    result = call.outputs[0]
+    dtype = result.dtype
+    if call.is_static or not left.dtype == right.dtype == dtype or dtype.kind not in "fi":
+        return False
+    a, b = builder.view(left), builder.view(right)
+    a = sliced(a, (..., None) if len(a.shape) > 1 else (None, ..., None))
+    b = sliced(b, (..., None, slice(None), slice(None) if len(b.shape) > 1 else None))
+    builder.require(a.shape[-2], "==", b.shape[-2])
+    shape = builder.common_shape([a, b])
+    reads, kept = [builder.fitted(a, shape), builder.fitted(b, shape)], (*shape[:-2], 1, shape[-1])
+    total = builder.combined("sum", binary("{0} * {1}", dtype), reads, kept, dtype)
+    builder.views[result] = builder.reshaped(total, builder.shape(result))
+    return True
+
+
+@on_floats(_PRODUCT)
+def _matmul(call: Call, builder: Builder, left: Value, right: Value) -> bool:
+    a, b = builder.view(left), builder.view(right)
     if a.dtype != b.dtype:
         return False
     if len(b.shape) == 1:
@@ -86,24 +108,18 @@ def matmul(builder: Builder, call: Call) -> bool:
 
 def projected(builder: Builder, x: Value, weight: Value, result: View | None = None) -> View:
     """`x @ weight.T`."""
-    result = result or Buffer((*x.shape[:-1], weight.shape[0]), x.dtype).whole()
+    result = result or builder.new((*x.shape[:-1], weight.shape[0]), x.dtype)
     _multiply(
         builder, _rows(builder, builder.view(x)), builder.view(weight).permuted([1, 0]), result
     )
     return result
 
 
-def linear(builder: Builder, call: Call) -> bool:
-    x, weight, bias = call.arguments
+@on_floats("linear(x, weight, bias)")
+def _linear(call: Call, builder: Builder, x: Value, weight: Value, bias: Value | None) -> bool:
     if bias is None:
         projected(builder, x, weight, *builder.results(call))
     else:
         terms = [projected(builder, x, weight), builder.view(bias)]
         builder.map(binary("{0} + {1}", x.dtype), terms, builder.results(call))
-    return True
-
-
-def outer_sum(builder: Builder, call: Call) -> bool:
-    a, b = (_rows(builder, builder.view(value)) for value in call.operands)
-    _multiply(builder, a.permuted([1, 0]), b, *builder.results(call))
     return True

@@ -5,6 +5,7 @@ import numpy as np
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.loops import tasks_for
 from gradsmith._compiler.backends.c.routines import products
+from gradsmith._compiler.backends.c.routines.rules import on_floats
 from gradsmith._compiler.backends.c.steps import scratch
 from gradsmith._compiler.ir import Call
 
@@ -12,7 +13,9 @@ _PANEL = 32  # Columns of the weight that lie together.
 _ROWS = 16  # Samples for each task, which reads the whole weight at every step.
 
 
-def through_time(builder: Builder, call: Call, is_forward: bool) -> bool:
+@on_floats("_lstm | _gru", is_forward=True)
+@on_floats("_lstm_backward | _gru_backward", is_forward=False)
+def _through_time(call: Call, builder: Builder, is_forward: bool) -> bool:
     given = dict(zip(call.operator.names, call.arguments, strict=True))
     weight, (steps, batch, _) = given["weight"], call.operands[0].shape
     (rows, width), dtype = weight.shape, weight.dtype

@@ -1,59 +1,37 @@
 """Routines that finish one row while it is in the cache."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.elements import literal
 from gradsmith._compiler.backends.c.loops import tasks_for
+from gradsmith._compiler.backends.c.routines.rules import on_floats
 from gradsmith._compiler.backends.c.steps import along, scratch
-from gradsmith._compiler.ir import Call
-from runtime.kernels import axes
+from gradsmith._compiler.ir import Call, Value
 
-_SHORT_ROW = 32  # Many shorter rows vectorise better across than along.
 _LONG_SEARCH = 1 << 12  # Along such an axis, NumPy's vectorised search is faster.
 
 
-def has_long_rows(call: Call) -> bool:
-    """Whether the axes that it works along lie last, match any parameters, and fill the vectors."""
-    names, shape = call.operator.names, call.operands[0].shape
-    over = axes.reduced(len(shape), call.argument("dim" if "dim" in names else "dims"))
-    length = axes.count(shape, over)
-    if not over or math.prod(shape[over[0] :]) != length:
-        return False
-    parameters = [call.argument(name) for name in ("weight", "bias") if name in names]
-    if any(value is not None and value.shape != shape[over[0] :] for value in parameters):
-        return False
-    return length >= _SHORT_ROW or math.prod(shape) < 4 * _SHORT_ROW * length
-
-
-def softmax(
-    builder: Builder,
-    call: Call,
-    template: str = "softmax",
-    logarithm: bool = False,
-    whole: bool = False,
-) -> bool:
-    source, dim = call.operands[0], call.argument("dim")
-    sizes = along(source.shape, [dim] if isinstance(dim, int) else dim)
+@on_floats("softmax(_, dim)", template="softmax")
+@on_floats("_softmax_backward(_, _, dim)", template="softmax_backward", logarithm=False)
+@on_floats("_log_softmax_backward(_, _, dim)", template="softmax_backward", logarithm=True)
+def _softmax(call: Call, builder: Builder, dim: int, template: str, **flags: bool) -> bool:
+    source = call.operands[0]
+    sizes = along(source.shape, dim)
     if sizes is None or sizes["inner"] > 1:
         return False
     if any(value.shape != source.shape for value in call.operands):
         return False
-    builder.routine(
-        template,
-        [*map(builder.dense, call.operands)],
-        builder.results(call),
-        logarithm=logarithm,
-        whole=whole,
-        tasks=tasks_for(16 * source.size, sizes["outer"]),
-        **sizes,
-    )
+    reads, tasks = [*map(builder.dense, call.operands)], tasks_for(16 * source.size, sizes["outer"])
+    builder.routine(template, reads, builder.results(call), tasks=tasks, **flags, **sizes)
     return True
 
 
-def cross_entropy(builder: Builder, call: Call, is_forward: bool) -> bool:
+@on_floats("_cross_entropy", is_forward=True)
+@on_floats("_cross_entropy_backward", is_forward=False)
+def _cross_entropy(call: Call, builder: Builder, is_forward: bool) -> bool:
     scores, labels = call.argument("self"), call.argument("target")
     slopes = call.outputs[1] if is_forward else call.argument("slopes")
     if labels.dtype != np.int64 or slopes.shape != scores.shape:
@@ -73,30 +51,22 @@ def cross_entropy(builder: Builder, call: Call, is_forward: bool) -> bool:
     return True
 
 
-def standardize(builder: Builder, call: Call, is_forward: bool) -> bool:
-    x, weight = call.argument("self"), call.argument("weight")
-    bias = call.argument("bias") if is_forward else None
-    dims = call.argument("dims")
-    sizes = along(x.shape, dims) if dims else None
-    if (
-        sizes is None
-        or sizes["inner"] > 1
-        or min(d % len(x.shape) for d in dims) + len(dims) != len(x.shape)
-    ):
+@on_floats("_standardize_backward(grad, x, weight, _, _, dims)")
+def _standardize_backward(
+    call: Call, builder: Builder, grad: Value, x: Value, weight: Value | None, dims: Sequence[int]
+) -> bool:
+    sizes, row = along(x.shape, dims), x.shape[-len(dims) :]
+    if not dims or sizes is None or min(d % len(x.shape) for d in dims) + len(dims) != len(x.shape):
         return False
-    if any(p is not None and p.shape != x.shape[-len(dims) :] for p in (weight, bias)):
+    if grad.shape != x.shape or (weight is not None and weight.shape != row):
         return False
-    if not is_forward and call.arguments[0].shape != x.shape:
-        return False
-    others = [bias] if is_forward else map(call.argument, ["grad_output", "average", "variance"])
-    reads = [builder.dense(value or x) for value in (x, weight, *others)]
-    tasks, writes = tasks_for(16 * x.size, sizes["outer"]), builder.results(call)
+    reads = x, weight or x, grad, call.argument("average"), call.argument("variance")
+    tasks = tasks_for(16 * x.size, sizes["outer"])
     builder.routine(
-        "standardize" if is_forward else "standardize_backward",
-        reads,
-        writes if is_forward else [*writes, scratch(tasks * sizes["n"], np.float64)],
+        "standardize_backward",
+        [*map(builder.dense, reads)],
+        [*builder.results(call), scratch(tasks * sizes["n"], np.float64)],
         weighted=weight is not None,
-        biased=bias is not None,
         center=call.argument("center"),
         eps=literal(x.dtype.type(call.argument("eps"))),
         tasks=tasks,
@@ -105,9 +75,10 @@ def standardize(builder: Builder, call: Call, is_forward: bool) -> bool:
     return True
 
 
-def running_sum(builder: Builder, call: Call, reverse: bool) -> bool:
-    source = call.operands[0]
-    sizes = along(source.shape, [call.argument("dim")])
+@on_floats("cumsum(source, dim)", reverse=False)
+@on_floats("_reverse_cumsum(source, dim)", reverse=True)
+def _running_sum(call: Call, builder: Builder, source: Value, dim: int, reverse: bool) -> bool:
+    sizes = along(source.shape, dim)
     if sizes is None or source.dtype != call.outputs[0].dtype:
         return False
     tasks = tasks_for(8 * source.size, sizes["outer"])
@@ -122,9 +93,12 @@ def running_sum(builder: Builder, call: Call, reverse: bool) -> bool:
     return True
 
 
-def position(builder: Builder, call: Call, beats: str) -> bool:
-    source, dim = call.operands[0], call.argument("dim")
-    sizes = along(source.shape, None if dim is None else [dim])
+@on_floats("argmax(source, dim)", beats=">")
+@on_floats("argmin(source, dim)", beats="<")
+@on_floats("_arg_extreme(source, dim, True, False)", beats=">")
+@on_floats("_arg_extreme(source, dim, False, False)", beats="<")
+def _position(call: Call, builder: Builder, source: Value, dim: int | None, beats: str) -> bool:
+    sizes = along(source.shape, dim)
     if sizes is None or (sizes["n"] >= _LONG_SEARCH and builder.outer is None):
         return False
     builder.routine(

@@ -63,15 +63,13 @@ def _apart(builder: Builder, value: Value, address: Int) -> View:
 def reserve(builder: Builder) -> None:
     """Takes each record of a graph at its start, so that arrays are computed straight into it."""
     for node in builder.graph.nodes:
-        if isinstance(node, Call) and node.operator is PUSH:
+        if node.operator is PUSH:
             layout = _layout(node.operands)
             record = builder.taken(layout.size, layout.alignment, lasts=True)
             builder.records[node] = record, _fields(layout, record)
+            is_long = builder.runs * layout.size >= _COLD_FROM
             for value, field in zip(node.operands, builder.records[node][1], strict=True):
-                if (
-                    builder.runs * layout.size >= _COLD_FROM
-                    and field.buffer.nbytes >= _ALIGNED_FROM
-                ):
+                if is_long and field.buffer.nbytes >= _ALIGNED_FROM:
                     field.buffer.is_cold = True
                 elif value.is_static and value.size > TINY:
                     builder.homes.setdefault(value, field)

@@ -7,8 +7,9 @@ import numpy as np
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.elements import binary
 from gradsmith._compiler.backends.c.loops import tasks_for
-from gradsmith._compiler.backends.c.steps import Buffer, Shape, scratch
-from gradsmith._compiler.ir import Call
+from gradsmith._compiler.backends.c.routines.rules import on_floats
+from gradsmith._compiler.backends.c.steps import Shape, scratch
+from gradsmith._compiler.ir import Call, Value
 
 _MOST_SCRATCH = 1 << 22  # Elements for each worker. NumPy's kernels work in blocks.
 _WIDEST_POOL = 1 << 14  # A row of choices lies on the stack.
@@ -17,9 +18,7 @@ _WEIGHTS_FOR_POINT = 256  # With more, one product over the whole batch beats on
 
 def _geometry(call: Call, size: Shape, output: Shape, kernel: Shape) -> dict[str, int]:
     """A window over one axis is one over an image of one row."""
-    named: list[str] = [
-        name for name in ("stride", "padding", "dilation") if name in call.operator.names
-    ]
+    named = {"stride", "padding", "dilation"}.intersection(call.operator.names)
     options = {name: call.argument(name) for name in named}
     options.update(size=size, output=output, kernel=kernel)
     pairs = {name: (int(name != "padding"), *sizes)[-2:] for name, sizes in options.items()}
@@ -28,14 +27,16 @@ def _geometry(call: Call, size: Shape, output: Shape, kernel: Shape) -> dict[str
     }
 
 
-def convolution(builder: Builder, call: Call, makes: str) -> bool:
+@on_floats("_convolution(image, weight, bias)", makes="OUTPUT")
+@on_floats("_convolution_transposed(output, weight)", makes="IMAGE")
+@on_floats("_convolution_weight(output, image)", makes="WEIGHT")
+def _convolution(
+    call: Call, builder: Builder, makes: str, bias: Value | None = None, **given: Value
+) -> bool:
+    """Two of the image, the weight and the output are given, and the third is the result."""
     first, second, result = *call.operands[:2], call.outputs[0]
+    image, weight, output = (given.get(name, result) for name in ("image", "weight", "output"))
     groups = call.argument("groups")
-    image, weight, output = {
-        "OUTPUT": (first, second, result),
-        "IMAGE": (result, second, first),
-        "WEIGHT": (second, result, first),
-    }[makes]
     samples, filters, channels = image.shape[0], weight.shape[0] // groups, weight.shape[1]
     taps, points = math.prod(weight.shape[1:]), math.prod(output.shape[2:])
     pitch = points + -points % 32 + 16
@@ -54,8 +55,7 @@ def convolution(builder: Builder, call: Call, makes: str) -> bool:
         return False
     tasks = min(8, tasks_for(output.size * taps // 4, samples))
     partial = [scratch(tasks * weight.size, first.dtype)] * (result is weight)
-    bias = call.argument("bias") if makes == "OUTPUT" else None
-    target = builder.define(result) if bias is None else Buffer(result.shape, first.dtype).whole()
+    target = builder.define(result) if bias is None else builder.new(result.shape, first.dtype)
     builder.routine(
         "convolution",
         [builder.dense(first), builder.dense(second)],
@@ -70,7 +70,9 @@ def convolution(builder: Builder, call: Call, makes: str) -> bool:
     return True
 
 
-def max_pool(builder: Builder, call: Call, is_forward: bool) -> bool:
+@on_floats("_max_pool", is_forward=True)
+@on_floats("_spread_chosen", is_forward=False)
+def _max_pool(call: Call, builder: Builder, is_forward: bool) -> bool:
     kernel = call.argument("kernel_size")
     image, choice = (
         (call.operands[0], call.outputs[1]) if is_forward else (call.outputs[0], call.operands[1])
@@ -91,7 +93,9 @@ def max_pool(builder: Builder, call: Call, is_forward: bool) -> bool:
     return True
 
 
-def avg_pool(builder: Builder, call: Call, transposed: bool) -> bool:
+@on_floats("_avg_pool", transposed=False)
+@on_floats("_avg_pool_backward", transposed=True)
+def _avg_pool(call: Call, builder: Builder, transposed: bool) -> bool:
     kernel = call.argument("kernel_size")
     image, means = (*call.operands, *call.outputs)[:: -1 if transposed else 1]
     if len(kernel) > 2:

@@ -1,8 +1,8 @@
 """Numerical routines on plain ndarrays, which the table calls as `kernels.module.function`.
 
 Kernels import only NumPy, SciPy and each other, so that their source can be copied into a
-standalone module. They never write to an argument, and they take a NumPy scalar wherever they take
-a 0-d array. Each module loads on first use.
+standalone module. They never write to an argument, and a NumPy scalar may stand for a 0-d array,
+among their arguments and their results. Each module loads on first use.
 """
 
 import importlib

@@ -12,7 +12,7 @@ import numpy as np
 from runtime.kernels import selection
 
 
-def scaled(x: Any, factor: float, like: Any = None) -> Any:
+def scaled(x: Any, factor: float, like: Any = None) -> np.ndarray:
     """`x * factor`, for a factor that must fit the dtype of `like`, which is `x` by default."""
     kind = (x if like is None else like).dtype.kind
     if type(factor) is complex and kind != "c":
@@ -36,13 +36,13 @@ def divisor(y: Any, dividend: Any) -> Any:
     return y
 
 
-def trunc_divide(x: np.ndarray, y: np.ndarray) -> Any:
+def trunc_divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if np.result_type(x, y).kind in "fc":
         return np.trunc(np.divide(x, y))
     return (x - np.fmod(x, divisor(y, x))) // y
 
 
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Any, exponent: Any) -> np.ndarray:
     """Negative powers of integers round towards zero."""
     kind = np.result_type(base, exponent).kind
     if kind == "b":
@@ -53,7 +53,7 @@ def power(base: Any, exponent: Any) -> Any:
     return np.where((exponent < 0) & (base != 1) & (base != -1), 0, whole)
 
 
-def fixed_power(x: Any, exponent: float) -> Any:
+def fixed_power(x: Any, exponent: float) -> np.ndarray:
     """`x ** exponent` for a number. np.power takes ten times as long as a few products."""
     if exponent == 3:
         return x * x * x
@@ -75,20 +75,20 @@ def fixed_power(x: Any, exponent: float) -> Any:
     return np.power(x, exponent)
 
 
-def log_of_base(base: float, is_complex: bool) -> Any:
+def log_of_base(base: float, is_complex: bool) -> complex:
     """The logarithm of a number that is not zero, as a Python number."""
     if is_complex:
         return cmath.log(base)
     return math.log(base) if base > 0 else math.nan
 
 
-def sign(x: np.ndarray) -> Any:
+def sign(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":
         raise TypeError("complex numbers have no sign; use `sgn`")
     return np.subtract(x > 0, x < 0, dtype=x.dtype) if x.dtype.kind != "b" else x
 
 
-def lerp(start: Any, end: Any, weight: Any) -> Any:
+def lerp(start: Any, end: Any, weight: Any) -> np.ndarray:
     """Steps from the nearer end, so that weights of 0 and 1 give that end exactly."""
     gap, near_start = end - start, abs(weight) < 0.5
     if isinstance(near_start, bool | np.bool_):

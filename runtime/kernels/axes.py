@@ -6,40 +6,34 @@ to reduce.
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from runtime.kernels.shapes import Shape, axes_of
 
-def one(ndim: int, dim: int) -> int:
-    """`dim` counted from the front."""
-    bound = ndim or 1
-    if not -bound <= dim < bound:
-        raise IndexError(f"dim {dim} is out of range: expected {-bound} to {bound - 1}")
-    return dim % bound
+Dims = int | Shape | None
 
 
-def reduced(ndim: int, dim: Any) -> tuple[int, ...]:
+def reduced(ndim: int, dim: Dims | Sequence[int]) -> Shape:
     """The axes that `dim` names, in ascending order."""
     return _reduced(ndim, tuple(dim) if isinstance(dim, list) else dim)
 
 
 @functools.lru_cache(maxsize=1024)
-def _reduced(ndim: int, dim: int | tuple[int, ...] | None) -> tuple[int, ...]:
+def _reduced(ndim: int, dim: Dims) -> Shape:
     if dim is None or dim == ():
         return tuple(range(ndim))
-    found = sorted(one(ndim, d) for d in (dim if isinstance(dim, tuple) else (dim,)))
-    if len(set(found)) < len(found):
-        raise ValueError(f"dim names an axis twice: {dim}")
+    found = sorted(axes_of(dim if isinstance(dim, tuple) else (dim,), ndim))
     return tuple(found) if ndim else ()
 
 
-def count(shape: tuple[int, ...], dim: tuple[int, ...] | None) -> Any:
+def count(shape: Shape, dim: Dims) -> int:
     """How many elements go into each result."""
     return math.prod(shape if dim is None else [shape[at] for at in reduced(len(shape), dim)])
 
 
-def kept_shape(shape: tuple[int, ...], dim: tuple[int, ...] | None) -> tuple[int, ...]:
+def kept_shape(shape: Shape, dim: Dims) -> Shape:
     """The shape of the result under `keepdim`."""
     kept = list(shape)
     for axis in reduced(len(shape), dim):
@@ -47,7 +41,7 @@ def kept_shape(shape: tuple[int, ...], dim: tuple[int, ...] | None) -> tuple[int
     return tuple(kept)
 
 
-def dropped_shape(shape: tuple[int, ...], dim: int | tuple[int, ...] | None) -> tuple[int, ...]:
+def dropped_shape(shape: Shape, dim: Dims) -> Shape:
     """The shape of the result without `keepdim`."""
     dropped = list(shape)
     for axis in reversed(reduced(len(shape), dim)):
@@ -55,7 +49,7 @@ def dropped_shape(shape: tuple[int, ...], dim: int | tuple[int, ...] | None) -> 
     return tuple(dropped)
 
 
-def spread(x: np.ndarray, shape: tuple[int, ...], dim: tuple[int, ...] | None) -> Any:
+def spread(x: np.ndarray, shape: Shape, dim: Dims) -> np.ndarray:
     """A result repeated over the axes that were reduced, as a read-only view."""
     if x.ndim:
         return np.broadcast_to(x.reshape(kept_shape(shape, dim)), shape)
@@ -63,7 +57,7 @@ def spread(x: np.ndarray, shape: tuple[int, ...], dim: tuple[int, ...] | None) -
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
 
-def broadcast(size: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+def broadcast(size: Shape, shape: Shape) -> Shape:
     """The axes of `shape` along which `size` is repeated to fill it."""
     extra = len(shape) - len(size)
     if extra < 0 or any(n not in (1, shape[extra + at]) for at, n in enumerate(size)):
@@ -72,9 +66,7 @@ def broadcast(size: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*range(extra), *repeated)
 
 
-def moved_last(
-    shape: tuple[int, ...], dim: tuple[int, ...] | None
-) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+def moved_last(shape: Shape, dim: Dims) -> tuple[Shape, Shape, Shape]:
     """The order that puts the reduced axes last, its inverse, and the shape that merges them."""
     over = reduced(len(shape), dim)
     order = (*(axis for axis in range(len(shape)) if axis not in over), *over)
@@ -82,8 +74,6 @@ def moved_last(
     return order, back, (*dropped_shape(shape, dim), count(shape, dim))
 
 
-def result(
-    kept: Any, shape: tuple[int, ...], dim: int | tuple[int, ...] | None, keepdim: bool
-) -> Any:
+def result(kept: np.ndarray, shape: Shape, dim: Dims, keepdim: bool) -> np.ndarray:
     """The result of a reduction of an array of this shape, from one that kept the axes."""
     return kept if keepdim else kept.reshape(dropped_shape(shape, dim))

@@ -25,7 +25,7 @@ _CHEBYSHEV = chebyshev.chebpts1(18)
 @np.errstate(all="ignore")
 def derivative(
     order: np.ndarray | int, x: np.ndarray, family: str, by_order: int, times: int
-) -> Any:
+) -> np.ndarray:
     """SciPy's function `family`, differentiated `by_order` times in the order, and `times` in x.
 
     For the scaled families the weights give a second difference of nearly equal values when |x| is
@@ -48,7 +48,7 @@ def derivative(
     return value.astype(dtype)
 
 
-def _in_order(order: Any, x: Any, family: str, times: int) -> Any:
+def _in_order(order: Any, x: np.ndarray, family: str, times: int) -> np.ndarray:
     """The function is entire in its order.
 
     Over an interval in which it grows or turns by no more than a small factor, a Chebyshev
@@ -64,13 +64,15 @@ def _in_order(order: Any, x: Any, family: str, times: int) -> Any:
 
 
 @functools.cache
-def _slopes(times: int) -> Any:
+def _slopes(times: int) -> np.ndarray:
     """The weights that give an interpolant's derivative at 0 from its values at the nodes."""
     basis = np.linalg.inv(chebyshev.chebvander(_CHEBYSHEV, len(_CHEBYSHEV) - 1))
-    return chebyshev.chebval(0, chebyshev.chebder(basis, times))
+    return np.asarray(chebyshev.chebval(0, chebyshev.chebder(basis, times)))
 
 
-def _asymptotic(order: np.ndarray, x: np.ndarray, sign: int, by_order: int, times: int) -> Any:
+def _asymptotic(
+    order: np.ndarray, x: np.ndarray, sign: int, by_order: int, times: int
+) -> np.ndarray:
     """Each term is the last times sign * (4 order² - (2k + 1)²) / (8 (k + 1) x).
 
     A term is held as its Taylor coefficients in the order.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from runtime.kernels import products
+from runtime.kernels.shapes import Shape
 
-Shape = tuple[int, ...]
 Trim = tuple[tuple[tuple[int, int], ...], tuple[int, ...]]
 Step = tuple[int, int, str]
 
@@ -18,7 +18,7 @@ LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _FEW_PRODUCTS = 4096  # Up to here NumPy's plain loop beats arranging the operands for BLAS.
 
 
-def contract(a: np.ndarray, b: np.ndarray, equation: str) -> Any:
+def contract(a: np.ndarray, b: np.ndarray, equation: str) -> np.ndarray:
     """Einsum of two operands, where each label is in two or three terms and once in each."""
     arrangement = arranged(equation, a.shape, b.shape)
     if arrangement is None:
@@ -76,7 +76,9 @@ def solved_for(equation: str, position: int) -> str:
     return f"{output},{second}->{first}" if position == 0 else f"{first},{output}->{second}"
 
 
-def plan(equation: str, shapes: Sequence[Sequence[int]]) -> Any:
+def plan(
+    equation: str, shapes: Sequence[Sequence[int]]
+) -> tuple[list[Trim], list[Step], Shape | None]:
     """How to evaluate `equation`, as three things.
 
     For each operand, the pairs of axes whose diagonal to take and then the axes to sum. The steps,
@@ -89,7 +91,7 @@ def plan(equation: str, shapes: Sequence[Sequence[int]]) -> Any:
 
 
 @functools.lru_cache(maxsize=512)
-def _plan(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[Trim], list[Step], Any]:
+def _plan(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[Trim], list[Step], Shape | None]:
     terms, output = _parse(equation, [len(shape) for shape in shapes])
     sizes = _sizes(terms, shapes)
     # An axis that broadcasts is constant along its label, so it is as good as absent.

@@ -8,7 +8,7 @@ is then a long run to copy, and the whole batch takes one product.
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -53,7 +53,7 @@ def convolution(
     padding: Sizes,
     dilation: Sizes,
     groups: int,
-) -> Any:
+) -> np.ndarray:
     _check(x, weight, bias, groups, weight.shape[1] * groups, len(weight))
     kernel = weight.shape[2:]
     output = windows.output_size(x.shape[2:], kernel, stride, padding, dilation)
@@ -82,7 +82,7 @@ def input_gradient(
     padding: Sizes,
     dilation: Sizes,
     groups: int,
-) -> Any:
+) -> np.ndarray:
     """The transpose of `convolution` in its input, whose spatial axes have the given `size`."""
     _check(grad, weight, None, groups, len(weight), len(weight))
     kernel, output, channels = weight.shape[2:], grad.shape[2:], weight.shape[1] * groups
@@ -122,7 +122,7 @@ def weight_gradient(
     padding: Sizes,
     dilation: Sizes,
     groups: int,
-) -> Any:
+) -> np.ndarray:
     """The transpose of `convolution` in its weight."""
     filters, channels, output = grad.shape[1], x.shape[1] // groups, grad.shape[2:]
     each, taps, grad = filters // groups, channels * math.prod(kernel), _batch_last(grad)
@@ -154,7 +154,9 @@ def weight_gradient(
     return _dense(total).reshape(filters, channels, *kernel)
 
 
-def unfold(x: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Any:
+def unfold(
+    x: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+) -> np.ndarray:
     """The patches of `x`, of shape (batch, channels * kernel positions, windows)."""
     size = x.shape[2:]
     output = windows.output_size(size, kernel, stride, padding, dilation)
@@ -167,7 +169,7 @@ def unfold(x: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation
 
 def fold(
     patches: np.ndarray, size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
-) -> Any:
+) -> np.ndarray:
     """The transpose of `unfold`."""
     output = windows.output_size(size, kernel, stride, padding, dilation)
     taps = windows.taps(size, output, kernel, stride, padding, dilation)
@@ -206,15 +208,15 @@ def _check(
         raise TypeError(f"input, weight and bias must have the same dtype, got {found}")
 
 
-def _batch_first(x: np.ndarray) -> Any:
+def _batch_first(x: np.ndarray) -> np.ndarray:
     return x.transpose(-1, *range(x.ndim - 1))
 
 
-def _batch_last(x: np.ndarray) -> Any:
+def _batch_last(x: np.ndarray) -> np.ndarray:
     return _dense(x.transpose(*range(1, x.ndim), 0))
 
 
-def _dense(x: np.ndarray) -> Any:
+def _dense(x: np.ndarray) -> np.ndarray:
     return x if x.flags.c_contiguous else buffers.copy(x)
 
 
@@ -230,7 +232,7 @@ def _interior(size: Sizes, padding: Sizes) -> tuple[slice, ...]:
     return (slice(None), *(slice(p, p + n) for n, p in zip(size, padding, strict=True)))
 
 
-def _padded(x: np.ndarray, padding: Sizes) -> Any:
+def _padded(x: np.ndarray, padding: Sizes) -> np.ndarray:
     """`x` with its batch axis last, in a border of zeros."""
     if not any(padding):
         return _batch_last(x)
@@ -244,7 +246,7 @@ def _padded(x: np.ndarray, padding: Sizes) -> Any:
 
 def _patches(
     padded: np.ndarray, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes
-) -> Any:
+) -> np.ndarray:
     """A view with the axes (channel, *position in the kernel, *window, batch)."""
     channel, *steps, sample = padded.strides
     within = (step * d for step, d in zip(steps, dilation, strict=True))
@@ -343,12 +345,12 @@ def _by_rows(x: np.ndarray, groups: int, has_rows: bool) -> np.ndarray:
     return x.reshape(groups, len(x) // groups, rows, math.prod(x.shape[1:]) // rows)
 
 
-def _grouped(x: np.ndarray, groups: int) -> Any:
+def _grouped(x: np.ndarray, groups: int) -> np.ndarray:
     """One matrix for each group, with a row for each of its share of the first axis."""
     return x.reshape(groups, len(x) // groups, math.prod(x.shape[1:]))
 
 
-def _stacked(columns: np.ndarray, groups: int) -> Any:
+def _stacked(columns: np.ndarray, groups: int) -> np.ndarray:
     axis = columns.ndim // 2
     height, width = math.prod(columns.shape[:axis]), math.prod(columns.shape[axis:])
     return columns.reshape(groups, height // groups, width)

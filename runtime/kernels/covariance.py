@@ -1,11 +1,9 @@
 """What a covariance needs that depends on values."""
 
-from typing import Any
-
 import numpy as np
 
 
-def check_weights(weights: np.ndarray, count: int, name: str) -> Any:
+def check_weights(weights: np.ndarray, count: int, name: str) -> np.ndarray:
     """Zero, provided that there is a valid weight for each of `count` observations."""
     if weights.dtype.kind not in ("iu" if name == "fweights" else "f"):
         raise TypeError(f"{name} must be {'integers' if name == 'fweights' else 'floating-point'}")
@@ -18,7 +16,7 @@ def check_weights(weights: np.ndarray, count: int, name: str) -> Any:
     return np.zeros((), weights.dtype)
 
 
-def row_scales(x: np.ndarray) -> Any:
+def row_scales(x: np.ndarray) -> np.ndarray:
     """For each row, a power of two that is about as large as its elements."""
     size = np.abs(x).max(-1, keepdims=True, initial=0)
     return np.ldexp(np.ones_like(size), np.frexp(size)[1] - 1)

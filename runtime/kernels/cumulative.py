@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from runtime.kernels import axes, reduction
+from runtime.kernels import axes, reduction, shapes
 
 _RUN = 256  # Terms that may be combined one after another before rounding errors pile up.
 _SAFE_LOGARITHM = 300
 _WIDE_ROW = 256  # From here on, a call for each row beats NumPy's walk down each column.
 
 
-def _doubled(dtype: np.dtype) -> Any:
+def _doubled(dtype: np.dtype) -> np.dtype:
     return np.promote_types(dtype, np.float64)
 
 
-def running(ufunc: np.ufunc, x: np.ndarray, dim: int, dtype: np.dtype | None = None) -> Any:
-    axis, dtype = axes.one(x.ndim, dim), reduction.accumulator(x, dtype)
+def running(ufunc: np.ufunc, x: np.ndarray, dim: int, dtype: np.dtype | None = None) -> np.ndarray:
+    axis, dtype = shapes.axis_of(dim, x.ndim), reduction.accumulator(x, dtype)
     x = reduction.cast(x, dtype)
     if not x.ndim:
         return x
@@ -33,11 +33,11 @@ def running(ufunc: np.ufunc, x: np.ndarray, dim: int, dtype: np.dtype | None = N
     return result
 
 
-def reverse_cumsum(x: np.ndarray, dim: int) -> Any:
+def reverse_cumsum(x: np.ndarray, dim: int) -> np.ndarray:
     return np.flip(running(np.add, np.flip(x, dim), dim), dim) if x.ndim else x
 
 
-def shifted(x: np.ndarray, dim: int, fill: float, reverse: bool) -> Any:
+def shifted(x: np.ndarray, dim: int, fill: float, reverse: bool) -> np.ndarray:
     result = np.full_like(x, fill)
     if x.ndim:
         source, target = np.swapaxes(x, dim, 0), np.swapaxes(result, dim, 0)
@@ -49,7 +49,7 @@ def shifted(x: np.ndarray, dim: int, fill: float, reverse: bool) -> Any:
 
 
 @np.errstate(all="ignore")
-def recurrence(links: np.ndarray, terms: np.ndarray, dim: int, reverse: bool) -> Any:
+def recurrence(links: np.ndarray, terms: np.ndarray, dim: int, reverse: bool) -> np.ndarray:
     """h[i] = terms[i] + links[i] * h[i - 1], or h[i] = terms[i] + links[i + 1] * h[i + 1]."""
     if not terms.ndim:
         return terms
@@ -80,20 +80,14 @@ def _solve(links: np.ndarray, h: np.ndarray, times: Callable[..., Any]) -> None:
     even[1:] += times(into_even, odd[: len(into_even)])
 
 
-def _absorbing_product(a: np.ndarray, b: np.ndarray) -> Any:
+def _absorbing_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A product in which an infinity stands for a large finite number."""
     return np.where((a == 0) | (b == 0), 0, a * b)
 
 
-def _is_normal(x: np.ndarray) -> bool:
-    """Whether nothing has overflowed, or lost digits to underflow."""
-    size, limits = np.abs(x), np.finfo(x.dtype)
-    return bool(x.size and size.min() >= limits.tiny / limits.eps and size.max() <= limits.max)
-
-
 @np.errstate(all="ignore")
-def cumprod_backward(grad: np.ndarray, x: np.ndarray, products: np.ndarray, dim: int) -> Any:
-    if _is_normal(products):
+def cumprod_backward(grad: np.ndarray, x: np.ndarray, products: np.ndarray, dim: int) -> np.ndarray:
+    if reduction.is_in_range(np.abs(products)):
         quotient = reverse_cumsum(grad * products, dim) / x
         if np.isfinite(quotient).all():
             return quotient
@@ -107,12 +101,12 @@ def cumprod_backward(grad: np.ndarray, x: np.ndarray, products: np.ndarray, dim:
 
 
 @np.errstate(all="ignore")
-def cofactors(x: np.ndarray, dim: tuple[int, ...] | None) -> Any:
+def cofactors(x: np.ndarray, dim: axes.Dims) -> np.ndarray:
     """For each element, the product of the others along `dim`."""
     try:
         with np.errstate(under="raise"):  # A partial product may lose digits and then recover.
             whole = reduction.product(x, dim, True)
-        if _is_normal(whole):
+        if reduction.is_in_range(np.abs(whole)):
             return whole / x
     except FloatingPointError:
         pass
@@ -125,7 +119,7 @@ def cofactors(x: np.ndarray, dim: tuple[int, ...] | None) -> Any:
     return others.astype(x.dtype).reshape(moved.shape).transpose(back)
 
 
-def _rescued(others: np.ndarray, rows: np.ndarray) -> Any:
+def _rescued(others: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Where a partial product may have left the range, the same product by way of logarithms."""
     size = np.abs(rows)
     zero = size == 0

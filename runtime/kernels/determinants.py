@@ -1,7 +1,6 @@
 """Determinants, and their derivatives of every order, which exist for singular matrices too."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,14 +9,14 @@ from runtime.kernels import matrices
 _SMALL = 4  # Up to this order, minors are cheap, and they keep zeros that an SVD would blur.
 
 
-def signed_logarithm(a: np.ndarray) -> tuple[Any, Any]:
+def signed_logarithm(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     matrices.check(a.shape, a.dtype)
     with np.errstate(all="ignore"):
         sign, logarithm = np.linalg.slogdet(a)
     return sign, logarithm
 
 
-def determinant(a: np.ndarray) -> Any:
+def determinant(a: np.ndarray) -> np.ndarray:
     """NumPy adds the pivots' logarithms, so no partial product overflows."""
     matrices.check(a.shape, a.dtype)
     if a.shape[-1] == 1:
@@ -26,7 +25,7 @@ def determinant(a: np.ndarray) -> Any:
         return np.linalg.det(a)
 
 
-def cofactors(a: np.ndarray, directions: Sequence[Any] = ()) -> Any:
+def cofactors(a: np.ndarray, directions: Sequence[np.ndarray] = ()) -> np.ndarray:
     """The matrix of cofactors, differentiated once along each of `directions`."""
     if not a.size:
         return np.zeros_like(a)
@@ -35,7 +34,7 @@ def cofactors(a: np.ndarray, directions: Sequence[Any] = ()) -> Any:
         return _cofactors(stacks[0], stacks[1:]).reshape(a.shape).astype(a.dtype, copy=False)
 
 
-def _cofactors(a: np.ndarray, directions: list[Any]) -> Any:
+def _cofactors(a: np.ndarray, directions: list[np.ndarray]) -> np.ndarray:
     if len(directions) >= a.shape[-1]:  # Cofactors are polynomials of degree n - 1.
         return np.zeros_like(a)
     if a.shape[-1] == 1:
@@ -56,7 +55,7 @@ def _cofactors(a: np.ndarray, directions: list[Any]) -> Any:
     return result
 
 
-def _from_inverse(a: np.ndarray, directions: list[Any]) -> tuple[Any, Any]:
+def _from_inverse(a: np.ndarray, directions: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """`det(A) inv(A)ᵀ` or its derivative, and for which matrices that is accurate."""
     sign, logarithm = np.linalg.slogdet(a)
     result = inverse = matrices.inverse_or_nan(a)
@@ -71,14 +70,14 @@ def _from_inverse(a: np.ndarray, directions: list[Any]) -> tuple[Any, Any]:
     return matrices.ldexp(result.mT * mantissa[:, None, None], exponent[:, None, None]), trusted
 
 
-def _from_minors(a: np.ndarray) -> Any:
+def _from_minors(a: np.ndarray) -> np.ndarray:
     index = np.arange(a.shape[-1])
     others = np.array([np.delete(index, i) for i in index])
     minors = a[:, others[:, None, :, None], others[None, :, None, :]]
     return np.linalg.det(minors) * (-1) ** (index[:, None] + index)
 
 
-def _row_by_row(a: np.ndarray, directions: list[Any]) -> Any:
+def _row_by_row(a: np.ndarray, directions: list[np.ndarray]) -> np.ndarray:
     """The determinant is linear in each row, so moving one row is the same as replacing it."""
     result = np.zeros_like(a)
     for row in range(a.shape[-1]):
@@ -92,7 +91,7 @@ def _row_by_row(a: np.ndarray, directions: list[Any]) -> Any:
     return result
 
 
-def _from_svd(a: np.ndarray, directions: list[Any]) -> Any:
+def _from_svd(a: np.ndarray, directions: list[np.ndarray]) -> np.ndarray:
     """In its singular bases a matrix is diagonal, and its minors are products with no division."""
     u, values, vh = np.linalg.svd(a)
     zero = (values == 0).astype(int)

@@ -1,13 +1,17 @@
 """Results of SciPy's choice among LAPACK's drivers, where NumPy's would differ."""
 
-from typing import Any
-
+import numpy as np
 import scipy.linalg
 
 
 def eigenvectors(
-    matrices: list[Any], lower: bool, driver: str, by_index: Any, by_value: Any, problem: int
-) -> Any:
+    matrices: list[np.ndarray],
+    lower: bool,
+    driver: str,
+    by_index: tuple[int, ...] | None,
+    by_value: tuple[float, ...] | None,
+    problem: int,
+) -> np.ndarray:
     return scipy.linalg.eigh(
         *matrices,
         lower=lower,
@@ -18,6 +22,8 @@ def eigenvectors(
     )[1]
 
 
-def tridiagonal_vectors(d: Any, e: Any, select: str, bounds: Any, driver: str) -> Any:
-    bounds = [int(bound) for bound in bounds] if select == "i" else bounds
+def tridiagonal_vectors(
+    d: np.ndarray, e: np.ndarray, select: str, bounds: tuple[float, ...], driver: str
+) -> np.ndarray:
+    bounds = tuple(map(int, bounds)) if select == "i" else bounds
     return scipy.linalg.eigh_tridiagonal(d, e, False, select, bounds, lapack_driver=driver)[1]

@@ -1,7 +1,6 @@
 """Elementary functions and slopes that keep their relative accuracy far from the origin."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ _VECTORISED = 1 << 9
 
 
 @np.errstate(over="ignore")
-def sigmoid(x: np.ndarray) -> Any:
+def sigmoid(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":
         left = x.real < 0
         decay = np.exp(np.where(left, x, -x))
@@ -23,7 +22,7 @@ def sigmoid(x: np.ndarray) -> Any:
     return np.divide(1, work, out=work)
 
 
-def sigmoid_backward(grad: np.ndarray, x: np.ndarray) -> Any:
+def sigmoid_backward(grad: np.ndarray, x: np.ndarray) -> np.ndarray:
     """`grad / (2 + 2 cosh(x))`."""
     if x.dtype.kind == "c":
         decay = np.exp(np.where(x.real < 0, x, -x))
@@ -37,7 +36,7 @@ def sigmoid_backward(grad: np.ndarray, x: np.ndarray) -> Any:
     return grad / work
 
 
-def tanh_backward(grad: Any, x: Any) -> Any:
+def tanh_backward(grad: np.ndarray, x: np.ndarray) -> np.ndarray:
     """`grad / cosh(x) ** 2`."""
     if x.dtype.kind == "c":
         return sigmoid_backward(4 * grad, x + x)
@@ -50,21 +49,21 @@ def tanh_backward(grad: Any, x: Any) -> Any:
     return grad * sech * sech
 
 
-def root(x: np.ndarray, sign: int) -> Any:
+def root(x: np.ndarray, sign: int) -> np.ndarray:
     """`sqrt(1 + sign * x * x)`. A complex `x` may be so large that its square is out of range."""
     scale = np.where(abs(x) > 2.0**32, abs(x), 1) if x.dtype.kind == "c" else 1
     one, x = (1 / scale, x / scale) if x.dtype.kind == "c" else (1, x)
     return np.sqrt(one * one + x * x if sign > 0 else (one - x) * (one + x)) * scale
 
 
-def sinc(x: Any) -> Any:
+def sinc(x: np.ndarray) -> np.ndarray:
     # Near 0 the quotient is 1 to the last bit, so any tiny angle can stand in for 0 itself.
     angle = np.where(x == 0, np.finfo(x.dtype).eps, math.pi * x)
     return np.sin(angle) / angle
 
 
 @np.errstate(all="ignore")
-def sinc_derivative(x: Any, order: int) -> Any:
+def sinc_derivative(x: np.ndarray, order: int) -> np.ndarray:
     """With t = pi x, differentiating t f = sin t gives t f(n) + n f(n-1) = sin(n) t.
 
     That recurrence cancels where |t| < n, and there the Taylor series converges quickly.

@@ -13,7 +13,7 @@ def check_size(size: tuple[int, ...]) -> None:
         raise ValueError(f"a size cannot be negative, as in {list(size)}")
 
 
-def full(size: tuple[int, ...], value: complex, dtype: np.dtype) -> Any:
+def full(size: tuple[int, ...], value: complex, dtype: np.dtype) -> np.ndarray:
     if not size:
         return dtype.type(value)
     check_size(size)
@@ -22,7 +22,7 @@ def full(size: tuple[int, ...], value: complex, dtype: np.dtype) -> Any:
     return result
 
 
-def arange(start: float, end: float, step: float, dtype: np.dtype) -> Any:
+def arange(start: float, end: float, step: float, dtype: np.dtype) -> np.ndarray:
     if not all(map(math.isfinite, (start, end, step))) or not step:
         raise ValueError("the bounds and the step must be finite, and the step not zero")
     if dtype == np.int64 and int(step):  # PyTorch truncates the bounds, and not the points.
@@ -35,14 +35,16 @@ def arange(start: float, end: float, step: float, dtype: np.dtype) -> Any:
     return (start + step * np.arange(math.ceil((end - start) / step))).astype(dtype)
 
 
-def range_length(start: Any, end: Any, step: Any, dtype: np.dtype) -> Any:
+def range_length(start: float, end: float, step: float, dtype: np.dtype | None) -> float:
     if dtype is not None and dtype == np.int64 and float in map(type, (start, end, step)):
         start, end, step = (int(start), int(end), int(step)) if int(step) else (start, end, step)
     is_real = float in map(type, (start, end, step))
     return math.ceil((end - start) / step) if is_real else -((start - end) // step)
 
 
-def linspace(start: Any, end: Any, steps: int, dtype: np.dtype, base: float | None = None) -> Any:
+def linspace(
+    start: Any, end: Any, steps: int, dtype: np.dtype, base: float | None = None
+) -> np.ndarray:
     if steps < 0:
         raise ValueError(f"the number of steps cannot be negative, got {steps}")
     if dtype.kind in "iu":
@@ -54,6 +56,8 @@ def linspace(start: Any, end: Any, steps: int, dtype: np.dtype, base: float | No
         return (points if base is None else base**points).astype(dtype)
 
 
-def triangle_indices(rows: int, columns: int, offset: int, upper: bool, dtype: np.dtype) -> Any:
+def triangle_indices(
+    rows: int, columns: int, offset: int, upper: bool, dtype: np.dtype
+) -> np.ndarray:
     check_size((rows, columns))
     return np.array((np.triu_indices if upper else np.tril_indices)(rows, offset, columns), dtype)

@@ -328,7 +328,9 @@ def adjoint(
     return z
 
 
-def crossings(value: np.ndarray, rate: np.ndarray, size: np.ndarray, grad: np.ndarray) -> Any:
+def crossings(
+    value: np.ndarray, rate: np.ndarray, size: np.ndarray, grad: np.ndarray
+) -> np.ndarray:
     """Which events have a derivative: those whose function passes through zero at some rate."""
     is_simple = (np.abs(rate) > 1e-8 * size) & (np.abs(value) <= 1e-2 * np.abs(rate))
     if (~is_simple & (grad != 0)).any():

@@ -1,7 +1,6 @@
 """The arguments of discrete Fourier transforms. SciPy computes the transforms."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -41,7 +40,7 @@ def extent(
     return axes, lengths
 
 
-def transform(x: np.ndarray, axes: tuple[int, ...], norm: str | None, inverse: bool) -> Any:
+def transform(x: np.ndarray, axes: tuple[int, ...], norm: str | None, inverse: bool) -> np.ndarray:
     if not axes:
         opposite(norm)
         return x.astype(np.promote_types(x.dtype, np.complex64))
@@ -50,7 +49,7 @@ def transform(x: np.ndarray, axes: tuple[int, ...], norm: str | None, inverse: b
     return (scipy.fft.ifftn if inverse else scipy.fft.fftn)(x, None, axes, norm)
 
 
-def to_half(x: np.ndarray, axes: tuple[int, ...], norm: str | None) -> Any:
+def to_half(x: np.ndarray, axes: tuple[int, ...], norm: str | None) -> np.ndarray:
     if x.dtype.kind == "c":
         raise TypeError("expected a real tensor")
     if len(axes) == 1:
@@ -58,20 +57,20 @@ def to_half(x: np.ndarray, axes: tuple[int, ...], norm: str | None) -> Any:
     return scipy.fft.rfftn(x, None, axes, norm)
 
 
-def from_half(x: np.ndarray, axes: tuple[int, ...], norm: str | None, length: int) -> Any:
+def from_half(x: np.ndarray, axes: tuple[int, ...], norm: str | None, length: int) -> np.ndarray:
     if len(axes) == 1:
         return scipy.fft.irfft(x, length, axes[0], norm)
     return scipy.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), length], axes, norm)
 
 
-def scale_paired(x: np.ndarray, axis: int, length: int, factor: float) -> Any:
+def scale_paired(x: np.ndarray, axis: int, length: int, factor: float) -> np.ndarray:
     """Scale the frequencies that also stand for their negatives: all but 0 and Nyquist's."""
     result = np.array(x)
     result.swapaxes(axis, 0)[1 : (length + 1) // 2] *= factor
     return result
 
 
-def frequencies(count: int, spacing: float, dtype: np.dtype, half: bool) -> Any:
+def frequencies(count: int, spacing: float, dtype: np.dtype, half: bool) -> np.ndarray:
     if count < 0 or dtype.kind not in "fc":
         raise ValueError("expected a count that is not negative, and a floating-point dtype")
     cycles = np.arange(count // 2 + 1 if half else count)

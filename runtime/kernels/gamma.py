@@ -19,14 +19,14 @@ _VECTORISED = 1 << 8  # From this size on, fifty array calls beat SciPy's zeta.
 _SERIES = np.arange(1, 22)  # Enough terms x ** k / k! for x < 1.
 
 
-def lgamma(x: np.ndarray) -> Any:
+def lgamma(x: np.ndarray) -> np.ndarray:
     """SciPy gives minus infinity at minus infinity, where C and PyTorch give plus infinity."""
     value = sp.gammaln(x)
     return np.where(value == -math.inf, math.inf, value).astype(x.dtype, copy=False)
 
 
 @np.errstate(all="ignore")
-def polygamma(n: int, x: Any) -> Any:
+def polygamma(n: int, x: np.ndarray) -> np.ndarray:
     """(-1) ** (n + 1) * n! times the sum of (x + k) ** -(n + 1) over k >= 0."""
     if n < 0:
         raise ValueError(f"n cannot be negative, got {n}")
@@ -45,7 +45,7 @@ def polygamma(n: int, x: Any) -> Any:
     return (sign * sp.gamma(n + 1) * total).astype(x.dtype)
 
 
-def _zeta(power: int, x: np.ndarray) -> Any:
+def _zeta(power: int, x: np.ndarray) -> np.ndarray:
     """The first terms of the sum of (x + k) ** -power, and Euler and Maclaurin's for the rest."""
     count = 5 * power
     inverse = 1 / (x + count)
@@ -59,7 +59,7 @@ def _zeta(power: int, x: np.ndarray) -> Any:
 
 
 @np.errstate(all="ignore")
-def polygamma_gap(n: int, x: np.ndarray, step: np.ndarray) -> Any:
+def polygamma_gap(n: int, x: np.ndarray, step: np.ndarray) -> np.ndarray:
     """`polygamma(n, x) - polygamma(n, x + step)`. A short step is integrated over instead."""
     dtype = np.result_type(x, step)
     x, step = np.broadcast_arrays(np.asarray(x, np.float64), np.asarray(step, np.float64))
@@ -81,7 +81,7 @@ def _of_exponential(slopes: Sequence[Any]) -> list[Any]:
 
 
 @np.errstate(all="ignore")
-def reciprocal_derivative(x: np.ndarray, order: int) -> Any:
+def reciprocal_derivative(x: np.ndarray, order: int) -> np.ndarray:
     """A derivative of 1 / gamma(x). On the left that is gamma(1 - x) sin(pi x) / pi."""
     wide = np.asarray(x, np.float64)
     left = wide < 0.5
@@ -99,7 +99,7 @@ def reciprocal_derivative(x: np.ndarray, order: int) -> Any:
     return np.where((wide == math.inf) | (left & (product == 0)), 0, value).astype(x.dtype)
 
 
-def _in_shape(a: np.ndarray, order: int) -> tuple[Any, Callable[[Any], Any]]:
+def _in_shape(a: np.ndarray, order: int) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
     """A derivative of x ** a / gamma(a), as x ** a * exp(scale) times a polynomial in log(x).
 
     Small shapes take the derivatives of 1 / gamma as they are, since their ratios have poles.
@@ -110,7 +110,7 @@ def _in_shape(a: np.ndarray, order: int) -> tuple[Any, Callable[[Any], Any]]:
     if small.any():
         terms = [np.where(small, reciprocal_derivative(a, n), t) for n, t in enumerate(terms)]
 
-    def polynomial(log_x: np.ndarray) -> Any:
+    def polynomial(log_x: np.ndarray) -> np.ndarray:
         total = terms[0]
         for n in range(1, order + 1):
             # A leading coefficient of 0 must stay so against an infinite logarithm.
@@ -122,7 +122,7 @@ def _in_shape(a: np.ndarray, order: int) -> tuple[Any, Callable[[Any], Any]]:
 
 
 @np.errstate(all="ignore")
-def density_derivative(a: np.ndarray, x: np.ndarray, order: int) -> Any:
+def density_derivative(a: np.ndarray, x: np.ndarray, order: int) -> np.ndarray:
     """A derivative in `a` of x ** (a - 1) * exp(-x) / gamma(a)."""
     dtype = np.result_type(a, x)
     a, x = np.asarray(a, np.float64), np.asarray(x, np.float64)
@@ -133,7 +133,7 @@ def density_derivative(a: np.ndarray, x: np.ndarray, order: int) -> Any:
 
 
 @np.errstate(all="ignore")
-def lower_derivative(a: np.ndarray, x: np.ndarray, order: int) -> Any:
+def lower_derivative(a: np.ndarray, x: np.ndarray, order: int) -> np.ndarray:
     """A derivative in `a` of the density's integral up to `x`.
 
     Its integral over everything is 0, so we may take the side that leads away from the mode, where

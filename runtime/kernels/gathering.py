@@ -10,7 +10,7 @@ from runtime.kernels import buffers, indexing
 from runtime.kernels.shapes import WHOLE, Key, Shape, axis_of, require_ndim
 
 
-def positions(index: np.ndarray, size: int, wrap: bool) -> Any:
+def positions(index: np.ndarray, size: int, wrap: bool) -> np.ndarray:
     """A copy of `index` within [0, size). A negative one counts from the end only with `wrap`."""
     if index.dtype.kind not in "iu":
         if index.size:
@@ -28,7 +28,7 @@ def positions(index: np.ndarray, size: int, wrap: bool) -> Any:
     return result
 
 
-def offsets_along(index: np.ndarray, shape: Shape, dim: int) -> Any:
+def offsets_along(index: np.ndarray, shape: Shape, dim: int) -> np.ndarray:
     """The row-major offset of the element that each index names along `dim`."""
     axis = axis_of(dim, len(shape))
     if not index.size:
@@ -50,7 +50,7 @@ def offsets_along(index: np.ndarray, shape: Shape, dim: int) -> Any:
     return offsets
 
 
-def index_select(array: np.ndarray, dim: int, index: np.ndarray) -> Any:
+def index_select(array: np.ndarray, dim: int, index: np.ndarray) -> np.ndarray:
     axis = axis_of(dim, array.ndim)
     require_ndim(index.ndim, 0, 1)
     if not array.ndim:
@@ -65,7 +65,7 @@ def add_selected(total: np.ndarray, values: np.ndarray, dim: int, index: np.ndar
         indexing.add_indexed(np.atleast_1d(total), values, indices)
 
 
-def _as_vector(index: np.ndarray, shape: Shape, dim: int) -> Any:
+def _as_vector(index: np.ndarray, shape: Shape, dim: int) -> np.ndarray | None:
     """The vector that `index` was expanded from, if it names whole slices. That is much cheaper."""
     if index.ndim < 2 or index.ndim != len(shape) or 0 not in index.strides or not index.size:
         return None
@@ -76,7 +76,7 @@ def _as_vector(index: np.ndarray, shape: Shape, dim: int) -> Any:
     return index[tuple(WHOLE if at == axis else 0 for at in range(len(shape)))]
 
 
-def gather(array: np.ndarray, dim: int, index: np.ndarray) -> Any:
+def gather(array: np.ndarray, dim: int, index: np.ndarray) -> np.ndarray:
     vector = _as_vector(index, array.shape, dim)
     if vector is not None:
         return index_select(array, dim, vector)
@@ -100,13 +100,13 @@ def add_gathered(total: np.ndarray, values: np.ndarray, dim: int, index: np.ndar
 
 def summed(
     add: Callable[..., Any], values: np.ndarray, shape: Shape, dim: int, index: np.ndarray
-) -> Any:
+) -> np.ndarray:
     total = buffers.zeros(shape, values.dtype)
     add(total, values, dim, index)
     return total
 
 
-def scatter_add(array: np.ndarray, dim: int, index: np.ndarray, values: np.ndarray) -> Any:
+def scatter_add(array: np.ndarray, dim: int, index: np.ndarray, values: np.ndarray) -> np.ndarray:
     total = buffers.copy(array)
     add_gathered(total, values, dim, index)
     return total
@@ -147,7 +147,7 @@ def require_mask(dtype: np.dtype) -> None:
         raise TypeError(f"the mask must be boolean, not {dtype}")
 
 
-def mask_positions(mask: np.ndarray, available: int) -> Any:
+def mask_positions(mask: np.ndarray, available: int) -> np.ndarray:
     require_mask(mask.dtype)
     found = np.flatnonzero(mask)
     if len(found) > available:
@@ -168,7 +168,7 @@ def doublings(count: int) -> list[int]:
 
 def reduce_at(
     ufunc: np.ufunc, array: np.ndarray, offsets: np.ndarray, source: np.ndarray, include_self: bool
-) -> Any:
+) -> np.ndarray:
     """A copy of a vector, with each of `source` combined into its offset."""
     result = np.array(array)
     if not include_self:
@@ -184,7 +184,7 @@ def shares(
     source: np.ndarray,
     result: np.ndarray,
     include_self: bool,
-) -> Any:
+) -> tuple[np.ndarray, np.ndarray]:
     """The part that each element of `array` and of `source` has in a maximum. Ties share evenly."""
     own = ((array == result) | np.isnan(array)).astype(result.dtype)
     if not include_self:

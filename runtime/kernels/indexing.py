@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runtime.kernels import buffers
+from runtime.kernels.shapes import WHOLE, Key, Shape
 
-Shape = tuple[int, ...]
-Key = tuple[Any, ...]
+Indices = Sequence[np.ndarray | None]
 
-_WHOLE = slice(None)
 _FEW = 256  # Elements. Up to here `np.add.at` costs less than preparing to avoid it.
 _WIDE = 16  # Elements in a row. From here on, looking for duplicates among the rows pays.
 
 
-def view(array: np.ndarray, key: Key) -> Any:
+def view(array: np.ndarray, key: Key) -> np.ndarray:
     part = array[key]
     return part if type(part) is np.ndarray else array[(*key, ...)]
 
@@ -29,20 +28,20 @@ def add_slice(total: np.ndarray, values: np.ndarray, key: Key) -> None:
     total[key] += values
 
 
-def slice_backward(values: np.ndarray, shape: Shape, key: Key) -> Any:
+def slice_backward(values: np.ndarray, shape: Shape, key: Key) -> np.ndarray:
     result = buffers.zeros(shape, values.dtype)
     result[key] = values
     return result
 
 
-def slice_put(array: np.ndarray, key: Key, value: np.ndarray) -> Any:
+def slice_put(array: np.ndarray, key: Key, value: np.ndarray) -> np.ndarray:
     result = buffers.copy(array)
     part = view(result, key)
     part[...] = fitted(value, part.shape)
     return result
 
 
-def fitted(value: np.ndarray, shape: Shape) -> Any:
+def fitted(value: np.ndarray, shape: Shape) -> np.ndarray:
     """`value` broadcast to `shape`. As in an assignment, it may have extra leading axes of one."""
     if value.shape == shape:
         return value
@@ -55,25 +54,25 @@ def fitted(value: np.ndarray, shape: Shape) -> Any:
         ) from None
 
 
-def key_of(indices: Sequence[Any]) -> Key:
+def key_of(indices: Indices) -> Key:
     # NumPy follows the memory order of the indices, and the order decides among duplicates.
     return tuple(
-        [_WHOLE if i is None else np.ascontiguousarray(i) if i.ndim > 1 else i for i in indices]
+        [WHOLE if i is None else np.ascontiguousarray(i) if i.ndim > 1 else i for i in indices]
     )
 
 
-def take(array: np.ndarray, positions: np.ndarray, axis: int) -> Any:
+def take(array: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
     """The slices at positions that are known to be in range."""
     shape = (*array.shape[:axis], *positions.shape, *array.shape[axis + 1 :])
     if not array.flags.c_contiguous:  # `take` would copy all of it first.
-        return np.asarray(array[(_WHOLE,) * axis + (positions,)], order="C")
+        return np.asarray(array[(WHOLE,) * axis + (positions,)], order="C")
     if math.prod(shape) * array.itemsize < buffers.SMALLEST:
         return array.take(positions, axis)
     # In its default mode, `take` would fill a temporary array and copy that.
     return array.take(positions, axis, buffers.empty(shape, array.dtype), "wrap")
 
 
-def index(array: np.ndarray, indices: Sequence[Any]) -> Any:
+def index(array: np.ndarray, indices: Indices) -> np.ndarray:
     last = indices[-1] if indices else None
     if last is not None and last.dtype.kind == "i" and array.size and array.flags.c_contiguous:
         axis = len(indices) - 1
@@ -90,11 +89,11 @@ class _Places(NamedTuple):
     """Offsets into a C-ordered array. Those of `array[key]` are the outer sum of the three."""
 
     before: list[int]  # The whole axes that precede the indexed ones in the result.
-    offsets: Any
+    offsets: np.ndarray
     after: list[int]
 
 
-def _places(shape: Shape, indices: Sequence[Any]) -> _Places:
+def _places(shape: Shape, indices: Indices) -> _Places:
     """For indices that are known to be in range."""
     offsets: Any = 0
     indexed: list[int] = []
@@ -118,14 +117,14 @@ def _places(shape: Shape, indices: Sequence[Any]) -> _Places:
     return _Places(whole[:first], np.asarray(offsets), whole[first:])
 
 
-def _grid(shape: Shape, axes: list[int]) -> Any:
+def _grid(shape: Shape, axes: list[int]) -> np.ndarray:
     offsets = np.zeros(1, np.intp)
     for axis in axes:
         offsets = np.add.outer(offsets, np.arange(shape[axis]) * math.prod(shape[axis + 1 :]))
     return offsets.reshape(-1)
 
 
-def _are_masks(indices: Sequence[Any]) -> bool:
+def _are_masks(indices: Indices) -> bool:
     """Masks name no element twice."""
     return all(index is None or index.dtype.kind == "b" for index in indices)
 
@@ -135,7 +134,7 @@ def _are_distinct(offsets: np.ndarray) -> bool:
     return bool((ordered[1:] != ordered[:-1]).all())
 
 
-def survivors(shape: Shape, indices: Sequence[Any]) -> Any:
+def survivors(shape: Shape, indices: Indices) -> np.ndarray | np.bool_:
     """Which elements of `array[key]` no later duplicate overwrites, as a mask that broadcasts."""
     if _are_masks(indices):
         return np.True_
@@ -149,7 +148,7 @@ def survivors(shape: Shape, indices: Sequence[Any]) -> Any:
     return mask.reshape(offsets.shape + (1,) * len(after))
 
 
-def add_indexed(total: np.ndarray, values: np.ndarray, indices: Sequence[Any]) -> None:
+def add_indexed(total: np.ndarray, values: np.ndarray, indices: Indices) -> None:
     """`total[key] += values`, where every duplicate counts. The indices are in range."""
     key = key_of(indices)
     if _are_masks(indices):
@@ -172,13 +171,13 @@ def add_indexed(total: np.ndarray, values: np.ndarray, indices: Sequence[Any]) -
     np.add.at(total.reshape(-1), offsets.reshape(-1), values.reshape(-1))
 
 
-def index_backward(values: np.ndarray, shape: Shape, indices: Sequence[Any]) -> Any:
+def index_backward(values: np.ndarray, shape: Shape, indices: Indices) -> np.ndarray:
     result = buffers.zeros(shape, values.dtype)
     add_indexed(result, values, indices)
     return result
 
 
-def store(array: np.ndarray, indices: Sequence[Any], value: np.ndarray, accumulate: bool) -> None:
+def store(array: np.ndarray, indices: Indices, value: np.ndarray, accumulate: bool) -> None:
     """Write or add in place. The indices are in range, and `value` fits."""
     if accumulate:
         add_indexed(array, value, indices)
@@ -187,8 +186,8 @@ def store(array: np.ndarray, indices: Sequence[Any], value: np.ndarray, accumula
 
 
 def index_put(
-    array: np.ndarray, indices: Sequence[Any], values: np.ndarray, accumulate: bool
-) -> Any:
+    array: np.ndarray, indices: Indices, values: np.ndarray, accumulate: bool
+) -> np.ndarray:
     result = buffers.copy(array)
     shape = result[key_of(indices)].shape
     values = values.astype(result.dtype, copy=False)
@@ -196,7 +195,7 @@ def index_put(
     return result
 
 
-def written(array: np.ndarray, indices: Sequence[Any], accumulate: bool) -> Any:
+def written(array: np.ndarray, indices: Indices, accumulate: bool) -> np.ndarray:
     """The transpose of `index_put` in its values."""
     part = index(array, indices)
     mask = np.True_ if accumulate else survivors(array.shape, indices)

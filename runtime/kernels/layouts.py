@@ -4,8 +4,6 @@ NumPy is several times faster when all operands of a call share one order. Convo
 batch axis last, and the kernels that follow them keep it there.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -24,7 +22,7 @@ def axis_order(array: np.ndarray) -> list[int]:
 
 def empty_like(
     model: np.ndarray, dtype: DTypeLike | None = None, shape: tuple[int, ...] | None = None
-) -> Any:
+) -> np.ndarray:
     """A dense, uninitialised array with the axis order of `model`."""
     dtype = model.dtype if dtype is None else dtype
     shape = model.shape if shape is None else shape
@@ -37,13 +35,13 @@ def empty_like(
 
 def zeros_like(
     model: np.ndarray, dtype: np.dtype | None = None, shape: tuple[int, ...] | None = None
-) -> Any:
+) -> np.ndarray:
     result = empty_like(model, dtype, shape)
     result.ravel("K").view(np.uint8).fill(0)  # Bytes are filled by memset, twice as fast.
     return result
 
 
-def arranged_like(array: np.ndarray, model: np.ndarray) -> Any:
+def arranged_like(array: np.ndarray, model: np.ndarray) -> np.ndarray:
     """`array` in the axis order of `model`, copied only if it has another."""
     if array.strides == model.strides or axis_order(array) == axis_order(model):
         return array
@@ -52,12 +50,12 @@ def arranged_like(array: np.ndarray, model: np.ndarray) -> Any:
     return result
 
 
-def flat(array: np.ndarray, model: np.ndarray) -> Any:
+def flat(array: np.ndarray, model: np.ndarray) -> np.ndarray:
     """The elements of `array` in the memory order of `model`: a view if it is laid out so."""
     return np.asarray(array).transpose(axis_order(model)).reshape(-1)
 
 
-def as_matrix(array: np.ndarray, rows: int, columns: int) -> Any:
+def as_matrix(array: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """`array` reshaped, with the copy that this may need taken from the pool."""
     if array.shape == (rows, columns):
         return array

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,21 +24,21 @@ def check_system(shape: Sequence[int], dtype: np.dtype, sides: Sequence[int]) ->
         raise ValueError(f"the right-hand side does not fit a system of {shape[-1]} equations")
 
 
-def double(a: np.ndarray) -> Any:
+def double(a: np.ndarray) -> np.ndarray:
     return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
 
 
-def largest(a: np.ndarray) -> Any:
+def largest(a: np.ndarray) -> np.ndarray:
     """The greatest magnitude in each matrix."""
     return np.abs(a).max((-2, -1), initial=0)
 
 
-def identity_where(chosen: np.ndarray, a: np.ndarray) -> Any:
+def identity_where(chosen: np.ndarray, a: np.ndarray) -> np.ndarray:
     """The stack with a harmless matrix in place of the chosen ones."""
     return np.where(chosen[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
 
 
-def ldexp(a: np.ndarray, exponent: np.ndarray) -> Any:
+def ldexp(a: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     """`a * 2**exponent` for complex values too, where the power itself may be out of range."""
     if a.dtype.kind != "c":
         return np.ldexp(a, exponent)
@@ -48,7 +47,7 @@ def ldexp(a: np.ndarray, exponent: np.ndarray) -> Any:
     return result
 
 
-def inverse(a: np.ndarray) -> Any:
+def inverse(a: np.ndarray) -> np.ndarray:
     check(a.shape, a.dtype)
     try:
         return np.linalg.inv(a)
@@ -56,7 +55,7 @@ def inverse(a: np.ndarray) -> Any:
         raise singular(a) from None
 
 
-def solve(a: np.ndarray, b: np.ndarray) -> Any:
+def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.ndim == 2 and b.ndim > 2:  # One factorisation serves the whole stack.
         columns = np.moveaxis(b, -2, 0)
         result = solve(a, columns.reshape(len(a), math.prod(columns.shape[1:])))
@@ -72,13 +71,13 @@ def singular(a: np.ndarray) -> Exception:
         return failure(np.linalg.slogdet(a).sign == 0, "is singular")
 
 
-def failure(failed: Any, what: str) -> Exception:
+def failure(failed: np.ndarray | np.bool_, what: str) -> Exception:
     """An error that names the first matrix of a stack that failed."""
     where = f" at {np.argwhere(failed)[0].tolist()}" if failed.ndim and failed.any() else ""
     return np.linalg.LinAlgError(f"the matrix{where} {what}")
 
 
-def inverse_or_nan(a: np.ndarray) -> Any:
+def inverse_or_nan(a: np.ndarray) -> np.ndarray:
     """The inverses, and NaN in place of those that do not exist."""
     try:
         return np.linalg.inv(a)
@@ -90,7 +89,7 @@ def inverse_or_nan(a: np.ndarray) -> Any:
         return result
 
 
-def mirrored(a: np.ndarray) -> Any:
+def mirrored(a: np.ndarray) -> np.ndarray:
     """The Hermitian matrices that have these lower triangles."""
     check(a.shape, a.dtype)
     result = np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT.conj())
@@ -99,7 +98,7 @@ def mirrored(a: np.ndarray) -> Any:
     return result
 
 
-def only_lower(a: np.ndarray) -> Any:
+def only_lower(a: np.ndarray) -> np.ndarray:
     """A copy of matrices that must be lower triangular."""
     check(a.shape, a.dtype)
     if np.triu(a, 1).any():
@@ -110,7 +109,7 @@ def only_lower(a: np.ndarray) -> Any:
     return a.copy()
 
 
-def nonzero_diagonal(a: np.ndarray) -> Any:
+def nonzero_diagonal(a: np.ndarray) -> np.ndarray:
     """A copy of triangular matrices that must not be singular."""
     check(a.shape, a.dtype)
     if (failed := ~a.diagonal(0, -2, -1).all(-1)).any():
@@ -122,7 +121,7 @@ _PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
 _PADE_REACH = 4.25  # Within this norm the approximant of degree 13 is exact in double precision.
 
 
-def exponential(a: np.ndarray) -> Any:
+def exponential(a: np.ndarray) -> np.ndarray:
     """The matrix exponential, by scaling and squaring.
 
     SciPy's loops over a stack in Python, and loses most digits of a triangular matrix with nearly
@@ -143,7 +142,7 @@ def exponential(a: np.ndarray) -> Any:
             x = identity_where(broken, x) * np.exp2(-halvings)[:, None, None]
             x2, x4, x6 = _even_powers(x)
 
-        def series(c: Sequence[float]) -> Any:
+        def series(c: Sequence[float]) -> np.ndarray:
             low = c[0] * np.eye(a.shape[-1]) + c[1] * x2 + c[2] * x4 + c[3] * x6
             return low + x6 @ (c[4] * x2 + c[5] * x4 + c[6] * x6)
 
@@ -156,7 +155,7 @@ def exponential(a: np.ndarray) -> Any:
         return result.reshape(a.shape).astype(a.dtype, copy=False)
 
 
-def principal(a: np.ndarray, power: float | None) -> Any:
+def principal(a: np.ndarray, power: float | None) -> np.ndarray:
     """The principal power of each matrix, or its logarithm if `power` is None."""
     import scipy.linalg
 
@@ -179,11 +178,11 @@ def principal(a: np.ndarray, power: float | None) -> Any:
     return result
 
 
-def _norm(stack: np.ndarray) -> Any:
+def _norm(stack: np.ndarray) -> np.ndarray:
     return np.abs(stack).sum(-2).max(-1)
 
 
-def _even_powers(x: np.ndarray) -> tuple[Any, Any, Any]:
+def _even_powers(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     square = x @ x
     fourth = square @ square
     return square, fourth, fourth @ square

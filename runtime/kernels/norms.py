@@ -1,14 +1,13 @@
 """Norms and variances. Each tries the plain sum of powers, and rescales if that left the range."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from runtime.kernels import axes, buffers, extrema, reduction
 
 
-def check(dtype: np.dtype, order: float, wanted: Any) -> None:
+def check(dtype: np.dtype, order: float, wanted: np.dtype | None) -> None:
     reduction.check_inexact(dtype)
     if isinstance(order, complex):
         raise TypeError(f"the order of a norm must be real, got {order}")
@@ -16,14 +15,7 @@ def check(dtype: np.dtype, order: float, wanted: Any) -> None:
         raise TypeError(f"dtype must be {np.dtype(dtype)} or a wider one of its kind, got {wanted}")
 
 
-def _in_range(x: np.ndarray) -> bool:
-    """Whether no value is so small that underflow cost it digits, or is infinite or NaN."""
-    limits = np.finfo(x.dtype)
-    low, high = (x.min(), x.max()) if x.size > 1 else (x, x)
-    return not x.size or bool(limits.tiny / limits.eps <= low and high <= limits.max)
-
-
-def _sum_of_squares(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
+def _sum_of_squares(x: np.ndarray, dim: axes.Dims, keepdim: bool) -> np.ndarray:
     if x.dtype.kind == "c":
         return _sum_of_squares(x.real, dim, keepdim) + _sum_of_squares(x.imag, dim, keepdim)
     pooled = x.nbytes >= buffers.SMALLEST and x.flags.c_contiguous
@@ -32,19 +24,23 @@ def _sum_of_squares(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -
 
 
 @np.errstate(over="ignore")
-def length(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
+def length(x: np.ndarray, dim: axes.Dims, keepdim: bool) -> np.ndarray:
     if x.dtype == np.float16:
         return length(x.astype(np.float32), dim, keepdim).astype(x.dtype)
     squared = _sum_of_squares(x, dim, keepdim)
-    return np.sqrt(squared) if _in_range(squared) else power_norm(np.abs(x), 2, dim, keepdim)
+    return (
+        np.sqrt(squared)
+        if reduction.is_in_range(squared)
+        else power_norm(np.abs(x), 2, dim, keepdim)
+    )
 
 
 @np.errstate(all="ignore")
 def length_backward(
-    grad: np.ndarray, x: np.ndarray, norm: np.ndarray, dim: tuple[int, ...] | None
-) -> Any:
+    grad: np.ndarray, x: np.ndarray, norm: np.ndarray, dim: axes.Dims
+) -> np.ndarray:
     factor = grad / norm
-    if _in_range(norm) and _in_range(np.abs(factor) + (grad == 0)):
+    if reduction.is_in_range(norm) and reduction.is_in_range(np.abs(factor) + (grad == 0)):
         return factor * x
     if not x.size:
         return x
@@ -54,7 +50,7 @@ def length_backward(
 
 
 @np.errstate(all="ignore")
-def power_norm(size: np.ndarray, p: float, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
+def power_norm(size: np.ndarray, p: float, dim: axes.Dims, keepdim: bool) -> np.ndarray:
     """The norm of magnitudes, in units of the one that contributes most."""
     if p > 0 and not size.size:
         return reduction.total(size, dim, keepdim)
@@ -66,10 +62,10 @@ def power_norm(size: np.ndarray, p: float, dim: tuple[int, ...] | None, keepdim:
 
 def weight(
     shape: tuple[int, ...],
-    dim: tuple[int, ...] | None,
+    dim: axes.Dims,
     unbiased: bool | None,
     correction: float | None,
-) -> Any:
+) -> float:
     """One over the degrees of freedom of a variance."""
     if unbiased is not None and correction is not None:
         raise TypeError("give `unbiased` or `correction`, and not both")
@@ -80,7 +76,7 @@ def weight(
 
 
 @np.errstate(invalid="ignore")
-def centered(x: np.ndarray, dim: tuple[int, ...] | None) -> Any:
+def centered(x: np.ndarray, dim: axes.Dims) -> np.ndarray:
     """`x` less its mean. The second pass removes the mean's rounding error, so equal values give 0."""
     deviations = x - reduction.mean(x, dim, True)
     deviations -= reduction.mean(deviations, dim, True)
@@ -88,7 +84,7 @@ def centered(x: np.ndarray, dim: tuple[int, ...] | None) -> Any:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def variance(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool, weight: float) -> Any:
+def variance(x: np.ndarray, dim: axes.Dims, keepdim: bool, weight: float) -> np.ndarray:
     deviations = centered(x, dim)
     squared = _sum_of_squares(deviations, dim, keepdim)
     if np.isinf(squared).any():

@@ -1,7 +1,5 @@
 """Sorting and selection. NaN is the greatest value, and equal values keep their order."""
 
-from typing import Any
-
 import numpy as np
 
 from runtime.kernels import reduction
@@ -9,7 +7,7 @@ from runtime.kernels import reduction
 _LONG = 64  # From this length on, the unstable vectorised routines repay a check for ties.
 
 
-def _rows(x: np.ndarray, axis: int) -> Any:
+def _rows(x: np.ndarray, axis: int) -> np.ndarray:
     """The axis last, with a 0-d array standing for one element."""
     reduction.check_ordered(x)
     return np.atleast_1d(x).swapaxes(axis, -1)
@@ -17,7 +15,7 @@ def _rows(x: np.ndarray, axis: int) -> Any:
 
 def _selected(
     x: np.ndarray, rows: np.ndarray, order: np.ndarray, axis: int, keep: bool = True
-) -> tuple[Any, Any]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The values and the indices that `order` picks from `rows`, laid out as `x` is."""
     shape = list(np.atleast_1d(x).shape)
     shape[axis] = order.shape[-1]
@@ -30,7 +28,7 @@ def _selected(
     return values, indices
 
 
-def _order(rows: np.ndarray, descending: bool) -> Any:
+def _order(rows: np.ndarray, descending: bool) -> np.ndarray:
     if rows.shape[-1] >= _LONG and rows.dtype.kind == "f":
         ranked = np.sort(rows)
         if (ranked[..., :-1] < ranked[..., 1:]).all():
@@ -40,12 +38,12 @@ def _order(rows: np.ndarray, descending: bool) -> Any:
     return rows.argsort(kind="stable")
 
 
-def sort(x: np.ndarray, axis: int, descending: bool) -> tuple[Any, Any]:
+def sort(x: np.ndarray, axis: int, descending: bool) -> tuple[np.ndarray, np.ndarray]:
     rows = _rows(x, axis)
     return _selected(x, rows, _order(rows, descending), axis)
 
 
-def topk(x: np.ndarray, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
+def topk(x: np.ndarray, k: int, axis: int, largest: bool) -> tuple[np.ndarray, np.ndarray]:
     rows = _rows(x, axis)
     length = rows.shape[-1]
     if not 0 <= k <= length:
@@ -61,14 +59,14 @@ def topk(x: np.ndarray, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
     return _selected(x, rows, _order(rows, largest)[..., :k], axis)
 
 
-def _filled_rows(x: np.ndarray, axis: int) -> Any:
+def _filled_rows(x: np.ndarray, axis: int) -> np.ndarray:
     rows = _rows(x, axis)
     if not rows.shape[-1]:
         raise IndexError(f"dimension {axis} is empty")
     return rows
 
 
-def _place_of_rank(rows: np.ndarray, rank: int) -> Any:
+def _place_of_rank(rows: np.ndarray, rank: int) -> np.ndarray:
     """`_order(rows, False)[..., rank, None]`, in linear time unless that value is tied or NaN."""
     if rows.shape[-1] >= _LONG:
         found = rows == np.partition(rows, rank)[..., rank, None]
@@ -77,14 +75,14 @@ def _place_of_rank(rows: np.ndarray, rank: int) -> Any:
     return _order(rows, False)[..., rank, None]
 
 
-def kthvalue(x: np.ndarray, k: int, axis: int, keep: bool) -> tuple[Any, Any]:
+def kthvalue(x: np.ndarray, k: int, axis: int, keep: bool) -> tuple[np.ndarray, np.ndarray]:
     rows = _filled_rows(x, axis)
     if not 1 <= k <= rows.shape[-1]:
         raise ValueError(f"k must lie between 1 and {rows.shape[-1]}")
     return _selected(x, rows, _place_of_rank(rows, k - 1), axis, keep)
 
 
-def median(x: np.ndarray, axis: int, keep: bool, skip_nan: bool) -> tuple[Any, Any]:
+def median(x: np.ndarray, axis: int, keep: bool, skip_nan: bool) -> tuple[np.ndarray, np.ndarray]:
     """The lower of the middle values. Unless NaN is skipped, the first NaN wins."""
     rows = _filled_rows(x, axis)
     if not np.isnan(rows).any():
@@ -96,7 +94,7 @@ def median(x: np.ndarray, axis: int, keep: bool, skip_nan: bool) -> tuple[Any, A
     return _selected(x, rows, np.take_along_axis(_order(rows, False), place, -1), axis, keep)
 
 
-def median_of_all(x: np.ndarray, skip_nan: bool) -> Any:
+def median_of_all(x: np.ndarray, skip_nan: bool) -> np.ndarray:
     values = _rows(x, -1).ravel()
     numbers = np.count_nonzero(values == values)
     if not numbers and x.dtype.kind != "f":
@@ -106,7 +104,7 @@ def median_of_all(x: np.ndarray, skip_nan: bool) -> Any:
     return np.partition(values, (numbers - 1) // 2)[(numbers - 1) // 2]
 
 
-def mode(x: np.ndarray, axis: int, keep: bool) -> tuple[Any, Any]:
+def mode(x: np.ndarray, axis: int, keep: bool) -> tuple[np.ndarray, np.ndarray]:
     """The least of the most frequent values, and the last place where it stands."""
     rows = _filled_rows(x, axis)
     order = _order(rows, False)
@@ -117,7 +115,9 @@ def mode(x: np.ndarray, axis: int, keep: bool) -> tuple[Any, Any]:
     return _selected(x, rows, np.take_along_axis(order, longest, -1), axis, keep)
 
 
-def quantile_span(ranked: np.ndarray, q: np.ndarray, skip_nan: bool) -> tuple[Any, Any]:
+def quantile_span(
+    ranked: np.ndarray, q: np.ndarray, skip_nan: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """For sorted rows, the place of quantile 0 and the distance from it to quantile 1."""
     if not ((q >= 0) & (q <= 1)).all():
         raise ValueError("q must lie between 0 and 1")

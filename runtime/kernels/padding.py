@@ -1,7 +1,5 @@
 """Padding with a constant. A negative width crops."""
 
-from typing import Any
-
 import numpy as np
 
 from runtime.kernels import layouts
@@ -9,7 +7,7 @@ from runtime.kernels import layouts
 Key = tuple[slice, ...]
 
 
-def constant_pad(x: np.ndarray, widths: tuple[int, ...], value: float) -> Any:
+def constant_pad(x: np.ndarray, widths: tuple[int, ...], value: float) -> np.ndarray:
     """`widths` holds a (before, after) pair for each padded axis, from the last axis backwards."""
     shape, kept, placed = regions(x.shape, widths)
     result = layouts.empty_like(x, shape=shape)

@@ -19,7 +19,7 @@ _WEIGHTS = (_NODES * np.cosh(_GRID) * (np.pi / 2 * _STEP))[:, None]
 
 def beta_moment(
     first: np.ndarray, second: np.ndarray, logit: np.ndarray, powers: tuple[int, ...], upper: bool
-) -> Any:
+) -> np.ndarray:
     """The integral of powers of the centred `log(t)` and `log(1 - t)` over a tail of a beta law.
 
     The density's derivative in a shape is the density times one of those logarithms. As a function
@@ -29,11 +29,11 @@ def beta_moment(
     distribution function, since those of the whole are 0, and leaves nothing to cancel.
     """
 
-    def moment(a: np.ndarray, b: np.ndarray, point: np.ndarray) -> Any:
+    def moment(a: np.ndarray, b: np.ndarray, point: np.ndarray) -> np.ndarray:
         centres = gamma.polygamma_gap(0, a, b), gamma.polygamma_gap(0, b, a)
         log_total = sp.betaln(a, b)
 
-        def outwards(start: np.ndarray, direction: np.ndarray) -> Any:
+        def outwards(start: np.ndarray, direction: np.ndarray) -> np.ndarray:
             share, rest = sp.expit(start), sp.expit(-start)
             decay = np.abs(a * rest - b * share) + np.sqrt((a + b) * share * rest)
             length = 1 / np.maximum(decay, 1)
@@ -51,7 +51,7 @@ def beta_moment(
     return _by_columns(moment, first, second, logit)
 
 
-def _by_columns(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+def _by_columns(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     """`function` on columns of the broadcast elements, in double precision."""
     result = np.empty(np.broadcast_shapes(*map(np.shape, arrays)), np.result_type(*arrays))
     columns = [np.broadcast_to(a, result.shape).astype(float).reshape(-1, 1) for a in arrays]

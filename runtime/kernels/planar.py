@@ -1,17 +1,17 @@
 """Points of the plane, as two real arrays or one complex one."""
 
-from typing import Any
-
 import numpy as np
 
+from runtime.kernels import reduction
 
-def as_real(z: np.ndarray) -> Any:
+
+def as_real(z: np.ndarray) -> np.ndarray:
     if z.dtype.kind != "c":
         raise TypeError(f"expected a complex tensor, got {z.dtype}")
     return np.asarray(z)[..., None].view(z.real.dtype)
 
 
-def as_complex(x: np.ndarray) -> Any:
+def as_complex(x: np.ndarray) -> np.ndarray:
     dtype = _complex_dtype(x.dtype)
     if x.shape[-1:] != (2,):
         raise ValueError(f"the last dimension must have size 2, got shape {x.shape}")
@@ -20,39 +20,37 @@ def as_complex(x: np.ndarray) -> Any:
     return x.view(dtype)[..., 0]
 
 
-def from_parts(real: np.ndarray, imag: np.ndarray) -> Any:
+def from_parts(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
     """Unlike `real + 1j * imag`, this lets no infinity turn the other part into NaN."""
     z = np.empty(np.broadcast(real, imag).shape, _complex_dtype(np.result_type(real, imag)))
     z.real, z.imag = real, imag
     return z
 
 
-def _complex_dtype(dtype: np.dtype) -> Any:
+def _complex_dtype(dtype: np.dtype) -> np.dtype:
     if dtype not in (np.float32, np.float64):
         raise TypeError(f"the parts of a complex tensor are float32 or float64, not {dtype}")
     return np.promote_types(dtype, np.complex64)
 
 
-def over_radius(x: Any, y: Any) -> Any:
+def over_radius(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """`x / hypot(x, y)`, and 0 at the origin."""
     x, squared_radius, _ = _rescaled(x, y)
     return x / np.sqrt(squared_radius)
 
 
-def over_squared_radius(x: Any, y: Any) -> Any:
+def over_squared_radius(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """`x / hypot(x, y) ** 2`, and 0 at the origin."""
     x, squared_radius, scale = _rescaled(x, y)
     return x / squared_radius / scale
 
 
 @np.errstate(all="ignore")
-def _rescaled(x: np.ndarray, y: np.ndarray) -> tuple[Any, Any, Any]:
+def _rescaled(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | int]:
     """`x` and `x * x + y * y` in a unit that keeps the squares in range, and that unit."""
     squared = np.add(x * x, y * y)
-    limits = np.finfo(squared.dtype)
-    if isinstance(squared, np.ndarray | np.generic) and (
-        not squared.size or limits.tiny / limits.eps < squared.min() <= squared.max() < limits.max
-    ):
+    has_values = isinstance(squared, np.ndarray | np.generic)  # A symbolic element has none.
+    if has_values and reduction.is_in_range(squared):
         return x, squared, 1
     scale = np.maximum(abs(x), abs(y))
     origin = scale == 0

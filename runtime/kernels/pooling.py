@@ -21,7 +21,7 @@ _PART_BYTES = 1 << 20
 
 def max_pool(
     x: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
-) -> tuple[Any, Any]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The maxima and the choice. NaN wins, the last one if there are several."""
     size = x.shape[-len(kernel) :]
     output = _output_size(x, kernel, stride, padding, dilation, ceil_mode)
@@ -66,7 +66,7 @@ def _choose(taps: Sequence[Any], x: np.ndarray, best: np.ndarray, choice: np.nda
             choice[into][np.isnan(x[covered])] = rank
 
 
-def counter_for(positions: int) -> Any:
+def counter_for(positions: int) -> type[np.integer]:
     """The dtype of the choice among this many positions."""
     return np.uint8 if positions <= 256 else np.int16 if positions <= 1 << 15 else np.int64
 
@@ -79,7 +79,7 @@ def spread_chosen(
     stride: Sizes,
     padding: Sizes,
     dilation: Sizes,
-) -> Any:
+) -> np.ndarray:
     """Add each window's value at its chosen position: the gradient of `max_pool`."""
     output = choice.shape[-len(size) :]
     values = layouts.arranged_like(values, choice)
@@ -107,7 +107,7 @@ def spread_chosen(
 
 def pick_chosen(
     x: np.ndarray, choice: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
-) -> Any:
+) -> np.ndarray:
     """The element at each window's chosen position: the transpose of `spread_chosen`."""
     rank = len(kernel)
     taps = windows.taps(x.shape[-rank:], choice.shape[-rank:], kernel, stride, padding, dilation)
@@ -119,20 +119,20 @@ def pick_chosen(
 
 def chosen_indices(
     choice: np.ndarray, size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
-) -> Any:
+) -> np.ndarray:
     """The chosen positions as flat indices into the pooled axes."""
     positions = np.arange(math.prod(size)).reshape(size)
     everywhere = np.broadcast_to(positions, choice.shape[: -len(size)] + size)
     return pick_chosen(everywhere, choice, kernel, stride, padding, dilation)
 
 
-def adaptive_max_indices(x: Any, output: Sizes) -> Any:
+def adaptive_max_indices(x: np.ndarray, output: Sizes) -> np.ndarray:
     """The flat index of the maximum of each of `output` nearly equal windows."""
     leading, size = x.shape[: -len(output)], x.shape[-len(output) :]
     positions = np.arange(math.prod(size)).reshape(size)
     result = np.empty(leading + output, np.int64)
     for cell in np.ndindex(output):
-        window = [
+        window: list[Any] = [
             slice(i * n // m, -(-(i + 1) * n // m))
             for i, n, m in zip(cell, size, output, strict=True)
         ]
@@ -150,7 +150,7 @@ def avg_pool(
     ceil_mode: bool,
     count_include_pad: bool,
     divisor: int | None,
-) -> Any:
+) -> np.ndarray:
     if x.dtype.kind != "f":
         raise TypeError(f"expected floating-point numbers, got {x.dtype}")
     if divisor == 0:
@@ -173,7 +173,7 @@ def avg_pool_backward(
     padding: Sizes,
     count_include_pad: bool,
     divisor: int | None,
-) -> Any:
+) -> np.ndarray:
     output = grad.shape[-len(size) :]
     counts = divisor or _counts(
         size, output, kernel, stride, padding, count_include_pad, grad.dtype
@@ -189,7 +189,9 @@ def _line_taps(n: int, count: int, k: int, s: int, p: int) -> tuple[tuple[Any, A
     return windows.taps((n,), (count,), (k,), (s,), (p,), (1,))
 
 
-def _sum_along(x: np.ndarray, axis: int, length: int, moves: tuple[tuple[Any, Any], ...]) -> Any:
+def _sum_along(
+    x: np.ndarray, axis: int, length: int, moves: tuple[tuple[Any, Any], ...]
+) -> np.ndarray:
     """A box is a product of intervals, so its sum is taken one axis at a time."""
     shape = list(x.shape)
     shape[axis] = length
@@ -209,7 +211,7 @@ def _counts(
     padding: Sizes,
     include_padding: bool,
     dtype: np.dtype,
-) -> Any:
+) -> np.ndarray:
     """How many elements each window averages. What overhangs the padding never counts."""
     counts = np.ones((), dtype)
     for n, count, k, s, p in zip(size, output, kernel, stride, padding, strict=True):

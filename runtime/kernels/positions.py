@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 
-def arg_extreme(array: np.ndarray, axis: int, largest: bool, skip_nan: bool) -> Any:
+def arg_extreme(array: np.ndarray, axis: int, largest: bool, skip_nan: bool) -> np.ndarray:
     if skip_nan:
         return np.nanargmax(array, axis) if largest else np.nanargmin(array, axis)
     return array.argmax(axis) if largest else array.argmin(axis)
 
 
-def stepped_rank(q: Any, counts: np.ndarray, method: Any) -> Any:
+def stepped_rank(q: np.ndarray, counts: np.ndarray, method: Any) -> np.ndarray:
     """The fractional index of each quantile, which is that quantile of 0, 1, ..., count - 1."""
     distinct, inverse = np.unique(counts, return_inverse=True)
     table = [np.quantile(np.arange(count, dtype=float), q, method=method) for count in distinct]

@@ -1,7 +1,6 @@
 """Matrix products, arranged so that BLAS gets few and large calls."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from runtime.kernels import buffers, layouts
 _NARROW = 16  # Columns below which a call of BLAS for each matrix costs more than a transposition.
 
 
-def matmul(a: np.ndarray, b: np.ndarray) -> Any:
+def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, as a new C-ordered array."""
     rank = b.ndim
     if 0 < rank < 3 and 0 < a.ndim < 3:
@@ -42,7 +41,7 @@ def _check(first: tuple[int, ...], second: tuple[int, ...]) -> None:
         )
 
 
-def _stacked(a: np.ndarray, b: np.ndarray) -> Any:
+def _stacked(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     batch = a.shape[:-2]
     if batch != b.shape[:-2]:
         batch = np.broadcast_shapes(batch, b.shape[:-2])
@@ -53,7 +52,7 @@ def _stacked(a: np.ndarray, b: np.ndarray) -> Any:
     return np.matmul(_for_blas(a), _for_blas(b), result)
 
 
-def _for_blas(stack: np.ndarray) -> Any:
+def _for_blas(stack: np.ndarray) -> np.ndarray:
     """BLAS needs unit steps along one axis, which the broadcast gradient of a sum lacks."""
     row, column = stack.strides[-2:]
     rows, columns = stack.shape[-2:]
@@ -63,7 +62,7 @@ def _for_blas(stack: np.ndarray) -> Any:
     return stack if stack.flags.c_contiguous else buffers.copy(stack)
 
 
-def ranked(a: np.ndarray, b: np.ndarray, first: int, second: int) -> Any:
+def ranked(a: np.ndarray, b: np.ndarray, first: int, second: int) -> np.ndarray:
     """`a @ b` for operands that must have these numbers of axes, and that do not broadcast."""
     if a.ndim != first or b.ndim != second:
         raise ValueError(f"expected operands with {first} and {second} dimensions")
@@ -72,7 +71,7 @@ def ranked(a: np.ndarray, b: np.ndarray, first: int, second: int) -> Any:
     return matmul(a, b)
 
 
-def cross(a: np.ndarray, b: np.ndarray, axis: int) -> Any:
+def cross(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
     if a.ndim != b.ndim:
         raise ValueError("the operands must have the same number of dimensions")
     result = np.empty(np.broadcast_shapes(a.shape, b.shape), np.result_type(a, b))
@@ -84,7 +83,7 @@ def cross(a: np.ndarray, b: np.ndarray, axis: int) -> Any:
     return result
 
 
-def euclidean_distances(a: np.ndarray, b: np.ndarray) -> Any:
+def euclidean_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The distance of each row of `a` to each row of `b`, mostly from one matrix product."""
     x, y = a.astype(np.float64), b.astype(np.float64)
     with np.errstate(all="ignore"):

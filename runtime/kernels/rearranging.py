@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -11,7 +10,7 @@ from runtime.kernels import buffers
 from runtime.kernels.shapes import WHOLE, Key, Shape, axes_of, axis_of, padded, require_ndim
 
 
-def diagonal(array: np.ndarray, offset: int, dim1: int, dim2: int) -> Any:
+def diagonal(array: np.ndarray, offset: int, dim1: int, dim2: int) -> np.ndarray:
     require_ndim(array.ndim, 2)
     view = array.diagonal(offset, *axes_of((dim1, dim2), array.ndim))
     view.setflags(write=array.flags.writeable)
@@ -26,7 +25,7 @@ def add_diagonal(total: np.ndarray, values: np.ndarray, offset: int, dim1: int, 
     diagonal(total, offset, dim1, dim2)[...] += values
 
 
-def on_diagonal(values: np.ndarray, shape: Shape, offset: int, dim1: int, dim2: int) -> Any:
+def on_diagonal(values: np.ndarray, shape: Shape, offset: int, dim1: int, dim2: int) -> np.ndarray:
     result = buffers.zeros(shape, values.dtype)
     diagonal(result, offset, dim1, dim2)[...] = values
     return result
@@ -34,7 +33,7 @@ def on_diagonal(values: np.ndarray, shape: Shape, offset: int, dim1: int, dim2: 
 
 def diagonal_scatter(
     array: np.ndarray, values: np.ndarray, offset: int, dim1: int, dim2: int
-) -> Any:
+) -> np.ndarray:
     result = buffers.copy(array)
     view = diagonal(result, offset, dim1, dim2)
     require_shape(values.shape, view.shape)
@@ -56,7 +55,7 @@ def embedded(shape: Shape, offset: int, dim1: int, dim2: int) -> Shape:
     return tuple(sizes)
 
 
-def triangle(array: np.ndarray, offset: int, upper: bool) -> Any:
+def triangle(array: np.ndarray, offset: int, upper: bool) -> np.ndarray:
     require_ndim(array.ndim, 2)
     rows, columns = array.shape[-2:]
     dropped = np.tri(rows, columns, max(-rows, min(offset - upper, columns)), bool)
@@ -76,7 +75,7 @@ def block_keys(shapes: Sequence[Shape]) -> list[Key]:
     return keys
 
 
-def block_diag(blocks: Sequence[Any]) -> Any:
+def block_diag(blocks: Sequence[np.ndarray]) -> np.ndarray:
     if not blocks:
         raise ValueError("expected at least one tensor")
     keys = block_keys([block.shape for block in blocks])
@@ -87,7 +86,7 @@ def block_diag(blocks: Sequence[Any]) -> Any:
     return result
 
 
-def unfold(array: np.ndarray, dim: int, size: int, step: int) -> Any:
+def unfold(array: np.ndarray, dim: int, size: int, step: int) -> np.ndarray:
     axis = axis_of(dim, array.ndim)
     length = array.shape[axis] if array.ndim else 1
     if not 0 <= size <= length or step <= 0:
@@ -99,13 +98,14 @@ def unfold(array: np.ndarray, dim: int, size: int, step: int) -> Any:
     return as_strided(array, shape, strides, writeable=size <= step or shape[axis] == 1)
 
 
-def fold(windows: Any, shape: Shape, dim: int, size: int, step: int) -> Any:
+def fold(windows: np.ndarray, shape: Shape, dim: int, size: int, step: int) -> np.ndarray:
     """The transpose of `unfold`. It loops over the windows or within them, whichever is fewer."""
     if not shape:
         return windows.sum()
     result = buffers.zeros(shape, windows.dtype)
     axis = axis_of(dim, len(shape))
-    before, count = (WHOLE,) * axis, windows.shape[axis]
+    before: Key = (WHOLE,) * axis
+    count = windows.shape[axis]
     if size <= count:
         for at in range(size):
             result[(*before, slice(at, at + count * step, step))] += windows[..., at]
@@ -116,12 +116,12 @@ def fold(windows: Any, shape: Shape, dim: int, size: int, step: int) -> Any:
     return result
 
 
-def flip(array: np.ndarray, dims: Shape) -> Any:
+def flip(array: np.ndarray, dims: Shape) -> np.ndarray:
     axes = axes_of(dims, array.ndim)
     return buffers.copy(np.flip(array, axes) if array.ndim else array)
 
 
-def roll(array: np.ndarray, shifts: Shape, dims: Shape | None) -> Any:
+def roll(array: np.ndarray, shifts: Shape, dims: Shape | None) -> np.ndarray:
     if len(shifts) != (len(dims) if dims else 1):
         raise ValueError("there must be one shift for each dimension, or one and no dimensions")
     return np.roll(array, shifts, dims or None)
@@ -162,7 +162,7 @@ def interleave_shapes(
     )
 
 
-def repeated_positions(repeats: Any, size: int, total: int | None) -> Any:
+def repeated_positions(repeats: np.ndarray, size: int, total: int | None) -> np.ndarray:
     if repeats.dtype.kind not in "iu" or repeats.shape not in ((), (1,), (size,)):
         raise ValueError(f"repeats must be one integer, or one for each of {size} elements")
     if repeats.size and repeats.min() < 0:

@@ -1,28 +1,25 @@
 """Sums, means and products, with PyTorch's dtypes."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from runtime.kernels import axes, layouts
+from runtime.kernels import axes, layouts, shapes
 
 _SMALL = 1 << 11  # Below this size the cost of a call dominates.
 _SHORT_ROW = 128  # NumPy's fixed cost for each row dominates up to here, and einsum has less.
 _RUN = 256  # Terms that may be added one after another before rounding errors pile up.
 
 
-def accumulator(x: np.ndarray, dtype: np.dtype | None) -> Any:
+def accumulator(x: np.ndarray, dtype: np.dtype | None) -> np.dtype:
     """The dtype of a sum or a product."""
     if dtype is not None:
         return np.dtype(dtype)
     return x.dtype if x.dtype.kind in "fc" else np.dtype(np.int64)
 
 
-def cast(x: np.ndarray, dtype: np.dtype) -> Any:
-    if x.dtype == dtype:
-        return x
-    return (x.real if dtype.kind not in "cb" else x).astype(dtype)
+def cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return x if x.dtype == dtype else shapes.cast(x, dtype)
 
 
 def check_inexact(dtype: np.dtype) -> None:
@@ -35,12 +32,19 @@ def check_ordered(x: np.ndarray) -> None:
         raise TypeError("complex numbers have no order")
 
 
+def is_in_range(sizes: np.ndarray) -> bool:
+    """Whether no magnitude is so small that underflow cost it digits, or is infinite or NaN."""
+    limits = np.finfo(sizes.dtype)
+    low, high = (sizes.min(), sizes.max()) if sizes.size > 1 else (sizes, sizes)
+    return not sizes.size or bool(limits.tiny / limits.eps <= low and high <= limits.max)
+
+
 def total(
     x: np.ndarray,
-    dim: tuple[int, ...] | None = None,
+    dim: axes.Dims = None,
     keepdim: bool = False,
     dtype: np.dtype | None = None,
-) -> Any:
+) -> np.ndarray:
     over = None if dim is None else axes.reduced(x.ndim, dim)
     if dtype is not None or x.dtype.kind not in "fc":
         dtype = accumulator(x, dtype)
@@ -62,7 +66,7 @@ def total(
     return sums.reshape((axes.kept_shape if keepdim else axes.dropped_shape)(x.shape, dim))
 
 
-def _large_total(x: np.ndarray, over: tuple[int, ...]) -> Any:
+def _large_total(x: np.ndarray, over: tuple[int, ...]) -> np.ndarray:
     """NumPy adds pairwise only along the axis that is last in memory, and elsewhere in a row."""
     length = axes.count(x.shape, over)
     if x.flags.c_contiguous and over[-1] - over[0] == len(over) - 1:
@@ -72,7 +76,7 @@ def _large_total(x: np.ndarray, over: tuple[int, ...]) -> Any:
     return np.add.reduce(x, over, np.promote_types(x.dtype, np.float64)).astype(x.dtype)
 
 
-def _middle_total(x: np.ndarray) -> Any:
+def _middle_total(x: np.ndarray) -> np.ndarray:
     before, length, after = x.shape
     if after == 1 and length > _SHORT_ROW:
         return np.add.reduce(x, 1)
@@ -88,10 +92,10 @@ def _middle_total(x: np.ndarray) -> Any:
 
 def mean(
     x: np.ndarray,
-    dim: tuple[int, ...] | None = None,
+    dim: axes.Dims = None,
     keepdim: bool = False,
     dtype: np.dtype | None = None,
-) -> Any:
+) -> np.ndarray:
     x = x if dtype is None else cast(x, np.dtype(dtype))
     check_inexact(x.dtype)
     if x.itemsize == 2:
@@ -102,15 +106,15 @@ def mean(
 
 def product(
     x: np.ndarray,
-    dim: tuple[int, ...] | None = None,
+    dim: axes.Dims = None,
     keepdim: bool = False,
     dtype: np.dtype | None = None,
-) -> Any:
+) -> np.ndarray:
     dtype = accumulator(x, dtype)
     return cast(x, dtype).prod(axes.reduced(x.ndim, dim), dtype, keepdims=keepdim)
 
 
-def truth(ufunc: np.ufunc, x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
+def truth(ufunc: np.ufunc, x: np.ndarray, dim: axes.Dims, keepdim: bool) -> np.ndarray:
     """`all` or `any`. As in PyTorch, an empty `dim` reduces nothing here, and uint8 stays uint8."""
     over = () if dim == () else axes.reduced(x.ndim, dim)
     found = ufunc.reduce(x if x.dtype.kind == "b" else x != 0, over, keepdims=keepdim)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.kernels import buffers, layouts
+from runtime.kernels import indexing, layouts
 
 
 def resample(
@@ -22,7 +22,7 @@ def resample(
     align_corners: bool,
     antialias: bool,
     transposed: bool,
-) -> Any:
+) -> np.ndarray:
     """Take axis `dim` from `source` positions to `target`, or back if `transposed`.
 
     `step` is the distance between new positions, in old ones. The modes are "nearest",
@@ -45,16 +45,13 @@ def resample(
     return result
 
 
-def _gather(x: np.ndarray, dim: int, indices: np.ndarray) -> Any:
+def _gather(x: np.ndarray, dim: int, indices: np.ndarray) -> np.ndarray:
     order = layouts.axis_order(x)
-    shape = tuple(len(indices) if axis == dim else x.shape[axis] for axis in order)
-    result = x.transpose(order).take(
-        indices, order.index(dim), buffers.empty(shape, x.dtype), "clip"
-    )
+    result = indexing.take(x.transpose(order), indices, order.index(dim))
     return result.transpose(np.argsort(order))
 
 
-def _nearest(source: int, target: int, mode: str, step: float) -> Any:
+def _nearest(source: int, target: int, mode: str, step: float) -> np.ndarray:
     # In float32 whatever the data, since that decides which side PyTorch takes at a boundary.
     positions = np.arange(target) + (0.5 if mode == "nearest-exact" else 0)
     scaled = (positions * np.float64(np.float32(step))).astype(np.float32)
@@ -100,7 +97,7 @@ def _matrix(
     return csr_array((weights[used].astype(dtype), (rows, columns)), shape=(target, source))
 
 
-def _filter(mode: str, distance: np.ndarray, a: float) -> Any:
+def _filter(mode: str, distance: np.ndarray, a: float) -> np.ndarray:
     """The triangle, or Keys's cubic with slope `a` at distance 1."""
     if mode == "linear":
         return np.maximum(1 - distance, 0)

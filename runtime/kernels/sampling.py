@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from runtime.kernels.factories import check_size
-
-Shape = tuple[int, ...]
+from runtime.kernels.shapes import Shape
 
 
 def _require(holds: np.ndarray | np.bool_ | bool, message: str) -> None:
@@ -18,7 +17,7 @@ def _require(holds: np.ndarray | np.bool_ | bool, message: str) -> None:
         raise ValueError(message)
 
 
-def _draw(method: Callable[..., Any], size: Shape, dtype: np.dtype) -> Any:
+def _draw(method: Callable[..., Any], size: Shape, dtype: np.dtype) -> np.ndarray:
     """In the nearest real dtype that NumPy draws, with a last axis for the parts of a complex."""
     check_size(size)
     if dtype.kind not in "fc":
@@ -27,11 +26,13 @@ def _draw(method: Callable[..., Any], size: Shape, dtype: np.dtype) -> Any:
     return method((*size, 2) if dtype.kind == "c" else size, real)
 
 
-def _as(values: np.ndarray, dtype: np.dtype) -> Any:
+def _as(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return values.view(dtype)[..., 0] if dtype.kind == "c" else values.astype(dtype, copy=False)
 
 
-def uniform(low: float, high: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
+def uniform(
+    low: float, high: float, size: Shape, dtype: np.dtype, rng: np.random.Generator
+) -> np.ndarray:
     values = _draw(rng.random, size, dtype)
     if (low, high) == (0, 1) and dtype.itemsize > 2:
         return _as(values, dtype)
@@ -45,7 +46,9 @@ def uniform(low: float, high: float, size: Shape, dtype: np.dtype, rng: np.rando
     return _as(np.minimum(values, top, out=values), dtype)
 
 
-def normal(mean: float, std: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
+def normal(
+    mean: float, std: float, size: Shape, dtype: np.dtype, rng: np.random.Generator
+) -> np.ndarray:
     _require(std >= 0, f"the standard deviation cannot be {std}")
     values = _draw(rng.standard_normal, size, dtype)
     scale = std * math.sqrt(0.5) if dtype.kind == "c" else std
@@ -57,31 +60,31 @@ def normal(mean: float, std: float, size: Shape, dtype: np.dtype, rng: np.random
     return values
 
 
-def noise(std: Any, size: Shape, rng: np.random.Generator) -> Any:
+def noise(std: np.ndarray, size: Shape, rng: np.random.Generator) -> np.ndarray:
     """Standard normal values for these deviations to scale."""
     _require((std >= 0).all(), "a standard deviation is negative or NaN")
     return normal(0, 1, size, std.dtype, rng)
 
 
-def exponential(rate: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
+def exponential(rate: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> np.ndarray:
     _require(rate > 0, f"the rate must be positive, not {rate}")
     return _as(_draw(rng.standard_exponential, size, _real(dtype)) / rate, dtype)
 
 
 def cauchy(
     median: float, scale: float, size: Shape, dtype: np.dtype, rng: np.random.Generator
-) -> Any:
+) -> np.ndarray:
     _require(scale > 0, f"the scale must be positive, not {scale}")
     with np.errstate(over="ignore"):
         return np.asarray(median + scale * rng.standard_cauchy(size), _real(dtype))
 
 
-def geometric(p: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
+def geometric(p: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> np.ndarray:
     _require(0 < p <= 1, f"the probability must be in (0, 1], not {p}")
     return rng.geometric(p, size).astype(dtype)
 
 
-def _real(dtype: np.dtype) -> Any:
+def _real(dtype: np.dtype) -> np.dtype:
     if dtype.kind != "f":
         raise TypeError(f"this distribution needs a real floating-point dtype, not {dtype}")
     return dtype
@@ -89,7 +92,7 @@ def _real(dtype: np.dtype) -> Any:
 
 def integers(
     low: int, high: int | None, size: Shape, dtype: np.dtype, rng: np.random.Generator
-) -> Any:
+) -> np.ndarray:
     check_size(size)
     if dtype.kind in "fc":
         most = 2 ** (np.finfo(dtype).nmant + 1)  # Beyond it, some integers are missing.
@@ -103,7 +106,7 @@ def integers(
     return rng.integers(low, high, size, wide).astype(dtype, copy=False)
 
 
-def permutation(count: int, dtype: np.dtype, rng: np.random.Generator) -> Any:
+def permutation(count: int, dtype: np.dtype, rng: np.random.Generator) -> np.ndarray:
     _require(count >= 0, f"n cannot be negative, got {count}")
     order = rng.permutation(count)
     with np.errstate(all="ignore"):
@@ -112,12 +115,12 @@ def permutation(count: int, dtype: np.dtype, rng: np.random.Generator) -> Any:
     return result
 
 
-def bernoulli(chances: Any, rng: np.random.Generator) -> Any:
+def bernoulli(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     _require(((chances >= 0) & (chances <= 1)).all(), "a probability is outside [0, 1]")
     return (rng.random(chances.shape) < chances).astype(_real(chances.dtype))
 
 
-def poisson(rates: Any, rng: np.random.Generator) -> Any:
+def poisson(rates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     _require((rates >= 0).all(), "a rate is negative or NaN")
     return np.asarray(rng.poisson(rates), _real(rates.dtype))
 
@@ -144,7 +147,9 @@ def log_gamma(shapes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.asarray(larger - rng.standard_exponential(shapes.shape) / shapes, _real(shapes.dtype))
 
 
-def multinomial(weights: Any, count: int, replacement: bool, rng: np.random.Generator) -> Any:
+def multinomial(
+    weights: np.ndarray, count: int, replacement: bool, rng: np.random.Generator
+) -> np.ndarray:
     _real(weights.dtype)
     _require(weights.ndim in (1, 2), "the weights must be a vector or a matrix")
     _require(count > 0, f"num_samples must be positive, not {count}")

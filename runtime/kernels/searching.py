@@ -9,7 +9,7 @@ from runtime.kernels import reduction
 from runtime.kernels.gathering import positions
 
 
-def argwhere(array: np.ndarray) -> Any:
+def argwhere(array: np.ndarray) -> np.ndarray:
     return np.array(np.argwhere(array), np.int64, order="C")
 
 
@@ -19,7 +19,9 @@ def side_of(right: bool, side: str | None) -> str:
     return side or ("right" if right else "left")
 
 
-def searchsorted(rows: Any, values: np.ndarray, side: Any, sorter: Any, int32: bool) -> Any:
+def searchsorted(
+    rows: np.ndarray, values: np.ndarray, side: Any, sorter: np.ndarray | None, int32: bool
+) -> np.ndarray:
     if not rows.ndim or (rows.ndim > 1 and rows.shape[:-1] != (values.shape or (0,))[:-1]):
         raise ValueError("the sorted sequence must be a vector, or have one row for each of values")
     reduction.check_ordered(rows)
@@ -33,7 +35,7 @@ def searchsorted(rows: Any, values: np.ndarray, side: Any, sorter: Any, int32: b
     return found
 
 
-def bins(array: np.ndarray, least: int) -> Any:
+def bins(array: np.ndarray, least: int) -> np.ndarray:
     if array.ndim != 1 or array.dtype.kind not in "iu":
         raise TypeError("expected a vector of integers")
     if least < 0 or (array.size and array.min() < 0):
@@ -41,7 +43,7 @@ def bins(array: np.ndarray, least: int) -> Any:
     return np.bincount(array.astype(np.intp, copy=False), minlength=least)
 
 
-def groups(array: np.ndarray, consecutive: bool) -> tuple[Any, Any, Any]:
+def groups(array: np.ndarray, consecutive: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For equal slices along the first axis: each group's first, each slice's group, and counts.
 
     Groups are in ascending order, or are runs if `consecutive`. NaN equals nothing.

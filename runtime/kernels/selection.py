@@ -11,7 +11,7 @@ from runtime.kernels import reduction
 _BRANCHLESS = 1 << 11
 
 
-def where(condition: Any, x: Any, y: Any) -> Any:
+def where(condition: Any, x: Any, y: Any) -> np.ndarray:
     condition = condition if hasattr(condition, "dtype") else np.asarray(condition)
     if condition.dtype.kind != "b":
         raise TypeError(f"the mask must be a bool tensor, not {condition.dtype}")
@@ -30,7 +30,7 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     return bits.view(dtype)
 
 
-def masked_fill(x: Any, mask: Any, value: float) -> Any:
+def masked_fill(x: np.ndarray, mask: np.ndarray, value: float) -> np.ndarray:
     if type(value) is complex and x.dtype.kind != "c":
         raise TypeError(f"a {x.dtype} tensor cannot hold {value}")
     try:
@@ -41,15 +41,15 @@ def masked_fill(x: Any, mask: Any, value: float) -> Any:
     return where(mask, filler, x)
 
 
-def clamp(x: Any, low: float | None, high: float | None) -> Any:
+def clamp(x: np.ndarray, low: float | None, high: float | None) -> np.ndarray:
     if low is None and high is None:
         raise ValueError("at least one of min and max is needed")
     reduction.check_ordered(x)
-    return x.clip(low, high)
+    return x.clip(low, high)  # type: ignore[arg-type]
 
 
 @np.errstate(all="ignore")
-def isclose(x: np.ndarray, y: np.ndarray, rtol: float, atol: float, equal_nan: bool) -> Any:
+def isclose(x: np.ndarray, y: np.ndarray, rtol: float, atol: float, equal_nan: bool) -> np.ndarray:
     if rtol < 0 or atol < 0:
         raise ValueError(f"tolerances cannot be negative, got rtol={rtol} and atol={atol}")
     if np.result_type(x, y).kind not in "fc":

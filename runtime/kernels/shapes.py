@@ -42,14 +42,14 @@ def require_ndim(ndim: int, low: int, high: float = math.inf) -> None:
         raise ValueError(f"expected {low if low == high else wanted} dimensions, not {ndim}")
 
 
-def cast(array: np.ndarray, dtype: np.dtype) -> Any:
+def cast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if array.dtype.kind == "c" and dtype.kind not in "cb":
         array = array.real
     with np.errstate(all="ignore"):
         return array.astype(dtype)
 
 
-def reshape(array: np.ndarray, shape: Shape) -> Any:
+def reshape(array: np.ndarray, shape: Shape) -> np.ndarray:
     if shape and min(shape) < -1:
         raise ValueError(f"{min(shape)} is not a size")
     if array.nbytes >= buffers.SMALLEST and not array.flags.c_contiguous:
@@ -60,7 +60,7 @@ def reshape(array: np.ndarray, shape: Shape) -> Any:
     return array.reshape(shape)
 
 
-def expand(array: np.ndarray, size: Shape) -> Any:
+def expand(array: np.ndarray, size: Shape) -> np.ndarray:
     array = np.asarray(array)
     extra = len(size) - array.ndim
     if extra < 0:
@@ -102,7 +102,7 @@ def _is_open(size: Any) -> bool:
     return type(size) is int and size == -1
 
 
-def transpose(array: np.ndarray, dim0: int, dim1: int) -> Any:
+def transpose(array: np.ndarray, dim0: int, dim1: int) -> np.ndarray:
     if array.ndim:
         return array.swapaxes(dim0, dim1)
     axis_of(dim0, 0), axis_of(dim1, 0)
@@ -211,7 +211,7 @@ def section_sizes(shape: Shape, dim: int, sections: int, exact: bool = False) ->
     return (each + 1,) * longer + (each,) * (sections - longer)
 
 
-def split(array: np.ndarray, sizes: Shape, dim: int) -> list[Any]:
+def split(array: np.ndarray, sizes: Shape, dim: int) -> list[np.ndarray]:
     before = (WHOLE,) * real_axis(dim, array.ndim)
     if sum(sizes) != array.shape[dim] or (sizes and min(sizes) < 0):
         raise ValueError(f"sizes {list(sizes)} do not add up to {array.shape[dim]}")
@@ -219,7 +219,7 @@ def split(array: np.ndarray, sizes: Shape, dim: int) -> list[Any]:
     return [array[(*before, slice(start, end))] for start, end in ends]
 
 
-def cat(arrays: Sequence[Any], dim: int) -> Any:
+def cat(arrays: Sequence[np.ndarray], dim: int) -> np.ndarray:
     """As in PyTorch, arrays of shape (0,) fit anywhere."""
     if not arrays:
         raise ValueError("expected at least one tensor")
@@ -246,7 +246,7 @@ def joined(shapes: Sequence[Shape], dim: int) -> Shape:
     return (*parts[0][:axis], sum(shape[axis] for shape in parts), *parts[0][axis + 1 :])
 
 
-def stack(arrays: Sequence[Any], dim: int) -> Any:
+def stack(arrays: Sequence[np.ndarray], dim: int) -> np.ndarray:
     if not arrays:
         raise ValueError("expected at least one tensor")
     shape = arrays[0].shape

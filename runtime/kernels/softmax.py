@@ -1,14 +1,12 @@
 """Softmax, its logarithm and their gradients, along one axis."""
 
-from typing import Any
-
 import numpy as np
 
-from runtime.kernels import layouts, summation
+from runtime.kernels import layouts, shapes, summation
 
 
 @np.errstate(all="ignore")
-def softmax(x: np.ndarray, dim: int) -> Any:
+def softmax(x: np.ndarray, dim: int) -> np.ndarray:
     axis = _axis(x, dim)
     if x.ndim == 0 or x.size == 0:
         return np.exp(x - x)
@@ -19,7 +17,7 @@ def softmax(x: np.ndarray, dim: int) -> Any:
 
 
 @np.errstate(all="ignore")
-def log_softmax(x: np.ndarray, dim: int) -> Any:
+def log_softmax(x: np.ndarray, dim: int) -> np.ndarray:
     axis = _axis(x, dim)
     if x.ndim == 0 or x.size == 0:
         return x - x
@@ -32,7 +30,7 @@ def log_softmax(x: np.ndarray, dim: int) -> Any:
     return result
 
 
-def softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> Any:
+def softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> np.ndarray:
     """The slope of a dominant share cancels. The slopes add up to 0, so a second step finds it."""
     if result.ndim == 0:
         return result * (grad - grad * result)
@@ -43,7 +41,7 @@ def softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> Any:
     return out
 
 
-def log_softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> Any:
+def log_softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> np.ndarray:
     if result.ndim == 0:
         return grad - np.exp(result) * grad
     axes = (dim % result.ndim,)
@@ -57,10 +55,4 @@ def log_softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> Any:
 def _axis(x: np.ndarray, dim: int) -> int:
     if x.dtype.kind != "f":
         raise TypeError(f"expected floating-point numbers, got {x.dtype}")
-    rank = max(x.ndim, 1)
-    if not -rank <= dim < rank:
-        raise IndexError(
-            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], "
-            f"but got {dim})"
-        )
-    return dim % rank
+    return shapes.axis_of(dim, x.ndim)

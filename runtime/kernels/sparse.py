@@ -74,7 +74,9 @@ def factorisation(triplets: Triplets, size: int, options: str) -> Factorisation:
     return found
 
 
-def solve(triplets: Triplets, sides: np.ndarray, options: str, adjoint: bool, check: str) -> Any:
+def solve(
+    triplets: Triplets, sides: np.ndarray, options: str, adjoint: bool, check: str
+) -> np.ndarray:
     """What becomes of a singular matrix depends on `check`.
 
     ""              As in `spsolve`, a warning and NaN.
@@ -100,7 +102,7 @@ def solve(triplets: Triplets, sides: np.ndarray, options: str, adjoint: bool, ch
     return np.ascontiguousarray(factors.lu.solve(sides, "H" if adjoint else "N"))
 
 
-def _matrix(triplets: Triplets | list[Vector], size: int, adjoint: bool = False) -> Any:
+def _matrix(triplets: Triplets | list[Vector], size: int, adjoint: bool = False) -> csr_array:
     entries, rows, columns = triplets
     parts = (entries.conj(), (columns, rows)) if adjoint else (entries, (rows, columns))
     return csr_array(parts, (size, size))
@@ -114,7 +116,7 @@ def iterate(
     method: str,
     options: str,
     adjoint: bool,
-) -> tuple[Vector, Any]:
+) -> tuple[Vector, np.ndarray]:
     inverse = _matrix(preconditioner, len(b), adjoint) if preconditioner else None
     return _iterated(_matrix(triplets, len(b), adjoint), b, inverse, start, method, options, None)
 
@@ -127,7 +129,7 @@ def iterate_on_functions(
     method: str,
     options: str,
     callback: Callable[..., object] | None,
-) -> tuple[Vector, Any]:
+) -> tuple[Vector, np.ndarray]:
     matrix, inverse = (_operator(function, b) for function in (product, preconditioner))
     return _iterated(matrix, b, inverse, start, method, options, callback)
 
@@ -147,7 +149,7 @@ def _iterated(
     method: str,
     options: str,
     callback: Callable[..., object] | None,
-) -> tuple[Vector, Any]:
+) -> tuple[Vector, np.ndarray]:
     """The answer and SciPy's `info`.
 
     `start` may hold a guess. For a derivative it holds the right side and the `info` of the value.
@@ -220,14 +222,14 @@ def eigenpairs_of_functions(
     return _eigenpairs(_operator(product, start), _operator(mass, start), start, count, named)
 
 
-def exponential(triplets: Triplets, columns: np.ndarray) -> Any:
+def exponential(triplets: Triplets, columns: np.ndarray) -> np.ndarray:
     if not np.isfinite(triplets[0]).all():
         return np.full_like(columns, np.nan)
     found = sparse_linalg.expm_multiply(_matrix(triplets, len(columns)), columns)
     return np.array(found, columns.dtype, order="C")
 
 
-def exponential_slopes(triplets: Triplets, left: np.ndarray, right: np.ndarray) -> Any:
+def exponential_slopes(triplets: Triplets, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The integral of `exp((1 - s) A).mH @ left @ (exp(s A) @ right).mH` from 0 to 1, on A's pattern.
 
     On a short step both factors are Taylor's series, whose product has an exact integral. Of the

@@ -4,7 +4,6 @@ The derivatives work in float64 and round once.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.special as sp
@@ -18,7 +17,7 @@ _ERF_Q = (3.742017467e-5, 1.185547666e-3, 0.01520706431, 0.1153491082, 0.5048555
 _VECTORISED = 1 << 11
 
 
-def erf(x: Any) -> Any:
+def erf(x: np.ndarray) -> np.ndarray:
     if x.dtype != np.float32 or x.size < _VECTORISED:
         return sp.erf(x).astype(x.dtype, copy=False)
     x = x.clip(-4, 4)
@@ -29,7 +28,7 @@ def erf(x: Any) -> Any:
     return value.clip(-1, 1, out=value)
 
 
-def _polynomial(coefficients: tuple[float, ...], x: np.ndarray) -> Any:
+def _polynomial(coefficients: tuple[float, ...], x: np.ndarray) -> np.ndarray:
     value = x * coefficients[0]
     for coefficient in coefficients[1:-1]:
         value += coefficient
@@ -39,7 +38,7 @@ def _polynomial(coefficients: tuple[float, ...], x: np.ndarray) -> Any:
 
 
 @np.errstate(all="ignore")
-def erfcx_ratio(x: np.ndarray, order: int) -> Any:
+def erfcx_ratio(x: np.ndarray, order: int) -> np.ndarray:
     """r(n), the nth derivative of erfcx over the one before. It obeys r(n + 1) = 2x + 2n / r(n).
 
     For large x that recurrence cancels going up, and so converges coming down.
@@ -58,5 +57,5 @@ def erfcx_ratio(x: np.ndarray, order: int) -> Any:
     return ratio.astype(x.dtype)
 
 
-def bessel_i(x: np.ndarray, order: int) -> Any:
+def bessel_i(x: np.ndarray, order: int) -> np.ndarray:
     return sp.iv(abs(order), np.asarray(x, np.float64)).astype(x.dtype)

@@ -17,13 +17,13 @@ _REPEATED = (
 _MARK = 0x7FD1E500
 
 
-def eigh(a: Any, triangle: Any) -> tuple[Any, Any]:
+def eigh(a: np.ndarray, triangle: Any) -> tuple[np.ndarray, np.ndarray]:
     _check_hermitian(a, triangle)
     values, vectors = np.linalg.eigh(a, triangle)
     return values, vectors
 
 
-def eigvalsh(a: np.ndarray, triangle: Any) -> Any:
+def eigvalsh(a: np.ndarray, triangle: Any) -> np.ndarray:
     _check_hermitian(a, triangle)
     # Without vectors, LAPACK can answer a matrix that holds NaN with finite numbers.
     return np.linalg.eigvalsh(a, triangle) if np.isfinite(a).all() else eigh(a, triangle)[0]
@@ -35,19 +35,19 @@ def _check_hermitian(a: np.ndarray, triangle: str) -> None:
         raise ValueError("UPLO must be 'L' or 'U'")
 
 
-def eig(a: np.ndarray) -> tuple[Any, Any]:
+def eig(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     matrices.check(a.shape, a.dtype)
     dtype = np.promote_types(a.dtype, np.complex64)
     values, vectors = np.linalg.eig(a)
     return values.astype(dtype, copy=False), vectors.astype(dtype, copy=False)
 
 
-def eigvals(a: np.ndarray) -> Any:
+def eigvals(a: np.ndarray) -> np.ndarray:
     matrices.check(a.shape, a.dtype)
     return np.linalg.eigvals(a).astype(np.promote_types(a.dtype, np.complex64), copy=False)
 
 
-def svd(a: np.ndarray, full: bool) -> tuple[Any, ...]:
+def svd(a: np.ndarray, full: bool) -> tuple[np.ndarray, ...]:
     """The reduced U, S and Vh, and then the columns of U and of V that `full` adds."""
     infinite, a = _without_infinities(a)
     u, values, vh = np.linalg.svd(a, full_matrices=full)
@@ -59,14 +59,14 @@ def svd(a: np.ndarray, full: bool) -> tuple[Any, ...]:
     return u[..., :rank], values, vh[..., :rank, :], u[..., rank:], vh[..., rank:, :].conj().mT
 
 
-def svdvals(a: np.ndarray) -> Any:
+def svdvals(a: np.ndarray) -> np.ndarray:
     infinite, a = _without_infinities(a)
     values = np.linalg.svd(a, compute_uv=False)
     values[infinite] = np.nan
     return values
 
 
-def _without_infinities(a: np.ndarray) -> tuple[Any, Any]:
+def _without_infinities(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which matrices hold an infinity, on which LAPACK may never return, and a stack without."""
     matrices.check(a.shape, a.dtype, square=False)
     infinite = ~np.isfinite(a).all((-2, -1))
@@ -77,7 +77,7 @@ def _without_infinities(a: np.ndarray) -> tuple[Any, Any]:
     return infinite, matrices.identity_where(infinite, a)
 
 
-def qr(a: np.ndarray, complete: bool) -> tuple[Any, Any, Any]:
+def qr(a: np.ndarray, complete: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The reduced Q and R, and the columns of Q that `complete` adds."""
     matrices.check(a.shape, a.dtype, square=False)
     q, r = np.linalg.qr(a, "complete" if complete else "reduced")
@@ -95,7 +95,7 @@ def _resolution(values: np.ndarray) -> float:
     return float(4 * np.finfo(values.dtype).eps + 16 * values.shape[-1] * np.finfo(np.float64).eps)
 
 
-def ties(values: np.ndarray, scales: np.ndarray | None = None) -> Any:
+def ties(values: np.ndarray, scales: np.ndarray | None = None) -> np.ndarray:
     """Which pairs of different places hold the same value, as far as rounding lets one tell.
 
     `scales` is how far each value moves when its matrix changes by its own size.
@@ -109,12 +109,14 @@ def ties(values: np.ndarray, scales: np.ndarray | None = None) -> Any:
     return ~(apart | np.eye(values.shape[-1], dtype=bool))
 
 
-def negligible(values: np.ndarray) -> Any:
+def negligible(values: np.ndarray) -> np.ndarray:
     """Which singular values are zero, as far as rounding lets one tell."""
     return values <= _resolution(values) * values[..., :1]
 
 
-def eigenvalue_ties(a: np.ndarray, values: np.ndarray, inverse: np.ndarray) -> tuple[Any, Any]:
+def eigenvalue_ties(
+    a: np.ndarray, values: np.ndarray, inverse: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """`ties` for a general matrix, and which of the tied values lack an eigenvector of their own.
 
     The rows of `inverse` are the left eigenvectors, whose lengths are the condition numbers.
@@ -125,7 +127,7 @@ def eigenvalue_ties(a: np.ndarray, values: np.ndarray, inverse: np.ndarray) -> t
     return tied, tied.any(-1) & ~(conditions < np.finfo(values.dtype).eps ** -0.25)
 
 
-def gap_marks(tied: np.ndarray, check: np.ndarray | None, dtype: np.dtype) -> Any:
+def gap_marks(tied: np.ndarray, check: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
     """What to add to the gaps between values, so that dividing by them is safe.
 
     Infinity drops a term: on the diagonal, and at ties once `check` has found them unused. Forward
@@ -137,15 +139,15 @@ def gap_marks(tied: np.ndarray, check: np.ndarray | None, dtype: np.dtype) -> An
     return (np.where(diagonal | tied, np.inf, 0) + check).astype(dtype)
 
 
-def repeat_marks(mask: np.ndarray, dtype: DTypeLike) -> Any:
+def repeat_marks(mask: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return np.where(mask, np.uint32(_MARK).view(np.float32), np.float32(0)).astype(dtype)
 
 
-def refuse_repeats(used: Any, certain: np.ndarray) -> Any:
+def refuse_repeats(used: np.ndarray, certain: np.ndarray) -> np.ndarray:
     """For each matrix 0, or NaN if it may have a `used` vector of a repeated value."""
     if certain and used.any():
         raise RuntimeError(_REPEATED)
-    return repeat_marks(used.any(-1)[..., None, None], np.float32)
+    return repeat_marks(np.expand_dims(used.any(-1), (-2, -1)), np.float32)
 
 
 def refuse_marked(tangent: np.ndarray) -> None:
@@ -155,7 +157,7 @@ def refuse_marked(tangent: np.ndarray) -> None:
         raise RuntimeError(_REPEATED)
 
 
-def check_indifference(drift: np.ndarray, grad: np.ndarray, what: str) -> Any:
+def check_indifference(drift: np.ndarray, grad: np.ndarray, what: str) -> np.ndarray:
     """Zero, provided that `drift`, the slope of a loss along an arbitrary choice, is rounding."""
     eps = np.finfo(drift.dtype).eps
     lengths = np.hypot.reduce(np.abs(grad), -2, initial=0).max(-1, initial=0)
@@ -164,13 +166,15 @@ def check_indifference(drift: np.ndarray, grad: np.ndarray, what: str) -> Any:
     return np.zeros((), drift.dtype)
 
 
-def dependent_columns(r: np.ndarray) -> Any:
+def dependent_columns(r: np.ndarray) -> np.ndarray:
     """Which of the square triangular factors have a column that earlier ones span."""
     diagonal = np.abs(r.diagonal(0, -2, -1))
     return (diagonal <= _resolution(diagonal) * np.abs(r).max(-2, initial=0)).any(-1)
 
 
-def _kept(values: np.ndarray, size: int, atol: np.ndarray | None, rtol: np.ndarray | None) -> Any:
+def _kept(
+    values: np.ndarray, size: int, atol: np.ndarray | None, rtol: np.ndarray | None
+) -> np.ndarray:
     """Which singular values count, by PyTorch's rule."""
     atol = np.asarray(0.0 if atol is None else atol)
     if rtol is None:
@@ -181,7 +185,7 @@ def _kept(values: np.ndarray, size: int, atol: np.ndarray | None, rtol: np.ndarr
     return ~(values <= cutoff[..., None])
 
 
-def rank(a: np.ndarray, atol: Any, rtol: Any) -> Any:
+def rank(a: np.ndarray, atol: np.ndarray | None, rtol: np.ndarray | None) -> np.ndarray:
     values = svdvals(a)
     if np.isnan(values).any():
         raise matrices.failure(np.isnan(values).any(-1), "holds an infinity")
@@ -190,7 +194,7 @@ def rank(a: np.ndarray, atol: Any, rtol: Any) -> Any:
 
 def pseudoinverse(
     a: np.ndarray, atol: np.ndarray | None, rtol: np.ndarray | None
-) -> tuple[Any, Any, Any]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pseudoinverse, the part of `a` that the tolerances left out, and the rank."""
     u, values, vh, _, _ = svd(a, False)
     kept = _kept(values, max(a.shape[-2:]), atol, rtol)
@@ -198,7 +202,7 @@ def pseudoinverse(
     return inverse, (u * np.where(kept, 0, values)[..., None, :]) @ vh, kept.sum(-1)
 
 
-def stein(left: np.ndarray, right: np.ndarray, constant: np.ndarray) -> Any:
+def stein(left: np.ndarray, right: np.ndarray, constant: np.ndarray) -> np.ndarray:
     """X with `X - left @ X @ right = constant`, where `left` and `right` are Hermitian."""
     if not left.any() or not right.any():
         return constant.copy()

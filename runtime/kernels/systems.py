@@ -33,7 +33,7 @@ def _check(solve: Callable[[Any], Any], row_sizes: np.ndarray) -> None:
 
 def banded(
     bands: np.ndarray, sides: np.ndarray, above: int, adjoint: bool, checked: bool, definite: bool
-) -> Any:
+) -> np.ndarray:
     """`bands[above + i - j, j]` is the element (i, j)."""
     if definite:
         return linalg.solveh_banded(bands[: above + 1], sides, check_finite=False)
@@ -50,7 +50,7 @@ def banded(
     return linalg.solve_banded(*system, sides, check_finite=False)
 
 
-def toeplitz(diagonals: np.ndarray, sides: np.ndarray, checked: bool) -> Any:
+def toeplitz(diagonals: np.ndarray, sides: np.ndarray, checked: bool) -> np.ndarray:
     """`diagonals[n - 1 + i - j]` is the element (i, j)."""
     size = len(sides)
     edges = diagonals[size - 1 :].copy(), diagonals[size - 1 :: -1].copy()
@@ -59,7 +59,7 @@ def toeplitz(diagonals: np.ndarray, sides: np.ndarray, checked: bool) -> Any:
     return linalg.solve_toeplitz(edges, np.array(sides), check_finite=False).astype(sides.dtype)
 
 
-def _sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray) -> Any:
+def _sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray) -> np.ndarray:
     if q.ndim == 2:
         return linalg.solve_sylvester(a, b, q)
     *batch, m, n = q.shape
@@ -74,7 +74,7 @@ def _sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray) -> Any:
     return np.linalg.solve(whole, q.reshape(*batch, m * n, 1)).reshape(q.shape).astype(q.dtype)
 
 
-def sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray, checked: bool) -> Any:
+def sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray, checked: bool) -> np.ndarray:
     if checked and q.size:
         sizes = sum(np.abs(x).max((-2, -1), keepdims=True) for x in (a, b))
         _check(lambda x: _sylvester(a, b, x), sizes * np.ones(q.shape[-2:], a.real.dtype))
@@ -84,25 +84,25 @@ def sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray, checked: bool) -> Any
     return np.where(is_finite, found, np.nan)
 
 
-def riccati(*matrices: np.ndarray, discrete: bool, balanced: bool) -> Any:
+def riccati(*matrices: np.ndarray, discrete: bool, balanced: bool) -> np.ndarray:
     a, b, q, r, s = matrices
     solve = linalg.solve_discrete_are if discrete else linalg.solve_continuous_are
     return solve(a, b, q, r, s=s if s.any() else None, balanced=balanced).astype(a.dtype)
 
 
-def unitary_factor(a: np.ndarray) -> Any:
+def unitary_factor(a: np.ndarray) -> np.ndarray:
     left, _, right = np.linalg.svd(a, full_matrices=False)
     return left @ right
 
 
-def spline_filter(x: np.ndarray, order: int, mode: str) -> Any:
+def spline_filter(x: np.ndarray, order: int, mode: str) -> np.ndarray:
     """The coefficients of the splines that go through the rows."""
     from scipy.ndimage import spline_filter1d
 
     return spline_filter1d(x, order, -1, x.dtype, mode)
 
 
-def recursive_filter(x: np.ndarray, feedback: np.ndarray) -> Any:
+def recursive_filter(x: np.ndarray, feedback: np.ndarray) -> np.ndarray:
     """The y whose convolution with `feedback` is `x`, down each column."""
     from scipy.signal import lfilter
 

@@ -1,20 +1,18 @@
 """Triangular factors, and the systems that they solve."""
 
-from typing import Any
-
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from runtime.kernels import matrices
 
 
-def solve(a: np.ndarray, b: np.ndarray, upper: bool, unit: bool) -> Any:
+def solve(a: np.ndarray, b: np.ndarray, upper: bool, unit: bool) -> np.ndarray:
     """X with `a @ X = b`, from one triangle of `a`. A zero on the diagonal gives inf or NaN."""
     matrices.check_system(a.shape, a.dtype, b.shape)
     dtype = np.result_type(a, b)
     trsm = get_blas_funcs("trsm", dtype=dtype)
 
-    def solve_one(matrix: np.ndarray, sides: np.ndarray) -> Any:
+    def solve_one(matrix: np.ndarray, sides: np.ndarray) -> np.ndarray:
         # BLAS reads by columns, so it is given the transposed system, which needs no copy.
         if matrix.flags.f_contiguous:
             return trsm(1, matrix, sides.T, 1, not upper, 1, unit).T
@@ -48,7 +46,7 @@ def _substitute(a: np.ndarray, x: np.ndarray, upper: bool, unit: bool) -> None:
                 x[..., row, :] /= a[..., row, row, None]
 
 
-def cholesky(a: np.ndarray, upper: bool, check: bool) -> tuple[Any, Any]:
+def cholesky(a: np.ndarray, upper: bool, check: bool) -> tuple[np.ndarray, np.ndarray]:
     """The factors, and for each the order of the first leading minor that is not positive, or 0."""
     matrices.check(a.shape, a.dtype)
     info = np.zeros(a.shape[:-2], np.int32)
@@ -74,7 +72,7 @@ def cholesky(a: np.ndarray, upper: bool, check: bool) -> tuple[Any, Any]:
     return result, info
 
 
-def lu_factor(a: np.ndarray) -> tuple[Any, Any]:
+def lu_factor(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """L and U packed in one matrix, and LAPACK's row exchanges, which count from 1."""
     matrices.check(a.shape, a.dtype, square=False)
     packed = np.empty(a.shape[:-2] + a.shape[:-3:-1], a.dtype).mT
@@ -86,13 +84,15 @@ def lu_factor(a: np.ndarray) -> tuple[Any, Any]:
     return packed, pivots + 1
 
 
-def zero_pivots(packed: np.ndarray) -> Any:
+def zero_pivots(packed: np.ndarray) -> np.ndarray:
     """For each LU factorisation, the place of U's first zero pivot from 1, or 0 if it has none."""
     zero = packed.diagonal(0, -2, -1) == 0
     return np.where(zero.any(-1), (zero.cumsum(-1) == 0).sum(-1) + 1, 0).astype(np.int32)
 
 
-def solve_factored(packed: np.ndarray, pivots: np.ndarray, b: np.ndarray, adjoint: bool) -> Any:
+def solve_factored(
+    packed: np.ndarray, pivots: np.ndarray, b: np.ndarray, adjoint: bool
+) -> np.ndarray:
     """X with `A @ X = b`, or with A's adjoint, from `lu_factor` of one matrix A."""
     if not packed.diagonal().all():
         raise np.linalg.LinAlgError("the matrix is singular")
@@ -100,7 +100,7 @@ def solve_factored(packed: np.ndarray, pivots: np.ndarray, b: np.ndarray, adjoin
     return np.ascontiguousarray(getrs(packed, pivots - 1, b, 2 * adjoint)[0])
 
 
-def permutation(pivots: Any, rows: int, dtype: np.dtype) -> Any:
+def permutation(pivots: np.ndarray, rows: int, dtype: np.dtype) -> np.ndarray:
     """The matrix P of `A = P L U`."""
     if pivots.dtype.kind != "i" or not pivots.ndim or pivots.shape[-1] > rows:
         raise ValueError("expected the pivots that lu_factor gives")

@@ -463,3 +463,25 @@ def test_branches_and_while_loops_run_in_c_and_can_be_interrupted():
             compiled(gs.tensor([1.0, 2.0]), gs.tensor(-math.inf))
     finally:
         signal.signal(signal.SIGVTALRM, previous)
+
+
+def test_an_empty_vector_joins_arrays_of_any_shape():
+    compiled = gs.compile(lambda e, x: gs.cat([e, x * 2, e, x], 1), backend="c", fullgraph=True)
+    assert compiled(gs.zeros(0), gs.ones(2, 1)).tolist() == [[2, 1], [2, 1]]
+
+
+def test_any_and_all_are_accumulated_along_any_axes_and_over_no_elements():
+    def truths(x, bound):
+        rare, picked = x > 3, x[0, 0][x[0, 0] > bound]
+        found = [f(dim) for f in (rare.any, (~rare).all) for dim in (0, 2, (0, 1, 2))]
+        return [*found, picked.any(), picked.all()]
+
+    (x,), compiled = draw(np.float32, (70, 40, 300)), gs.compile(
+        truths, backend="c", fullgraph=True
+    )
+    for bound in (0.0, 9.0):
+        rare, picked = x > 3, x[0, 0][x[0, 0] > bound]
+        expected = [f(axis) for f in (rare.any, (~rare).all) for axis in (0, 2, None)]
+        found = [tensor.numpy() for tensor in compiled(gs.tensor(x), gs.tensor(bound))]
+        np.testing.assert_equal(found, [*expected, picked.any(), picked.all()])
+    assert "numpy_" not in compiled.source()

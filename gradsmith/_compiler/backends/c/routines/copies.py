@@ -119,14 +119,25 @@ def _shifted(call: Call, builder: Builder, x: Value, dim: int, fill: float, reve
     return True
 
 
-@on("(cat | stack)(parts, dim)")
-def _join(call: Call, builder: Builder, parts: list[Value], dim: int) -> bool:
+@on("cat(parts, dim)")
+def _cat(call: Call, builder: Builder, parts: list[Value], dim: int) -> bool:
+    """An empty vector may stand among arrays of any shape."""
+    rank = len(call.outputs[0].shape)
+    views = [builder.view(part) for part in parts if len(part.shape) == rank]
+    return _join(call, builder, views, dim % rank)
+
+
+@on("stack(parts, dim)")
+def _stack(call: Call, builder: Builder, parts: list[Value], dim: int) -> bool:
+    axis = dim % len(call.outputs[0].shape)
+    key = (*[slice(None)] * axis, None)
+    return _join(call, builder, [sliced(builder.view(part), key) for part in parts], axis)
+
+
+def _join(call: Call, builder: Builder, views: list[View], axis: int) -> bool:
     result = call.outputs[0]
-    if any(part.dtype != result.dtype for part in parts):
+    if any(view.dtype != result.dtype for view in views):
         return False
-    axis, views = dim % len(result.shape), [*map(builder.view, parts)]
-    if len(parts[0].shape) < len(result.shape):
-        views = [sliced(view, (*[slice(None)] * axis, None)) for view in views]
     target, start = builder.define(result), 0
     builder.require(sum(view.shape[axis] for view in views), "==", target.shape[axis])
     for view in views:

@@ -18,7 +18,6 @@ _VECTOR_FROM = 1 << 13  # The same for a product with a vector, which needs no p
 _SMALL = 16  # A right operand with no longer side waits in registers, for a few rows,
 _NARROW = 8  # or for any number of them if it has fewer columns than this.
 _STRIP = 64  # Rows or columns, for each task at the least.
-_PRODUCT = "(matmul | mm | bmm | mv | dot | _project)(left, right)"
 
 
 def _multiply(builder: Builder, a: View, b: View, result: View) -> None:
@@ -74,7 +73,7 @@ def _rows(builder: Builder, view: View) -> View:
     return builder.reshaped(view, (math.prod(view.shape[:-1]), view.shape[-1]))
 
 
-@on(_PRODUCT)
+@on("(matmul | mm | bmm | mv | dot | _project)(left, right)")
 def _as_sums(call: Call, builder: Builder, left: Value, right: Value) -> bool:
     """Where lengths vary, it is a sum that fuses with the loops around it."""
     result = call.outputs[0]
@@ -92,7 +91,7 @@ def _as_sums(call: Call, builder: Builder, left: Value, right: Value) -> bool:
     return True
 
 
-@on_floats(_PRODUCT)
+@on_floats("(matmul | mm | bmm | mv | _project)(left, right)")
 def _matmul(call: Call, builder: Builder, left: Value, right: Value) -> bool:
     a, b = builder.view(left), builder.view(right)
     if a.dtype != b.dtype:

@@ -55,7 +55,3 @@ def erfcx_ratio(x: np.ndarray, order: int) -> np.ndarray:
             fraction = n / (fraction / 2 - far)
         ratio[tail] = fraction
     return ratio.astype(x.dtype)
-
-
-def bessel_i(x: np.ndarray, order: int) -> np.ndarray:
-    return sp.iv(abs(order), np.asarray(x, np.float64)).astype(x.dtype)

@@ -23,6 +23,8 @@ TABLE = Table("derivatives.yaml", CATALOG.imports, (), CATALOG)
 UNREACHED = {
     "dot": "its routine is for lengths that vary, and on others it is rewritten as a sum",
     "_spread_chosen": "its sample's choice is not the uint8 that pooling gives",
+    "_gather_backward": "its sample's index covers only a corner, which is left to NumPy",
+    "_slice_backward": "it becomes a write into zeros, except while a composite is being tried",
 }
 
 
@@ -83,7 +85,9 @@ def test_every_routine_runs_and_agrees_with_its_entry(kind, monkeypatch):
     for table in (rules.KNOWN_LENGTHS, rules.ANY_LENGTHS):
         monkeypatch.setattr(table, "apply", functools.partial(noting, table.apply))
     # The samples of arithmetic are floats, and its routines are for integers.
-    entries = [e for e in entries_in(getattr(rules, kind)) if "pointwise" not in e.kind]
+    entries = [
+        e for e in entries_in(getattr(rules, kind)) if "pointwise" not in operator_of(e).kind
+    ]
     assert_as_entries(entries)
     missed = {e.schema.full_name for e in entries if operator_of(e) not in served}
     assert not missed - UNREACHED.keys()

@@ -96,7 +96,7 @@ def _compute(
 
 @on("add(a, b, 1)", sign="+")
 @on("sub(a, b, 1)", sign="-")
-@on("rsub(b, a, 1)", sign="-")
+@on("rsub.Scalar(b, a, 1)", sign="-")
 @on("mul(a, b)", sign="*")
 def _on_counters(
     call: Call, builder: Builder, a: Value | int, sign: str, b: Value | int

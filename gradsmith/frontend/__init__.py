@@ -10,6 +10,7 @@ runs is a rewritten copy. The flow is:
     nests, members        where among a call's arguments the differentiable arrays are
     uncovering            how code that is not rewritten is shown those values
     recalls, staleness    models that would reuse the result of an earlier call
+    spellings             values that would come back from text as constants
     assumptions, division what a trace takes for granted, and the errors of Python's numbers
     running               the way in
 """

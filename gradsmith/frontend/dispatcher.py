@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.frontend import division, lifetime, nests, staleness
+from gradsmith.frontend import division, lifetime, nests, spellings, staleness
 from gradsmith.frontend.assumptions import assumed, never_equal
 from gradsmith.frontend.calls import Calls, special
 from gradsmith.frontend.nests import ATOMS, NUMBERS, NUMERIC
@@ -91,7 +91,7 @@ class Dispatcher(Calls):
         if STAND_INS and type(container) in (list, tuple) and type(element) not in ATOMS:
             element, container = uncovered((element, container))
         found = bool(method(element)) if method else element in container
-        if found and type(element) is str and lifetime.spells_a_derivative(element):
+        if found and type(element) is str and spellings.is_in_text(element):
             raise staleness.reuse()
         return found
 
@@ -114,7 +114,11 @@ class Dispatcher(Calls):
         return _Pattern(cls.__name__, (base,), {"original": cls})
 
     def shown(self, value: object) -> Any:
-        return value if type(value) in ATOMS else nests.current_values(value, "printing")
+        """What is about to be formatted."""
+        if type(value) in ATOMS:
+            return value
+        spellings.note(value)
+        return nests.current_values(value, "printing")
 
     def binary(self, name: str, left: object, right: object) -> Any:
         if type(left) in NUMERIC and type(right) in NUMERIC:

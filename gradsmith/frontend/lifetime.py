@@ -16,7 +16,9 @@ from gradsmith.frontend import members, nests, shadows, staleness
 from gradsmith.frontend.shadows import Shadow, seen
 from gradsmith.numpy._array import ndarray
 from gradsmith.numpy._values import NotDifferentiable, is_tracing, values_of
+from runtime.dispatch.saved import buffers_of
 from runtime.memory.ownership import root_of
+from runtime.tensor import Tensor
 
 ALL = None  # In place of a key, where any part of a container may have changed.
 Noted = tuple[Any, set[Any]]  # A container or an object, and the keys or names that were stored to.
@@ -32,7 +34,9 @@ class Lifetime:
         self.items: dict[int, Noted] = {}
         self.attributes: dict[int, Noted] = {}
         self.memos: dict[Any, Any] = {}  # What a cache would have kept for longer.
-        self.texts: dict[int, str] = {}  # Those that spell out a differentiated value, by id.
+        self.spelled: list[float] = (
+            []
+        )  # The sizes of differentiated numbers that became text, in order.
         # Objects of ours that stand for a library's. Each that outlives the call is told to `settle`.
         self.stand_ins: weakref.WeakValueDictionary[int, Any] | None = None
         # The pandas tables that `+=` and the like would have changed, had they room for the result.
@@ -97,10 +101,11 @@ class Lifetime:
                     visit(*noted)
 
 
-def _check_result(leaf: object) -> Any:
-    values = values_of(leaf._tensor, "a result") if isinstance(leaf, ndarray) else leaf
-    if isinstance(values, np.ndarray | np.inexact | float) and shadows.was_read_unseen(values):
-        raise NotDifferentiable(shadows.unseen_use("read"))
+def _check_result(leaf: object) -> object:
+    tensor = leaf._tensor if isinstance(leaf, ndarray) else leaf
+    for values in buffers_of(tensor._payload) if isinstance(tensor, Tensor) else [leaf]:
+        if isinstance(values, np.ndarray | np.inexact | float) and shadows.was_read_unseen(values):
+            raise NotDifferentiable(shadows.unseen_use("read"))
     return leaf
 
 
@@ -132,10 +137,6 @@ def make_plain(root: np.ndarray) -> None:
             shadow.dissolve(keep=False)
             lifetime.shadows.remove(shadow)
         shadows.forget_views()
-
-
-def spells_a_derivative(text: object) -> bool:
-    return (lifetime := current.get()) is not None and id(text) in lifetime.texts
 
 
 def note_item(holder: object, key: object) -> None:

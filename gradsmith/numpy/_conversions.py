@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from types import UnionType
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -46,6 +47,8 @@ def _refused(name: str) -> Any:
 
 class Conversions(Holder):
     __slots__ = ()
+    # The front end puts its own here, since code that it cannot follow may format an array too.
+    on_spelling: ClassVar[Callable[[object], object]] = id
 
     def _as_plain(self, values: np.ndarray) -> Any:
         """An array of its values as what the program would have had without us."""
@@ -170,11 +173,15 @@ class Conversions(Holder):
     def __reduce__(self) -> Any:
         return np.array, (plain(self, "pickling"),)
 
+    def _spelled(self) -> Any:
+        Conversions.on_spelling(self)
+        return values_of(self._tensor, "printing")
+
     def __repr__(self) -> str:
-        return f"gradsmith.numpy.{np.asarray(values_of(self._tensor, 'printing'))!r}"
+        return f"gradsmith.numpy.{np.asarray(self._spelled())!r}"
 
     def __str__(self) -> str:
-        return str(values_of(self._tensor, "printing"))
+        return str(self._spelled())
 
     def __format__(self, spec: str) -> str:
-        return format(values_of(self._tensor, "printing"), spec)
+        return format(self._spelled(), spec)

@@ -124,6 +124,10 @@ def _current(value: ArrayLike, name: str) -> Any:
     return np.asarray(values) if isinstance(value, HELD) else values
 
 
+def _spelled(value: ArrayLike, name: str) -> Any:
+    return np.asarray(value._spelled()) if isinstance(value, ndarray) else _current(value, name)
+
+
 def _memory(value: ArrayLike, name: str) -> Any:
     return values_of(tensor_of(value), name) if isinstance(value, HELD) else value
 
@@ -140,9 +144,10 @@ _through(
     _current,
     [
         *(np.array_equal, np.array_equiv, np.min_scalar_type, np.ravel_multi_index),
-        *(np.array2string, np.array_repr, np.array_str, np.packbits, np.unpackbits),
+        *(np.packbits, np.unpackbits),
     ],
 )
+_through(_spelled, [np.array2string, np.array_repr, np.array_str])
 # What these write could be read back as a constant, so they take only constants.
 _through(
     lambda value, name: plain(value, name, constant_values),

@@ -93,7 +93,7 @@ def _in_place(name: str) -> Callable[[Labelled, object], Labelled]:
     return method
 
 
-def _any(a: Array, axis: int | None = None) -> Array:
+def _any(a: Array, axis: int | None = None) -> Array | np.bool_:
     return np.any((a != 0) & ~np.isnan(a), axis)
 
 

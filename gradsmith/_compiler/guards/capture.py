@@ -27,6 +27,7 @@ from gradsmith._compiler.trace.layouts import Plan
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._compiler.trace.tracing import Runner
 from gradsmith._tensors import is_wrapped
+from gradsmith.frontend import shadows
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy, is_scalar
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors
@@ -198,6 +199,7 @@ class _Attempt:
         graph = ir.Graph(tuple(t._box.value for t in firsts), tuple(tracer.root.nodes), values)
         graph = ir.shown("captured", ir.without_dead_code(graph))
         self._check_generators(graph)
+        self._refuse_if(_has_read_unseen(graph), shadows.unseen_use("read"))
         tracer.check_graph(graph, [edge is not None for edge in edges])
         captured = list(world.tensors)
         for formula in _formulas_of_packs(graph):
@@ -287,6 +289,14 @@ class _Attempt:
             ):
                 if not any(stream is known()._numpy for known in self.world.generators):
                     raise Untraceable("it draws from a generator that it makes", node.origin)
+
+
+def _has_read_unseen(graph: ir.Graph) -> bool:
+    """Whether a constant comes from the memory of an array whose values were kept in a shadow."""
+    arguments = [graph.outputs, *(node.arguments for node in ir.walk(graph.nodes))]
+    numbers = [x for x in ir.values_in(arguments, (float, complex)) if x != x]
+    arrays = [v.constant for v in set(ir.values_in(arguments)) if v.constant is not None]
+    return any(map(shadows.was_read_unseen, [numbers, *arrays]))
 
 
 def _like(array: ir.Array, is_generic: bool) -> ir.Value:

@@ -216,6 +216,7 @@ def _complex(d: Dispatcher, function: Callee, given: Arguments, named: Keywords)
 
     if nests.needs_shadow((*given, named)):
         return d.known(complex, number, given, named)
+    check_text(complex, given)
     return d.generic(complex, given, named)
 
 

@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from gradsmith.frontend import lifetime, nests, staleness
 from gradsmith.frontend.calls import BY_TYPE, prepared
 from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.known.printing import check_text
 from gradsmith.frontend.nests import NUMBERS, NUMERIC
 from gradsmith.frontend.registry import (
     ENTRIES,
@@ -173,6 +174,8 @@ def _function(d: Dispatcher, function: Callee, given: Arguments, named: Keywords
     elif _is_lone(given, named) and "like" not in named:
         return d.known(function, FUNCTIONS[function], given, named)
     elif kinds := nests.kinds_in((*given, *named.values()) if named else given):
+        if str in kinds and function in (np.array, np.asarray):
+            check_text(function, given)
         if ndarray not in kinds and function not in _CALL_BACK:
             return d.opaque(function, given, named)
         if np.ndarray not in kinds or not (
@@ -312,6 +315,10 @@ def _fromiter(d: Dispatcher, function: Callee, given: Arguments, named: Keywords
 
 
 def _scalar_type(kind: type[np.generic]) -> None:
+    @adapts(kind)
+    def parses(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> None:
+        check_text(function, given)
+
     @implements(kind)
     def cast(value: ArrayLike) -> Any:
         return lift(value).astype(kind, copy=False)[()]

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend import lifetime, nests, spellings
 from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.known.printing import checked_read
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, refuses
 from gradsmith.frontend.shadows import STAND_INS, unseen_use
 from gradsmith.numpy._array import lift
@@ -25,6 +26,8 @@ _ONLY_DOUBLES = "a Series or a DataFrame can hold only float64. Keep other colum
 def _method(d: Dispatcher, method: Callee, given: Arguments, named: Keywords) -> Thunk | None:
     name = getattr(method, "__name__", "")
     lifetime.refuse_outdated(*given)
+    if name in ("read_csv", "read_table", "read_json") and spellings.has_any():
+        return checked_read(method, given, d.opaque(method, given, named))
     if name in ("Series", "DataFrame") and nests.needs_shadow((*given[:1], named.get("data"))):
         return d.known(method, partial(_table, method), *nests.all_seen((given, named)))
     if not given or not is_labelled(given[0]) or not hasattr(given[0], "axes"):

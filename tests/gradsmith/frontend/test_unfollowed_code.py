@@ -3,17 +3,24 @@
 import collections
 import decimal
 import heapq
+import io
 import itertools
 import json
 import math
+import os
+import shlex
 import statistics
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
 
+import gradsmith as gs
 from gradsmith import func
+from gradsmith.numpy import stop_gradient
 
 X = np.array([1.0, 2.0, 3.0])
 SOURCELESS = {"np": np}
@@ -173,3 +180,68 @@ def test_a_refusal_deep_in_a_library_names_the_user_s_call_and_the_routine():
 def test_work_for_other_processes_is_done_here_if_it_has_a_derivative(differentiates):
     joblib = pytest.importorskip("joblib")
     differentiates(lambda x: sum(joblib.Parallel(1)(joblib.delayed(math.exp)(v) for v in x)))
+
+
+POINT = np.array([0.3123456789, 2.0])
+
+
+def through_a_file(write, read):
+    def loss(x):
+        write(file := io.StringIO(), x)
+        file.seek(0)
+        return x[1] * np.ravel(read(file))[0]
+
+    return loss
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: float(f"{x[0]:.15e}") * x[1],
+        lambda x: float(f"b = {x[1]}".split()[-1]) * x[0],
+        lambda x: np.float64("%g" % x[0]) * x[1],  # noqa: UP031
+        lambda x: np.array("{} {}".format(*x).split(), float) @ x,
+        lambda x: np.fromstring(np.array2string(x)[1:-1], sep=" ") @ x,
+        through_a_file(lambda file, x: print(*x, file=file), np.loadtxt),
+        through_a_file(lambda file, x: json.dump(x.tolist(), file), json.load),
+        through_a_file(lambda file, x: file.write(f"{x[0]:.8f}"), lambda file: float(file.read())),
+    ],
+)
+def test_formatted_digits_are_not_read_back(loss):
+    with pytest.raises(TypeError, match="text keeps no derivative"):
+        func.grad(loss)(POINT)
+
+
+@pytest.mark.parametrize("start", [subprocess.run, lambda words: os.system(shlex.join(words))])
+def test_no_program_is_started_that_may_be_given_a_value(start):
+    def loss(x, report):
+        print(x)
+        start([sys.executable, "-Sc", "", f"{report(x[0]):.3f}"])
+        return x @ x
+
+    with pytest.raises(TypeError, match="another program"):
+        func.grad(loss)(POINT, float)
+    np.testing.assert_allclose(func.grad(loss)(POINT, stop_gradient), 2 * POINT)
+
+
+def test_other_text_may_be_read_after_a_value_was_printed():
+    def loss(x):
+        print(f"at {x[0]} and {x[1]}")
+        rounded = float(f"{x[0]:.2f}")
+        return np.loadtxt(["2.0 0.3124"]) @ x + rounded * x[1] * float("3")
+
+    np.testing.assert_allclose(func.grad(loss)(POINT), [2, 0.3124 + 0.93])
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize("transform", [func.jacfwd, func.vmap, lambda f: func.grad(gs.compile(f))])
+@pytest.mark.parametrize("read", [lambda memory: memory[0], np.asarray])
+def test_memory_that_was_kept_from_before_is_not_read_under_any_transform(transform, read):
+    def loss(x):
+        filled = np.zeros(3)
+        memory = memoryview(filled)
+        filled[:] = x
+        return np.sum(read(memory) * x)
+
+    with pytest.raises(TypeError, match="kept the array"):
+        transform(loss)(X)

@@ -42,8 +42,8 @@ USES = {
 
 @pytest.mark.parametrize("name", USES)
 def test_rotations(name, agrees):
-    if name in ("several", "vectors") and not inspect.isfunction(Rotation.__mul__):
-        pytest.skip("this SciPy's compiled class refuses ours, and rounds powers to float32")
+    if name == "vectors" and not inspect.isfunction(Rotation.__mul__):
+        pytest.skip("this SciPy's compiled class rounds powers to float32")
     agrees(USES[name], [0.8, 0.6, 0.2], h=1e-3, second=name in ("apply", "a rotation's matrix"))
 
 

@@ -24,6 +24,7 @@ from gradsmith._compiler.backends.c.steps import (
     Tasks,
     View,
     buffers_read,
+    buffers_written,
     integer,
     joined,
 )
@@ -38,20 +39,22 @@ _MOST_TASKS = 16
 
 def banded(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     """The buffers of `kept` are read after these steps, or written before them."""
-    passing = [b for b in _written(steps) if b.is_computed and b not in kept]
+    passing = [b for b in buffers_written(*steps) if b.is_computed and b not in kept]
     if not any(b.nbytes >= _LEAST_SAVED // 8 and _pitch(b) >= _SHORTEST_ROW for b in passing):
         return [*steps]
     users: dict[Buffer, set[Step]] = defaultdict(set)
     for step in steps:
-        for buffer in (*buffers_read(step), *_written([step])):
+        for buffer in (*buffers_read(step), *buffers_written(step)):
             users[buffer].add(step)
     result: list[Step] = []
     start = 0
     while start < len(steps):
         run, made = _run(steps[start : start + _MOST_LOOPS]), None
         while len(run) > 1:
-            loops = [loop for loop in run if loop.maps[0].shape]
-            rings = [b for b in _written(loops) if b not in kept and users[b].issubset(loops)]
+            loops = [loop for loop in run if loop.shape]
+            rings = [
+                b for b in buffers_written(*loops) if b not in kept and users[b].issubset(loops)
+            ]
             if sum(b.nbytes for b in rings if _pitch(b) >= _SHORTEST_ROW) < _LEAST_SAVED:
                 break
             if band := _planned([part for loop in loops for part in _apart(loop, rings)], rings):
@@ -63,10 +66,6 @@ def banded(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     return result
 
 
-def _written(steps: Sequence[Step]) -> list[Buffer]:
-    return [*dict.fromkeys(view.buffer for step in steps for view in step.writes)]
-
-
 def _run(steps: Sequence[Step]) -> list[Loop]:
     """The loops with which the steps begin. Those on scalars can wait until after the others."""
     run: list[Loop] = []
@@ -74,12 +73,14 @@ def _run(steps: Sequence[Step]) -> list[Loop]:
     for step in steps:
         if not isinstance(step, Loop) or any(view.cells for view in (*step.reads, *step.writes)):
             break
-        if not step.maps[0].shape:
+        if not step.shape:
             if not run:
                 break
             read.update(buffers_read(step))
-            written.update(_written([step]))
-        elif not (read | written).isdisjoint(_written([step])) or written & {*buffers_read(step)}:
+            written.update(buffers_written(step))
+        elif not (read | written).isdisjoint(buffers_written(step)) or written & {
+            *buffers_read(step)
+        }:
             break
         run.append(step)
     return run
@@ -87,7 +88,7 @@ def _run(steps: Sequence[Step]) -> list[Loop]:
 
 def _apart(loop: Loop, rings: Sequence[Buffer]) -> list[Loop]:
     """Borders that share a loop only because they have one shape may lie in quite different rows."""
-    if 4 * math.prod(loop.maps[0].shape) > max(math.prod(buffer.shape) for buffer in rings):
+    if 4 * math.prod(loop.shape) > max(math.prod(buffer.shape) for buffer in rings):
         return [loop]
     made = {view for step in loop.maps for view in step.writes}
     groups: list[set[View]] = []
@@ -96,7 +97,7 @@ def _apart(loop: Loop, rings: Sequence[Buffer]) -> list[Loop]:
         met = [group for group in groups if group & own]
         groups = [*[group for group in groups if group not in met], own.union(*met)]
     parts = [[step for step in loop.maps if step.writes[0] in group] for group in groups]
-    return [joined(maps, _written([loop])) for maps in parts]
+    return [joined(maps, buffers_written(loop)) for maps in parts]
 
 
 class _Use(NamedTuple):
@@ -111,9 +112,8 @@ def _pitch(buffer: Buffer) -> int:
 
 def _lies_in_a_row(view: View) -> bool:
     low, high = span(view) or (0, 0)
-    return sizes.quotient(view.offset + low, _pitch(view.buffer)) == sizes.quotient(
-        view.offset + high, _pitch(view.buffer)
-    )
+    first, last = (sizes.quotient(view.offset + end, _pitch(view.buffer)) for end in (low, high))
+    return first == last
 
 
 def _totals(loop: Loop) -> list[Map]:
@@ -123,7 +123,7 @@ def _totals(loop: Loop) -> list[Map]:
 
 def _planned(loops: Sequence[Loop], rings: Sequence[Buffer]) -> "_Band | None":
     totals = {step.writes[0].buffer for loop in loops for step in _totals(loop)}
-    written = {view.buffer for loop in loops for view in loop.writes} - totals
+    written = {*buffers_written(*loops)} - totals
     uses: dict[Buffer, list[_Use]] = defaultdict(list)
     thin = set()  # The loops that are one row.
     for loop in loops:
@@ -131,15 +131,13 @@ def _planned(loops: Sequence[Loop], rings: Sequence[Buffer]) -> "_Band | None":
         if any(view.buffer in totals for view in loop.reads):
             return None
         if not all(v.strides[0] == _pitch(v.buffer) and _lies_in_a_row(v.at(0)) for v in views):
-            if not all(map(_lies_in_a_row, views)) or math.prod(loop.maps[0].shape) > max(
-                map(_pitch, rings)
-            ):
+            is_short = math.prod(loop.shape) <= max(map(_pitch, rings))
+            if not (is_short and all(map(_lies_in_a_row, views))):
                 return None
             thin.add(loop)
         for view in views:
-            uses[view.buffer].append(
-                _Use(loop, view.offset // _pitch(view.buffer), view in loop.writes)
-            )
+            row = view.offset // _pitch(view.buffer)
+            uses[view.buffer].append(_Use(loop, row, view in loop.writes))
     band = _Band(loops, [buffer for buffer in rings if buffer in written], uses, thin)
     return band if band.is_possible() else None
 
@@ -162,7 +160,7 @@ class _Band:
         return self.lags[use.loop] - use.row
 
     def _rows(self, loop: Loop) -> int:
-        return 1 if loop in self.thin else loop.maps[0].shape[0]
+        return 1 if loop in self.thin else loop.shape[0]
 
     def is_possible(self) -> bool:
         """A row of a shared array is touched at one time only, and so by one task."""
@@ -173,16 +171,14 @@ class _Band:
                     earlier = [
                         u for u in uses[:at] if u.loop is not use.loop and (u.writes or use.writes)
                     ]
-                    times = map(self._time, earlier if buffer in self.rings else uses)
-                    self.lags[use.loop] += max(
-                        0, max(times, default=-sizes.WIDEST) - self._time(use)
-                    )
+                    others = earlier if buffer in self.rings else uses
+                    self.lags[use.loop] += max(map(self._time, (use, *others))) - self._time(use)
             if self.lags == before:
                 break
         else:
             return False
         for loop in reversed(self.loops):
-            for buffer in {view.buffer for view in loop.writes}.intersection(self.rings):
+            for buffer in {*buffers_written(loop)}.intersection(self.rings):
                 uses = self.uses[buffer]
                 last = max(at for at, use in enumerate(uses) if use.loop is loop)
                 first = min(self._time(use) for use in uses if use.loop is loop)
@@ -215,13 +211,8 @@ class _Band:
             for step in _totals(loop):
                 total, rows = step.writes[0], (self._rows(loop),)
                 self.parts[total.buffer] = parts = Buffer(rows, total.dtype).whole()
-                merge = Map(
-                    rows,
-                    COPY,
-                    (parts,),
-                    (View(total.buffer, total.offset, rows, (0,)),),
-                    step.reduction,
-                )
+                target = total._replace(shape=rows, strides=(0,))
+                merge = Map(rows, COPY, (parts,), (target,), step.reduction)
                 after.append(joined([merge], [total.buffer]))
 
         def filling(time: Int) -> list[Step]:

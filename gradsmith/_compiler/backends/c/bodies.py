@@ -24,6 +24,7 @@ from gradsmith._compiler.backends.c.steps import (
     Swap,
     Tasks,
     buffers_read,
+    buffers_written,
     is_tiny,
     scratch,
     walk,
@@ -51,14 +52,14 @@ def _prepared(control: Control, define: Define, is_task: bool) -> Control:
             return routine(step, define)
         if isinstance(step, Control):
             return _prepared(step, define, is_task)
-        if isinstance(step, Loop) and not is_tiny(step.maps[0].shape):
+        if isinstance(step, Loop) and not is_tiny(step.shape):
             return loops.routine(step, is_short and not is_task, tasks)
         return step
 
     bodies = []
     for body in control.bodies:
         own = [step for step in body if isinstance(step, Loop)]
-        lengths = [math.prod(loop.maps[0].shape) for loop in own]
+        lengths = [math.prod(loop.shape) for loop in own]
         is_short = sum(n if isinstance(n, int) else TINY for n in lengths) <= _INLINED
         # Once one loop has spread its rows over the cores, it is dear for another to fetch them.
         tasks = range(1, 2) if is_task else loops.TASKS[any(map(loops.is_large, own)) :]
@@ -76,7 +77,7 @@ def _work(step: Step) -> int:
     if isinstance(step, Routine):
         counts = [sizes.most(view.size) for view in (*step.reads, *step.writes)]
         return 8 * sum(n if n < sizes.BOUNDED else _UNKNOWN_WORK for n in counts if n > 0)
-    return len(step.maps) * math.prod(step.maps[0].shape) if isinstance(step, Loop) else 1
+    return len(step.maps) * math.prod(step.shape) if isinstance(step, Loop) else 1
 
 
 def _is_long(step: Repeat, work: int) -> bool:
@@ -103,7 +104,7 @@ def _lifetimes(steps: Sequence[Step]) -> Iterator[list[Buffer]]:
     """What each step touches. What a loop reads or leaves is touched again at its end."""
     for step in steps:
         if isinstance(step, Control):
-            around = [*buffers_read(step), *(view.buffer for view in step.writes)]
+            around = [*buffers_read(step), *buffers_written(step)]
             yield around
             for body in step.bodies:
                 yield from _lifetimes(body)
@@ -118,9 +119,9 @@ class _Function:
         self.is_task = isinstance(control, Tasks)
         buffers = [*dict.fromkeys(buffer for step in steps for buffer in _own_places(step))]
         self.names = {b: "lasting" if b is LASTING else f"b{at}" for at, b in enumerate(buffers)}
-        inner = {view.buffer for step in steps[1:] for view in step.writes}
+        inner = {*buffers_written(*steps[1:])}
         inner.update(counter for step in steps for counter in _counters(step))
-        results = {LASTING, *[view.buffer for view in control.writes]}
+        results = {LASTING, *buffers_written(control)}
         self.reads = [buffer for buffer in buffers if buffer not in inner and buffer not in results]
         self.writes = [buffer for buffer in buffers if buffer in results]
         self.slots = {buffer: at for at, buffer in enumerate([*self.reads, *self.writes])}
@@ -164,43 +165,54 @@ class _Function:
         return before, after
 
     def routine(self) -> Routine:
-        before, after = self._variables()
-        room, work = self.work.size + -self.work.size % memory.ALIGNMENT, f"p[{len(self.slots)}]"
+        room = self.work.size + -self.work.size % memory.ALIGNMENT
         if isinstance(self.control, Tasks):
             title, count = "band", self.control.reads[0].offset
-            steps = [
-                f"{self.names[self.control.counter]} = task;",
-                *self._lines(self.control.bodies[0]),
-            ]
-            lines = [
-                *block(
-                    "INLINE int ${name}_steps(arrays p, char *work, long task) {",
-                    [*before, *steps, "return 0;"],
-                ),
-                "",
-                *block(
-                    "static void ${name}_task(arrays p, long task, long worker) {",
-                    [f"${{name}}_steps(p, (char *){work} + worker * {room}, task);"],
-                ),
-            ]
-            entry = [f"return RUN(${{name}}_task, {count}), 0;"]
+            lines, entry = self._as_tasks(self.control, room)
         else:
             title, count = "repeat" if isinstance(self.control, Repeat) else "choose", 1
-            steps = [f"long fuel = {_FUEL};", *self._lines([self.control])]
-            header = "INLINE int ${name}_steps(arrays p, char *work, gs_arena *lasting, gs_arena *scratch) {"
-            lines = block(header, [*before, *steps, *after, "return 0;"])
-            lasting = f"*(gs_arena *)p[{self.slots[LASTING]}]" if LASTING in self.slots else ""
-            entry = [
-                f"gs_arena lasting = {lasting or '{0}'}, scratch = {{0}};",
-                f"const int failed = ${{name}}_steps(p, {work}, &lasting, &scratch);",
-                *[f"{lasting} = lasting;"] * bool(lasting),
-                *["gs_release(&(gs_arena){.first = scratch.first});"]
-                * _takes([self.control], "scratch"),
-                "return failed;",
-            ]
+            lines, entry = self._as_one_call()
         text = "\n".join([*lines, "", *block("KERNEL int ${name}(arrays p) {", entry), ""])
         writes = *map(Buffer.whole, self.writes), scratch(max(1, count * room), np.uint8)
         return Routine(title, text, tuple(map(Buffer.whole, self.reads)), writes)
+
+    def _as_tasks(self, tasks: Tasks, room: int) -> tuple[list[str], list[str]]:
+        """Its definitions, and the statements that run them. Each worker has `room` of its own."""
+        before, _ = self._variables()
+        steps = [*before, f"{self.names[tasks.counter]} = task;", *self._lines(tasks.bodies[0])]
+        call = f"${{name}}_steps(p, (char *)p[{len(self.slots)}] + worker * {room}, task);"
+        lines = [
+            *block(
+                "INLINE int ${name}_steps(arrays p, char *work, long task) {", [*steps, "return 0;"]
+            ),
+            "",
+            *block("static void ${name}_task(arrays p, long task, long worker) {", [call]),
+        ]
+        return lines, [f"return RUN(${{name}}_task, {tasks.reads[0].offset}), 0;"]
+
+    def _as_one_call(self) -> tuple[list[str], list[str]]:
+        """The same for a loop or a branch, which has arenas and may fail."""
+        before, after = self._variables()
+        steps = [
+            *before,
+            f"long fuel = {_FUEL};",
+            *self._lines([self.control]),
+            *after,
+            "return 0;",
+        ]
+        header = (
+            "INLINE int ${name}_steps(arrays p, char *work, gs_arena *lasting, gs_arena *scratch) {"
+        )
+        lasting = f"*(gs_arena *)p[{self.slots[LASTING]}]" if LASTING in self.slots else ""
+        entry = [
+            f"gs_arena lasting = {lasting or '{0}'}, scratch = {{0}};",
+            f"const int failed = ${{name}}_steps(p, p[{len(self.slots)}], &lasting, &scratch);",
+        ]
+        if lasting:
+            entry.append(f"{lasting} = lasting;")
+        if _takes([self.control], "scratch"):
+            entry.append("gs_release(&(gs_arena){.first = scratch.first});")
+        return block(header, steps), [*entry, "return failed;"]
 
     def _lines(self, steps: Sequence[Step]) -> list[str]:
         lines = []

@@ -25,6 +25,7 @@ from gradsmith._compiler.backends.c.steps import (
     Shape,
     Step,
     View,
+    buffers_written,
     dense_strides,
     integer,
 )
@@ -275,7 +276,7 @@ class Builder:
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
-        self.owned.update(view.buffer for view in step.writes)
+        self.owned.update(buffers_written(step))
 
     def map(
         self,

@@ -25,11 +25,10 @@ KERNEL int ${name}(arrays p) {
 """
 
 
-class Hook(np.ndarray):
+class _Hook(np.ndarray):
     """The address of a function, which it keeps alive."""
 
     function: object
-    node: ir.Node
 
 
 def add(builder: Builder, node: ir.Node) -> None:
@@ -38,13 +37,12 @@ def add(builder: Builder, node: ir.Node) -> None:
     if any(value.dtype not in C_TYPES for value in values):
         raise Unsupported("C cannot hold its values")
     reads, writes = [*map(builder.dense, graph.inputs)], [*map(builder.define, graph.outputs)]
-    hook = np.empty((), INTEGER).view(Hook)
+    hook = np.empty((), INTEGER).view(_Hook)
     hook.function = function = _SIGNATURE(_Callback(graph, [*reads, *writes]))
-    hook.node = node
     hook[()] = ctypes.cast(function, ctypes.c_void_p).value
     extents = tuple(extent for view in (*reads, *writes) for extent in view.shape)
     given = Buffer((), INTEGER, constant=hook).whole(), *reads
-    builder.add(Routine("numpy_call", _TEXT, given, tuple(writes), extents, node.has_effect))
+    builder.add(Routine("numpy_call", _TEXT, given, tuple(writes), extents, node))
 
 
 class _Callback:
@@ -60,10 +58,8 @@ class _Callback:
             arrays, at = [], len(self.kinds)
             for place, (rank, dtype) in enumerate(self.kinds):
                 shape, at = p[at : at + rank], at + rank
-                memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(
-                    p[place]
-                )
-                arrays.append(np.ndarray(shape, dtype, memoryview(memory)))
+                memory = ctypes.c_char * (math.prod(shape) * dtype.itemsize)
+                arrays.append(np.ndarray(shape, dtype, memoryview(memory.from_address(p[place]))))
             pairs = zip(self.inputs, arrays, strict=False)
             results = self.function(*[a.item() if type(v) is ir.Size else a for v, a in pairs])
             for target, result in zip(arrays[len(self.inputs) :], results, strict=True):

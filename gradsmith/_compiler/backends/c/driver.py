@@ -16,7 +16,14 @@ from gradsmith._compiler.backends.c.emission import BANNER, Source, arrays_of
 from gradsmith._compiler.backends.c.frames import LASTING, placed
 from gradsmith._compiler.backends.c.fusion import Phase
 from gradsmith._compiler.backends.c.memory import Arena
-from gradsmith._compiler.backends.c.steps import Buffer, Foreign, Procedure, View, buffers_read
+from gradsmith._compiler.backends.c.steps import (
+    Buffer,
+    Foreign,
+    Procedure,
+    View,
+    buffers_read,
+    buffers_written,
+)
 from gradsmith._compiler.backends.c.toolchain import Toolchain
 from gradsmith._compiler.backends.python import building as numpy_backend
 from runtime.kernels import buffers
@@ -153,7 +160,7 @@ class _Writer:
         later = {*self.residuals, *[view.buffer for view in self.procedures[at].outputs]}
         needed = []
         for phase in reversed(self.schedules[at]):
-            needed.append({view.buffer for step in phase.steps for view in step.writes} & later)
+            needed.append(later.intersection(buffers_written(*phase.steps)))
             later.update(buffer for step in phase.steps for buffer in buffers_read(step))
         return needed[::-1]
 
@@ -217,11 +224,8 @@ class _Writer:
         return f"unshared({self._name(buffer)}, ({_listed([*map(self._name, visible)])}))"
 
     def _c(self, name: str, phase: Phase, work: Arena) -> None:
-        arrays = [
-            b
-            for b in arrays_of(phase.steps)
-            if b not in self.tape.offsets and b not in work.offsets
-        ]
+        in_arenas = self.tape.offsets.keys() | work.offsets.keys()
+        arrays = [buffer for buffer in arrays_of(phase.steps) if buffer not in in_arenas]
         slots = {buffer: at for at, buffer in enumerate(arrays)}
         function = self.source.function(phase.steps, slots, self.tape, work)
         self.source.export(name, function, len(arrays))
@@ -233,7 +237,7 @@ class _Writer:
     def _numpy(self, name: str, phase: Phase, needed: set[Buffer]) -> None:
         steps = [step for step in phase.steps if isinstance(step, Foreign)]
         views = {v: w for step in steps for v, w in zip(step.values, step.reads, strict=True)}
-        results = [v.buffer for step in steps for v in step.writes if v.buffer in needed]
+        results = [buffer for buffer in buffers_written(*steps) if buffer in needed]
         graph = ir.subgraph([step.node for step in steps], [b.given for b in results if b.given])
         self.scope[f"numpy_{name}"] = np.errstate(all="ignore")(numpy_backend.function(graph))
         arguments = ", ".join([self._argument(value, views[value]) for value in graph.inputs])

@@ -31,7 +31,7 @@ class Source:
         """Work on scalars stays as it is, and all else becomes a routine."""
         if isinstance(step, Control):
             return bodies.routine(step, self.define)
-        return loops.routine(step) if isinstance(step, Loop) and step.maps[0].shape else step
+        return loops.routine(step) if isinstance(step, Loop) and step.shape else step
 
     def function(
         self, steps: Sequence[Step], slots: Mapping[Buffer, int], tape: Arena, work: Arena

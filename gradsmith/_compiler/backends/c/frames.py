@@ -16,6 +16,7 @@ from gradsmith._compiler.backends.c.steps import (
     Step,
     View,
     buffers_read,
+    buffers_written,
 )
 
 Define = Callable[[str, str], str]  # Adds a routine's title and text to the file, and names it.
@@ -84,7 +85,7 @@ class Frame:
             elements = map(self.element, (*step.reads, *step.writes))
             return step.text.format(*elements, **arenas).splitlines()
         assert isinstance(step, Routine)
-        written = {view.buffer for view in step.writes}
+        written = buffers_written(step)
         given = [self.address(view, view.buffer in written) for view in (*step.reads, *step.writes)]
         given += [f"(void *){self.number(number)}" for number in step.numbers]
         name = self.define(step.title, step.text)

@@ -27,6 +27,7 @@ from gradsmith._compiler.backends.c.steps import (
     Swap,
     View,
     buffers_read,
+    buffers_written,
     cells_of,
     is_tiny,
     joined,
@@ -76,7 +77,7 @@ def _schedule(steps: Sequence[Step], needed: set[Buffer], tiny: int) -> list[Pha
     phases, found = [], _phases(steps, sources, tiny)
     for at, (phase, levels) in reversed([*enumerate(found)]):
         earlier = [step for _, before in found[:at] for level in before for step in level]
-        kept = needed.union(view.buffer for step in earlier for view in step.writes)
+        kept = needed.union(buffers_written(*earlier))
         groups = [group for level in levels for group in _grouped(level, sources, tiny)]
         fused = [step for group in reversed(groups) if (step := _fused(group, needed))]
         phases.append(Phase(bool(phase % 2), tuple(bands.banded(fused[::-1], kept))))
@@ -99,7 +100,7 @@ def _live(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
 
 def _sources(steps: Sequence[Step]) -> dict[Step, Waits]:
     histories: dict[Buffer, _History] = defaultdict(_History)
-    changing = {view.buffer for step in steps for view in step.writes}
+    changing = {*buffers_written(*steps)}
     sources: dict[Step, Waits] = {}
     effect = check = None
     for step in steps:
@@ -157,21 +158,29 @@ def _is_direct(earlier: _Use, later: _Use) -> bool:
 
 
 def _is_scalar(step: Step, tiny: int) -> bool:
-    return (
-        is_tiny(step.shape, tiny) if isinstance(step, Map) else isinstance(step, Instruction | Swap)
-    )
+    if isinstance(step, Map):
+        return is_tiny(step.shape, tiny)
+    return isinstance(step, Instruction | Swap)
 
 
 def _phases(
     steps: Sequence[Step], sources: dict[Step, Waits], tiny: int
 ) -> list[tuple[int, list[list[Step]]]]:
+    """The number of each phase, and the steps on each of its levels."""
+    places = _earliest(steps, sources, tiny)
+    _postpone(places, sources)
+    phases: dict[int, dict[float, list[Step]]] = defaultdict(lambda: defaultdict(list))
+    for step, (phase, level) in places.items():
+        phases[phase][level].append(step)
+    return [(at, [levels[n] for n in sorted(levels)]) for at, levels in sorted(phases.items())]
+
+
+def _earliest(steps: Sequence[Step], sources: dict[Step, Waits], tiny: int) -> dict[Step, Place]:
     places: dict[Step, Place] = {}
-    followers: dict[Step, Waits] = defaultdict(dict)
     for step in steps:
         is_foreign = isinstance(step, Foreign)
         place: Place = (int(is_foreign), 0)
         for source, direct in sources[step].items():
-            followers[source][step] = direct
             phase, level = places[source]
             if phase % 2 != is_foreign:
                 place = max(place, (phase + 1, 0))
@@ -181,36 +190,37 @@ def _phases(
                 place = max(place, (phase, level if direct else level + level % 2))
         is_odd = not is_foreign and not _is_scalar(step, tiny)
         places[step] = place[0], place[1] + (place[1] % 2 != is_odd)
+    return places
+
+
+def _postpone(places: dict[Step, Place], sources: dict[Step, Waits]) -> None:
+    """Moves those maps on arrays that gain from running later."""
+    followers: dict[Step, Waits] = defaultdict(dict)
+    for step, waits in sources.items():
+        for source, direct in waits.items():
+            followers[source][step] = direct
+    maps = [step for step, (_, level) in places.items() if isinstance(step, Map) and level % 2]
     # One that only overwrites what others read goes last, and so holds none of them back.
-    last = max(places.values(), default=(0, 0))
-    for step in steps:
+    phase, level = max(places.values(), default=(0, 0))
+    for step in maps:
         waits = sources[step]
-        if (
-            isinstance(step, Map)
-            and places[step][1] % 2
-            and not followers[step]
-            and places[step][0] == last[0]
-        ):
-            if not any(waits.values()) and any(_reads_from(other, step) for other in waits):
-                places[step] = last[0], last[1] + 1 + last[1] % 2
+        if not followers[step] and places[step][0] == phase and not any(waits.values()):
+            if any(_reads_from(other, step) for other in waits):
+                places[step] = phase, level + 1 + level % 2
     # A map moves down to its first reader, so that its result need not wait in memory.
-    for step in reversed(steps):
-        if isinstance(step, Map) and places[step][1] % 2 and (later := followers[step]):
+    for step in reversed(maps):
+        if later := followers[step]:
             latest = min(places[s] if direct else _before(places[s]) for s, direct in later.items())
-            joins = any(direct and places[s] == latest for s, direct in later.items())
+            is_joined = any(direct and places[s] == latest for s, direct in later.items())
             # So does a fill, as far as it can, and is then still in the cache.
             is_fill = all(view.buffer.constant is not None for view in step.reads)
-            if joins or (is_fill and 0 < latest[1] < math.inf):
+            if is_joined or (is_fill and 0 < latest[1] < math.inf):
                 places[step] = latest
-    phases: dict[int, dict[float, list[Step]]] = defaultdict(lambda: defaultdict(list))
-    for step in steps:
-        phases[places[step][0]][places[step][1]].append(step)
-    return [(at, [levels[n] for n in sorted(levels)]) for at, levels in sorted(phases.items())]
 
 
 def _reads_from(reader: Step, writer: Step) -> bool:
-    read = {view.buffer for view in reader.reads} - {view.buffer for view in reader.writes}
-    return any(view.buffer in read for view in writer.writes)
+    read = {view.buffer for view in reader.reads} - {*buffers_written(reader)}
+    return not read.isdisjoint(buffers_written(writer))
 
 
 def _before(place: Place) -> Place:
@@ -269,7 +279,7 @@ def _fused(group: Sequence[Step], needed: set[Buffer]) -> Step | None:
     if isinstance(step, Control):
         bodies = []
         for body in step.bodies:
-            phases = _schedule(body, {view.buffer for view in step.writes}, TINY)
+            phases = _schedule(body, {*buffers_written(step)}, TINY)
             bodies.append(tuple(inner for phase in phases for inner in phase.steps))
         step = dataclasses.replace(step, bodies=tuple(bodies))
     needed.update(buffers_read(step))

@@ -3,7 +3,6 @@
 The maps are cut into cells at the seams. Within a cell, each such array is a view of one source.
 """
 
-import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from gradsmith._compiler.backends.c.elements import COPY
 from gradsmith._compiler.backends.c.steps import Buffer, Map, Step, View, buffers_read
-from gradsmith._compiler.backends.c.views import Box, boxed, corner_of
+from gradsmith._compiler.backends.c.views import Box, boxed, corner_of, piece_of, temporary
 
 _SMALLEST = 1 << 10  # Elements. A smaller copy costs less than the loops for the cells.
 _MOST_CELLS = 27
@@ -144,17 +143,11 @@ class _Cells:
         private = [view for view in made if self._is_private(view, chosen)]
         parts: dict[Step, list[Step]] = {step: [] for step in maps}
         for cell in cells:
-            shape = tuple(len(side) for side in cell if len(side) > 1)
-            own = {view: self._source(view, cell) for view in self.joined}
-            if None in own.values():
-                return self.all
-            own.update({view: Buffer(shape, view.dtype).whole() for view in private})
+            moved = {view: temporary(cell, view.dtype) for view in private}
+            for view in self.joined:
+                if (source := self._source(view, cell)) is None:
+                    return self.all
+                moved.setdefault(view, source)
             for step in maps:
-                reads, writes = (
-                    tuple(own.get(view) or boxed(view, cell).squeezed() for view in views)
-                    for views in (step.reads, step.writes)
-                )
-                parts[step].append(
-                    dataclasses.replace(step, shape=shape, reads=reads, writes=writes)
-                )
+                parts[step].append(piece_of(step, cell, moved))
         return [part for step in self.all for part in parts.get(step, [step])]

@@ -138,7 +138,7 @@ def statements(
 def unrolled(loop: Loop, element: Callable[[View], str]) -> list[str]:
     """A block of statements for each element."""
     lines = []
-    for index in itertools.product(*map(range, loop.maps[0].shape)):
+    for index in itertools.product(*map(range, loop.shape)):
 
         def own(view: View, index: tuple[int, ...] = index) -> str:
             return element(view.at(*index))
@@ -154,7 +154,7 @@ def unrolled(loop: Loop, element: Callable[[View], str]) -> list[str]:
 
 def is_large(loop: Loop) -> bool:
     """Whether it repays threads by itself."""
-    size = math.prod(map(sizes.most, loop.maps[0].shape))
+    size = math.prod(map(sizes.most, loop.shape))
     return size < sizes.BOUNDED and tasks_for(size * cost_of(loop), 2) > 1
 
 
@@ -171,7 +171,7 @@ class _Nest:
         self.reads = [view for view in reads if view.buffer is not INTEGERS]
         self.views = [*self.reads, *loop.writes]
         self.numbers: dict[Int, str] = {}
-        shape, walked = loop.maps[0].shape, [*reads, *loop.writes]
+        shape, walked = loop.shape, [*reads, *loop.writes]
         order = orders.axis_order(shape, walked)
         axes = orders.merged(shape, walked, order)
         self.extents = [extent for extent, _ in axes]
@@ -281,37 +281,27 @@ class _Nest:
         is_blocked = is_blocked and (len(stages) > 1 or bool(self.cold))
         streams = [view for view in self._addressed() if self.strides[view][self.inner] == 1]
         fetched = [view for view in streams if view not in self.cold and is_blocked and stages[1:]]
+        header = _header(self.inner, *(("start", "end") if is_blocked else (start, end)))
         for at, stage in enumerate(stages):
-            # Memory would otherwise be idle during the stages that only compute.
-            for view in fetched[at :: len(stages)]:
-                step = f"i{self.inner} += {64 // view.dtype.itemsize}"
-                ahead = f"__builtin_prefetch(&{self._element(view)} + {_BLOCK});"
-                lines.append(
-                    f"for (long i{self.inner} = start; i{self.inner} < end; {step}) {ahead}"
-                )
-            clauses = [
-                f" reduction({REDUCTIONS[str(step.reduction)].clause} : {name})"
-                for name, step in running.items()
-                if any(line.startswith(f"{name} ") for line in stage)
-            ]
-            if longest < _WIDE_FROM and longest % 8 and {v.dtype.itemsize for v in streams} == {8}:
-                clauses.append(" simdlen(4)")
+            lines += map(self._prefetch, fetched[at :: len(stages)])
             if streams or running or any(" / " in line or "(v" in line for line in stage):
-                lines.append("#pragma omp simd" + "".join(clauses))
-            lines += block(
-                _header(self.inner, *(("start", "end") if is_blocked else (start, end))), stage
-            )
-        if not is_blocked:
-            return lines
+                lines.append(_simd(stage, running, longest, streams))
+            lines += block(header, stage)
+        return self._in_blocks(lines, start, end) if is_blocked else lines
+
+    def _prefetch(self, view: View) -> str:
+        """Memory would otherwise be idle during the stages that only compute."""
+        i, ahead = f"i{self.inner}", f"__builtin_prefetch(&{self._element(view)} + {_BLOCK});"
+        return f"for (long {i} = start; {i} < end; {i} += {64 // view.dtype.itemsize}) {ahead}"
+
+    def _in_blocks(self, lines: list[str], start: str, end: str) -> list[str]:
+        """A cold result is made in a small array, and then copied past the caches."""
         for view in self.cold:
             name = f"a{self.views.index(view)}"
-            lines.insert(
-                0, f"{storage(view.dtype)} {name}_block[{_BLOCK}] __attribute__((aligned(64)));"
-            )
             first = self._index(view).replace(f"i{self.inner}", "start")
-            lines.append(
-                f"gs_stream({name} + {first}, {name}_block, (end - start) * sizeof *{name});"
-            )
+            room = f"{storage(view.dtype)} {name}_block[{_BLOCK}] __attribute__((aligned(64)));"
+            copy = f"gs_stream({name} + {first}, {name}_block, (end - start) * sizeof *{name});"
+            lines = [room, *lines, copy]
         header = f"for (long start = {start}; start < {end}; start += {_BLOCK}) {{"
         return block(header, [f"const long end = MIN(start + {_BLOCK}, {end});", *lines])
 
@@ -346,8 +336,9 @@ class _Nest:
         names = [(at, name) for at, name in enumerate(self.numbers.values()) if name in text]
         return [*[f"const long {name} = (long)p[{first + at}];" for at, name in names], *lines]
 
-    def routine(self, is_inlined: bool) -> Routine:
-        task, before, after, scratch = self._task(), [], [], []
+    def _around_tasks(self) -> tuple[list[str], list[str], list[View]]:
+        """What starts the totals, what adds up those of the tasks, and the memory for them."""
+        before, after, scratch = [], [], []
         for step in filter(self._is_preset, self.reductions):
             result = f"(({storage(step.writes[0].dtype)} *)p[{self.views.index(step.writes[0])}])"
             each = ["#pragma omp simd", f"for (long i = 0; i < {self._number(_count(step))}; i++)"]
@@ -363,6 +354,11 @@ class _Nest:
                 merge = _combined(step, f"totals{at}[i]", f"totals{at}[i + j]")
                 after += block(later, [*each, f"    totals{at}[i] = {merge};"])
             after += [*each, f"    {result}[i] = totals{at}[i];"]
+        return before, after, scratch
+
+    def routine(self, is_inlined: bool) -> Routine:
+        task = self._task()
+        before, after, scratch = self._around_tasks()
         run, size = "${name}_task(p, 0, 0);", math.prod(self.extents)
         if self.tasks > 1:
             run = f"gs_parallel(${{name}}_task, p, {self.tasks});"
@@ -382,6 +378,19 @@ class _Nest:
         ]
         writes = (*self.loop.writes, *scratch)
         return Routine("loop", "\n".join(lines), tuple(self.reads), writes, tuple(self.numbers))
+
+
+def _simd(
+    stage: Sequence[str], running: Mapping[str, Map], longest: int, streams: Sequence[View]
+) -> str:
+    clauses = [
+        f" reduction({REDUCTIONS[str(step.reduction)].clause} : {name})"
+        for name, step in running.items()
+        if any(line.startswith(f"{name} ") for line in stage)
+    ]
+    if longest < _WIDE_FROM and longest % 8 and {view.dtype.itemsize for view in streams} == {8}:
+        clauses.append(" simdlen(4)")
+    return "#pragma omp simd" + "".join(clauses)
 
 
 def _header(axis: int, start: str, end: str) -> str:

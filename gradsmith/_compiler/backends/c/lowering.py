@@ -6,7 +6,6 @@ A call that fits no pattern of `routines` is lowered by the facts that its entry
 import contextlib
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from gradsmith._compiler.backends.c.builder import Builder, Unsupported
 from gradsmith._compiler.backends.c.elements import C_TYPES, binary
 from gradsmith._compiler.backends.c.orders import axis_order
 from gradsmith._compiler.backends.c.routines import copies, rules, tapes
+from gradsmith._compiler.backends.c.sizes import Int
 from gradsmith._compiler.backends.c.steps import (
     INTEGER,
     Buffer,
@@ -23,6 +23,7 @@ from gradsmith._compiler.backends.c.steps import (
     Procedure,
     Shape,
     View,
+    buffers_written,
     integer,
 )
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
@@ -94,13 +95,10 @@ def _attempt(
         tapes.reserve(builder)
         for node in builder.nodes():
             from_numpy = [value for value in node.operands if value in foreign]
+            # Arithmetic on NumPy's sizes stays there, and so does all that reads what cannot leave.
             stays = _ON_SIZES.fits(node) and len(from_numpy) == len(node.operands)
-            if (
-                node in refused
-                or stays
-                or any(map(_is_confined, from_numpy))
-                or not _in_c(builder, node)
-            ):
+            is_bound = stays or any(map(_is_confined, from_numpy))
+            if node in refused or is_bound or not _in_c(builder, node):
                 values = tuple(v for v in dict.fromkeys(node.operands) if v.constant is None)
                 reads = tuple(map(handed_over, values))
                 writes = tuple(_given(builder, value) for value in node.outputs)
@@ -117,7 +115,7 @@ def _given(builder: Builder, value: Value) -> View:
 
 
 def _outputs(builder: Builder, views: Sequence[View]) -> tuple[View, ...]:
-    free = {view.buffer for step in builder.steps for view in step.writes}
+    free = {*buffers_written(*builder.steps)}
     outputs = []
     for value, view in zip(builder.graph.outputs, views, strict=True):
         if view.buffer.given is value or _is_confined(value):
@@ -233,7 +231,7 @@ def _view(builder: Builder, call: Call) -> bool:
     return bool(found)
 
 
-def _as_static(builder: Builder, call: Call) -> tuple[Call, list[View], dict[int, Any]]:
+def _as_static(builder: Builder, call: Call) -> tuple[Call, list[View], dict[int, Int]]:
     """A call of the same kind whose lengths are ints, its operands, and what each int stands for.
 
     A Size among the arguments becomes an array, whose dtype is that of a Python number there.
@@ -243,7 +241,7 @@ def _as_static(builder: Builder, call: Call) -> tuple[Call, list[View], dict[int
         return call, views, {}
     shapes = [*map(builder.shape, (*call.operands, *call.outputs))]
     first = _STAND_IN + max((n for shape in shapes for n in shape if type(n) is int), default=0)
-    ints: dict[Any, int] = {}
+    ints: dict[Int, int] = {}
 
     def static(value: Value) -> Value:
         dtype = value.dtype

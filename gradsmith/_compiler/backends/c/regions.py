@@ -20,6 +20,7 @@ from gradsmith._compiler.backends.c.steps import (
     Swap,
     View,
     buffers_read,
+    buffers_written,
     dense_strides,
     integer,
 )
@@ -132,7 +133,7 @@ def _deliver(inner: Builder, places: Sequence[View]) -> None:
 
 def _outer_reads(bodies: Sequence[Sequence[Step]], own: Sequence[Buffer] = ()) -> list[View]:
     steps = [step for body in bodies for step in body]
-    inner = {*own, *(view.buffer for step in steps for view in step.writes)}
+    inner = {*own, *buffers_written(*steps)}
     read = dict.fromkeys(b for step in steps for b in buffers_read(step) if b not in inner)
     return [view for view in map(Buffer.whole, read) if inner.isdisjoint(view.cells)]
 

@@ -3,14 +3,12 @@
 import re
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import (
     cache,
-    callbacks,
     fusion,
     lowering,
     memory,
@@ -38,6 +36,7 @@ _APART = """\
 #pragma STDC FP_CONTRACT OFF
 #endif
 """
+_Answer = tuple[ir.Array, tuple[ir.Array | None, ...]]
 _ERRORS = {1: IndexError, 2: ValueError, 3: ValueError, 4: MemoryError}  # See c/control.h.
 
 
@@ -89,15 +88,11 @@ def source(graph: Graph, receivers: Sequence[int], title: str) -> str:
 def _names(inputs: Sequence[Value]) -> list[str]:
     """The user's, with an ending that no word of C and no other name here has."""
     names = [re.sub(r"\W", "", value.name or "", flags=re.ASCII) for value in inputs]
-    pairs = enumerate(names)
-    return [
-        (
-            f"{n}_"
-            if n[:1].isalpha() and names.count(n) == 1 and not n.startswith(("grad_", "argument"))
-            else f"argument{at}_"
-        )
-        for at, n in pairs
-    ]
+    chosen = []
+    for at, name in enumerate(names):
+        is_taken = names.count(name) > 1 or name.startswith(("grad_", "argument"))
+        chosen.append(f"{name}_" if name[:1].isalpha() and not is_taken else f"argument{at}_")
+    return chosen
 
 
 def _alternatives(graph: Graph) -> list[Graph]:
@@ -143,9 +138,7 @@ def _refuse_numpy(procedure: Procedure) -> None:
     if any(buffer.dtype not in C_TYPES for buffer in procedure.inputs):
         raise RuntimeError("export: C cannot hold the dtype of one of these arrays")
     for step in walk(procedure.steps):
-        hook = step.reads[0].buffer.constant if isinstance(step, Routine) else None
-        if isinstance(step, Foreign) or isinstance(hook, callbacks.Hook):
-            node = step.node if isinstance(step, Foreign) else hook.node  # type: ignore[union-attr]
+        if isinstance(step, Foreign | Routine) and (node := step.node):
             what = node.operator.name if isinstance(node, ir.Call) else "a loop or a branch"
             where = f", at {node.origin.file}:{node.origin.line}" if node.origin else ""
             raise RuntimeError(
@@ -156,22 +149,16 @@ def _refuse_numpy(procedure: Procedure) -> None:
 
 def _table(buffer: Buffer) -> str:
     numbers = ", ".join(map(literal, buffer.constant.flat)) or "0"
-    rows = textwrap.fill(
-        numbers,
-        100,
-        initial_indent="    ",
-        subsequent_indent="    ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    lines = textwrap.wrap(numbers, 96, break_long_words=False, break_on_hyphens=False)
+    rows = "\n".join(f"    {line}" for line in lines)
     return f"static const {storage(buffer.dtype)} ${{name}}[] = {{\n{rows}\n}};\n"
 
 
-def runner(text: str, graph: Graph) -> Callable[..., tuple[Any, tuple[Any, ...]]]:
+def runner(text: str, graph: Graph) -> Callable[..., _Answer]:
     """Builds the source of this graph, and calls it as the NumPy module's `value_and_grad`."""
     entry = cache.load(text, toolchain.find()).value_and_grad
 
-    def value_and_grad(*given: ir.Array) -> tuple[Any, tuple[Any, ...]]:
+    def value_and_grad(*given: ir.Array) -> _Answer:
         pairs = zip(given, graph.inputs, strict=True)
         arrays = [np.asarray(a, v.dtype, order="C").reshape(v.shape) for a, v in pairs]
         value = np.empty(graph.outputs[0].shape, graph.outputs[0].dtype)

@@ -187,6 +187,10 @@ class Loop:
 
     has_effect = False
 
+    @property
+    def shape(self) -> Shape:
+        return self.maps[0].shape
+
 
 def joined(maps: Sequence[Map], needed: Collection[Buffer]) -> Loop:
     """The loop that leaves in memory what these maps write to those buffers."""
@@ -213,7 +217,11 @@ class Routine:
     reads: tuple[View, ...]
     writes: tuple[View, ...]
     numbers: tuple[Int, ...] = ()
-    has_effect: bool = False
+    node: Node | None = None  # What it has NumPy run, if it is only a call back into Python.
+
+    @property
+    def has_effect(self) -> bool:
+        return self.node is not None and self.node.has_effect
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,6 +307,10 @@ def cells_of(step: Step) -> list[Buffer]:
 
 def buffers_read(step: Step) -> list[Buffer]:
     return [view.buffer for view in step.reads] + cells_of(step)
+
+
+def buffers_written(*steps: Step) -> list[Buffer]:
+    return [*dict.fromkeys(view.buffer for step in steps for view in step.writes)]
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:

@@ -5,13 +5,19 @@ same elements, so `fusion` joins them, and the array is gathered in one pass. An
 any way, so nothing here decides a result.
 """
 
-import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from gradsmith._compiler.backends.c.steps import Buffer, Map, Step, View, buffers_read
-from gradsmith._compiler.backends.c.views import Box, boxed, corner_of, may_overlap
+from gradsmith._compiler.backends.c.views import (
+    Box,
+    boxed,
+    corner_of,
+    may_overlap,
+    piece_of,
+    temporary,
+)
 
 _SMALLEST = 1 << 10  # Elements. A smaller array stays in the first cache anyway.
 _LEAST_SHARE = 0.6  # Of each window, that the core must be.
@@ -127,13 +133,9 @@ class _Cutter:
         return sorted(found, key=found.__getitem__)
 
     def cut(self, step: Map, terms: Sequence[Map], box: Box) -> None:
-        shape = tuple(len(side) for side in box if len(side) > 1)
-        own: dict[View, View] = {}
-        for source in (*terms, step):
-            reads = tuple(own.get(view) or boxed(view, box).squeezed() for view in source.reads)
-            target = boxed(source.writes[0], box).squeezed()
-            if source is not step:
-                target = own[source.writes[0]] = Buffer(shape, target.dtype).whole()
-            piece = dataclasses.replace(source, shape=shape, reads=reads, writes=(target,))
-            self.pieces[source].append(piece)
+        moved: dict[View, View] = {}
+        for term in terms:
+            moved[term.writes[0]] = temporary(box, term.writes[0].dtype)
+            self.pieces[term].append(piece_of(term, box, moved))
+        self.pieces[step].append(piece_of(step, box, moved))
         self.replaced.add(step)

@@ -1,17 +1,19 @@
 """Views of views, and whether two share an element."""
 
+import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gradsmith._compiler.backends.c import sizes
+from gradsmith._compiler.backends.c.elements import DType
 from gradsmith._compiler.backends.c.sizes import Int, Symbol
-from gradsmith._compiler.backends.c.steps import Shape, View
+from gradsmith._compiler.backends.c.steps import INTEGERS, Buffer, Map, Shape, View
 from gradsmith._compiler.ir import Array
 
 Key = tuple[Int | slice | EllipsisType | None, ...]
@@ -102,6 +104,20 @@ def boxed(view: View, box: Box) -> View:
     return view._replace(offset=offset, shape=tuple(map(len, box)))
 
 
+def piece_of(step: Map, box: Box, moved: Mapping[View, View]) -> Map:
+    """The map on a part of its shape. For some of its views, `moved` says where that part lies."""
+    reads, writes = (
+        tuple(moved.get(view) or boxed(view, box).squeezed() for view in views)
+        for views in (step.reads, step.writes)
+    )
+    return dataclasses.replace(step, shape=writes[0].shape, reads=reads, writes=writes)
+
+
+def temporary(box: Box, dtype: DType) -> View:
+    """Memory for what one piece hands to another."""
+    return Buffer(tuple(len(side) for side in box if len(side) > 1), dtype).whole()
+
+
 def corner_of(
     view: View, origin: View, rounded: Callable[[float], int] = math.floor
 ) -> list[int] | None:
@@ -124,7 +140,7 @@ def may_overlap(one: View, other: View) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _may_overlap(distance: Int, *layouts: Shape) -> bool:
-    one, other = (View(None, 0, *layouts[at : at + 2]).squeezed() for at in (0, 2))  # type: ignore[arg-type]
+    one, other = (View(INTEGERS, 0, *layouts[at : at + 2]).squeezed() for at in (0, 2))
     first, second = span(one), span(other)
     if first is None or second is None:
         return True
@@ -142,9 +158,7 @@ def _may_overlap(distance: Int, *layouts: Shape) -> bool:
         return True
     # These arrays are only compared. Nothing reads their elements.
     start = as_strided(np.empty(1, np.uint8), (2,), (distance,))
-    arrays = as_strided(start, shapes[0], one.strides), as_strided(
-        start[1:], shapes[1], other.strides
-    )
+    arrays = [as_strided(start[at:], shapes[at], v.strides) for at, v in enumerate((one, other))]
     try:
         return bool(np.shares_memory(*arrays, max_work=_MOST_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -1,8 +1,10 @@
 """Loops in C: what they compute in place, what they refuse to touch, and what they keep."""
 
+import ctypes
 import gc
 import math
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -262,7 +264,25 @@ int main(void) {
 """
 
 
-def test_exported_c_is_a_program_by_itself(tmp_path):
+@pytest.fixture(params=["gcc", "clang"])
+def compiler(request):
+    return shutil.which(request.param) or pytest.skip(f"{request.param} is not installed")
+
+
+def test_exported_c_rounds_each_product_outside_matrix_products(tmp_path, compiler):
+    x, y = np.random.default_rng(0).normal(size=(2, 1))
+    z = -x * y  # A fused multiply-add would give the product's rounding error, and not 0.
+    text = gs.export(lambda x, y, z: (x * y + z)[0], x, y, z, backend="c")
+    (tmp_path / "f.c").write_text(text)
+    build = [compiler, *"-O1 -march=native -shared -fPIC f.c -o f.so -lm -pthread".split()]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    value, *grads = np.ones((4, 1))
+    entry = ctypes.CDLL(str(tmp_path / "f.so")).value_and_grad
+    assert entry(*[array.ctypes for array in (x, y, z, value, *grads)]) == 0
+    assert_allclose([value, *grads], [[0], y, x, [1]], rtol=0)
+
+
+def test_exported_c_is_a_program_by_itself(tmp_path, compiler):
     def weighted_root(a, weights):
         assert a > 0
         x = a
@@ -273,7 +293,7 @@ def test_exported_c_is_a_program_by_itself(tmp_path):
     text = gs.export(weighted_root, np.array(2.0), np.ones(3), backend="c")
     (tmp_path / "root.c").write_text(text)
     (tmp_path / "main.c").write_text(MAIN)
-    build = "cc -Wall -Werror root.c main.c -o root -lm -pthread"
+    build = f"{compiler} -Wall -Werror root.c main.c -o root -lm -pthread"
     subprocess.run(build.split(), cwd=tmp_path, check=True)
     printed = subprocess.check_output([tmp_path / "root"], input="2.25 16 -1", text=True)
     right, out_of_range, refused = np.loadtxt(printed.splitlines())

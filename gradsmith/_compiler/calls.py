@@ -20,11 +20,10 @@ from gradsmith._compiler.passes.rules import pooling, sums
 from gradsmith._compiler.passes.tapes import taped
 from gradsmith._compiler.passes.witnesses import witnessed
 from gradsmith._compiler.trace.derivation import derived
-from gradsmith._compiler.trace.pullbacks import gradients
 from gradsmith._compiler.trace.replay import drawn_values, replay
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
-from runtime.autograd import cones
+from runtime.autograd import cones, engine
 from runtime.autograd.planning import count_dependencies
 from runtime.autograd.zeros.marks import live_in, marked, raw
 from runtime.dispatch import writes
@@ -76,7 +75,7 @@ def _intermediate(graph: ir.Graph, differentiable: Sequence[int]) -> list[int]:
     outputs = [graph.outputs[at] for at in differentiable]
     reached, read = set(outputs), {v for v, count in Counter(outputs).items() if count > 1}
     for node in reversed(graph.nodes):
-        if not reached.isdisjoint(node.outputs) and getattr(node, "operator", 0) is not DETACH:
+        if not reached.isdisjoint(node.outputs) and node.operator is not DETACH:
             reached.update(node.operands)
             read.update(node.operands)
     return [at for at in differentiable if graph.outputs[at] in read]
@@ -132,9 +131,7 @@ class Trace:
         self.steady = {*leaves, *self.private}
         self.outputs = len(self.graph.outputs)
         self.drawn = drawn_values(self.graph)
-        self.kept = (
-            self.outputs + len(self.drawn) + self.may_spoil
-        )  # The residuals come after these.
+        self.kept = self.outputs + len(self.drawn) + self.may_spoil  # The residuals follow.
         self.differentiable = [at for at, flag in enumerate(found.differentiable) if flag]
         self.intermediate = _intermediate(self.graph, self.differentiable)
         self.is_simple = self.leaves == [Leaf("tensor")] and self.result == 0 and not self.written
@@ -404,7 +401,7 @@ class CompiledBackward(Node):
             outputs = replay(trace.graph, inputs, draws)
         roots = [outputs[at] for at in trace.differentiable]
         chosen = [inputs[at] for at in variant.receivers]
-        grads = gradients(roots, seeds, chosen, create_graph)
+        grads = engine.gradients(roots, seeds, chosen, create_graph=create_graph, is_part=True)
         if create_graph:
             cones.replayed(self, [tensor for tensor in chosen if tensor._edge], roots)
         if mode.careful and not trace.choice.careful and not has_nan(grads):

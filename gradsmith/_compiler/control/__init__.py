@@ -110,6 +110,5 @@ class _First(WorldTracer):
 
     def __init__(self, run: Runner, unrolled: Unrolled) -> None:
         super().__init__(run, unrolled)
-        self.loops: dict[object, tuple[int, int]] = (
-            {}
-        )  # The steps of each, and the nodes before it.
+        # The steps that each loop has taken, and the number of nodes before it.
+        self.loops: dict[object, tuple[int, int]] = {}

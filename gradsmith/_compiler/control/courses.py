@@ -13,6 +13,7 @@ import numpy as np
 from gradsmith._compiler.control import lists, numbers
 from gradsmith._compiler.control.loops import Span
 from gradsmith._compiler.trace import shapes, sizes
+from gradsmith._compiler.trace.carried import number
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._tensors import is_wrapped
 from gradsmith.frontend.dispatcher import Dispatcher
@@ -31,7 +32,7 @@ class Course(NamedTuple):
     reads: object = None  # The arrays and lists that the items come from.
 
     def at(self, position: Any) -> object:
-        start, step = numbers.number(self.span.start), self.span.step
+        start, step = number(self.span.start), self.span.step
         offset = position if step == 1 else position * step
         return self.item(offset if type(start) is int and not start else offset + start)
 
@@ -49,7 +50,7 @@ def of(dispatcher: Dispatcher, items: Any) -> Course | None:
     if type(items) is range:
         is_countable = max(abs(items.start), abs(items.stop), abs(items.step)) < _LONGEST
         span = Span(items.start, items.stop, items.step, is_countable and len(items))
-        return Course(span, lambda number: number, lambda: items) if is_countable else None
+        return Course(span, lambda at: at, lambda: items) if is_countable else None
     if lists.has_run(items):
         return _counted(lists.length(items), lambda at: lists.item(items, at), lambda: items)
     array = seen(items)
@@ -102,7 +103,7 @@ def made(
         start = keywords.get("start", arguments[1] if arguments[1:] else 0)
         return _counted(lengths[0], lambda at: (at + start, first.at(at)), way, reads)
     if function is reversed and type(arguments[0]) is not Tensor:  # That would be a copy.
-        last = numbers.number(lengths[0] - 1)
+        last = number(lengths[0] - 1)
         return _counted(lengths[0], lambda at: first.at(last - at), way, reads)
     if function is zip:
         least = lengths[0]
@@ -113,8 +114,8 @@ def made(
         return _counted(least, lambda at: tuple(course.at(at) for course in courses), way, reads)
     are_ranges = all(type(items) in (range, Course) for items in arguments)  # No copy is taken.
     if function is np.ndindex or (function is itertools.product and are_ranges and not keywords):
-        strides = [numbers.number(math.prod(lengths[at + 1 :])) for at in range(len(lengths))]
-        places = [*zip(courses, strides, map(numbers.number, lengths), strict=True)]
+        strides = [number(math.prod(lengths[at + 1 :])) for at in range(len(lengths))]
+        places = [*zip(courses, strides, map(number, lengths), strict=True)]
         return _counted(
             math.prod(lengths), lambda at: tuple(c.at(at // s % n) for c, s, n in places), way
         )
@@ -136,8 +137,8 @@ def _range(arguments: Sequence[Any], call: Callable[[], Any]) -> Course | None:
         length = shapes.steps_between(
             known, start * sign, stop * sign, known.computed(step * sign, "max", 1)
         )
-        first, stride = numbers.number(start), numbers.number(step)
+        first, stride = number(start), number(step)
         return _counted(length, lambda at: first + at * stride, way)
     ends = (start, stop) if range(0, 0, step).step > 0 else (stop, start)
     span = Span(start, stop, step, shapes.steps_between(known, *ends, abs(step)))
-    return Course(span, numbers.number, way)
+    return Course(span, number, way)

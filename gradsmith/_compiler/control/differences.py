@@ -11,8 +11,6 @@ from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.tensor import Tensor
 
-_CAST, _CLONE = ir.Pattern("_cast"), ir.Pattern("clone")
-
 
 class Promotions:
     """Watches for an array that is widened to meet an int64 or a float64 in `weak`.
@@ -33,11 +31,12 @@ class Promotions:
         if not outputs or not values:
             return False
         source: Any = values[0]
-        result, is_cast = outputs[0]._box.value, _CAST.is_for(operator)
-        if is_cast or "view" in operator.kind or _CLONE.is_for(operator):
+        result, is_copy = outputs[0]._box.value, {"copy", "pointwise"} <= operator.kind
+        if is_copy or "view" in operator.kind:
+            is_cast = is_copy and source and source.dtype != result.dtype
             if source in self.weak:
                 self.weak.add(result)
-            elif source in self.widened or (is_cast and source and _may_widen(source, result)):
+            elif source in self.widened or (is_cast and _may_widen(source, result)):
                 self.widened[result] = self.widened.get(source, not result.is_inexact)
             return False
         found = [self.widened[value] for value in values if value in self.widened]

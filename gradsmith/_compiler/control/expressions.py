@@ -12,7 +12,7 @@ from gradsmith._compiler.control.lists import has_run
 from gradsmith._compiler.control.stager import Stager
 from gradsmith._compiler.guards.code import Watching
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.trace.carried import Number
+from gradsmith._compiler.trace.carried import Number, weakly
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._tensors import is_wrapped
 from gradsmith.frontend import lifetime
@@ -75,7 +75,7 @@ class Expressions(Watching):
             if name not in _WHOLE or not {type(left), type(right)} <= {Symbol, int}:
                 left, right = numbers.opened(left), numbers.opened(right)
         if type(right) is Number and type(left) is not Number:
-            right = numbers.weakly(right, seen(left), name)
+            right = weakly(right, seen(left), name)
         return super().binary(name, left, right)
 
     def item(self, value: Any, key: Any) -> Any:

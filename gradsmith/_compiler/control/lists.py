@@ -48,9 +48,18 @@ class Run:
         self.form, self.rows, self.mask = form, rows, mask
         self.count = count if rows is None or mask is not None else rows._payload.shape[0]
 
+    @property
+    def stack(self) -> Tensor:
+        """The rows, where they must be known."""
+        return refuse() if self.rows is None else self.rows
+
+    @property
+    def full_mask(self) -> Tensor:
+        return ops.full(self.stack.shape[:1], True) if self.mask is None else self.mask
+
     def padded(self) -> Run:
         """The same items in a fixed number of rows, so that steps or arms may differ in how many."""
-        rows = refuse() if self.rows is None else self.rows
+        rows = self.stack
         count, *shape = rows._payload.shape
         if type(count) is int:
             return self
@@ -58,15 +67,13 @@ class Run:
             refuse()
         known, parts = mode.interceptor.sizes, []
         known.require(known.computed(count, "min", int(most)), "==", count)
-        for part, tail in ((rows, shape), (mask_of(self), ())):
+        for part, tail in ((rows, shape), (self.full_mask, ())):
             blanks = ops.zeros((int(most), *tail), dtype=part.dtype)
             parts.append(ops._slice_put(blanks, (slice(None, count),), part))
         return Run(self.form, *parts)
 
     def picked(self) -> Tensor:
-        if self.rows is None:
-            refuse()
-        return self.rows if self.mask is None else ops.index(self.rows, [self.mask])
+        return self.stack if self.mask is None else ops.index(self.stack, [self.mask])
 
     def item(self, index: object) -> object:
         if self.form == NEST:
@@ -98,17 +105,13 @@ def length(items: Sequence[object]) -> Any:
 
 def for_region(items: Sequence[Any]) -> Run:
     """One run of them all, with a number of rows that is known outside the current region."""
-    scope = mode.interceptor.scope
-    return joined(
-        [
-            item.padded() if type(item) is Run and _scope_of(item) is scope else item
-            for item in items
-        ]
-    )
+    return joined([item.padded() if _is_sized_here(item) else item for item in items])
 
 
-def _scope_of(run: Run) -> object:
-    return run.rows is not None and getattr(run.rows._payload.shape[0], "scope", None)
+def _is_sized_here(item: object) -> bool:
+    if type(item) is not Run or item.rows is None:
+        return False
+    return getattr(item.rows._payload.shape[0], "scope", None) is mode.interceptor.scope
 
 
 def as_row(item: Any) -> tuple[str, Tensor]:
@@ -131,13 +134,13 @@ def joined(items: Sequence[Any]) -> Run:
         for item in items
     ]
     form, parts = alike(runs)
-    masks = [mask_of(run) for run in runs] if any(run.mask is not None for run in runs) else None
+    masks = [run.full_mask for run in runs] if any(run.mask is not None for run in runs) else None
     return Run(form, ops.cat(parts) if parts[1:] else parts[0], ops.cat(masks) if masks else None)
 
 
 def alike(runs: Sequence[Run]) -> tuple[str, list[Tensor]]:
     """The form that serves for all, and the rows of each in one dtype."""
-    parts = [refuse() if run.rows is None else run.rows for run in runs]
+    parts = [run.stack for run in runs]
     form, dtype = common([(run.form, part.dtype) for run, part in zip(runs, parts, strict=True)])
     if len({part.ndim for part in parts}) > 1:
         refuse()
@@ -153,23 +156,12 @@ def common(kinds: Sequence[tuple[str, Any]]) -> tuple[str, np.dtype[Any]]:
     return NEST if NEST in forms else min(forms, key=merging.FORMS.index), dtype
 
 
-def mask_of(run: Run) -> Tensor:
-    rows = refuse() if run.rows is None else run.rows
-    return ops.full(rows.shape[:1], True) if run.mask is None else run.mask
-
-
 class Either:
     """What the arms of a branch append to one list, each padded to the same number of rows."""
 
     def __init__(self, runs: Sequence[Run | None]) -> None:
-        stacks = [
-            (run.form, run.rows._payload)
-            for run in runs
-            if run is not None and run.rows is not None
-        ]
-        counts = [
-            0 if run is None or run.rows is None else run.rows._payload.shape[0] for run in runs
-        ]
+        stacks = [(run.form, run.stack._payload) for run in runs if run is not None]
+        counts = [0 if run is None else run.stack._payload.shape[0] for run in runs]
         if not all(type(count) is int for count in counts):
             refuse()
         self.form, self.dtype = common([(form, rows.dtype) for form, rows in stacks])
@@ -178,18 +170,13 @@ class Either:
         self.has_mask = has_mask or min(counts) < self.count
 
     def padded(self, run: Run | None) -> list[Tensor]:
-        parts = (
-            []
-            if run is None or run.rows is None
-            else [(ops._cast(run.rows, self.dtype), mask_of(run))]
-        )
+        parts = [] if run is None else [(ops._cast(run.stack, self.dtype), run.full_mask)]
         if lacking := self.count - sum(len(rows) for rows, _ in parts):
             blanks = ops.zeros((lacking, *self.shape), dtype=self.dtype)
             mode.interceptor.blanks.add(blanks._box.value)
             parts.append((blanks, ops.full((lacking,), False)))
-        return [ops.cat(part) if part[1:] else part[0] for part in zip(*parts, strict=True)][
-            : 1 + self.has_mask
-        ]
+        both = [ops.cat(part) if part[1:] else part[0] for part in zip(*parts, strict=True)]
+        return both if self.has_mask else both[:1]
 
     def merged(self, results: Iterator[Tensor]) -> Run:
         return Run(self.form, next(results), next(results) if self.has_mask else None)
@@ -224,14 +211,14 @@ def last(items: Sequence[Any], back: int) -> object:
 
 def _last_or(run: Run, earlier: object) -> object:
     """The last of a few items that a branch may have appended, or else the one before them."""
-    count = mask_of(run)._payload.shape[0]
+    count = run.full_mask._payload.shape[0]
     if earlier is Absent.UNBOUND or run.form == NEST or type(count) is not int or count > _FEW:
         return Absent.UNBOUND
     mode.interceptor.keep([earlier])
     form, (first, rows) = alike([joined([earlier]), run])
     found = first[0]
     for at in range(count):
-        found = ops.where(mask_of(run)[at], rows[at], found)
+        found = ops.where(run.full_mask[at], rows[at], found)
     mode.interceptor.sharing.freeze(found)
     return merging.shown(form, found)
 

@@ -85,9 +85,7 @@ class _Loop:
         self.lost: dict[Tensor, None] = {}
         self.facts: set[Fact] = set()
         self.tails: dict[int, int] = {}  # How many of each growing list's last items a step reads.
-        self.gains: dict[int, Any] = (
-            {}
-        )  # How many items it gains in a step, or None if that varies.
+        self.gains: dict[int, Any] = {}  # How many it gains in a step, or None if that varies.
 
     def _is_inside(self, going: Tensor, counter: Tensor) -> Tensor:
         assert self.span is not None
@@ -222,7 +220,7 @@ class _Loop:
                 run = lists.for_region(items)
                 parts = [run.rows, run.mask][: 1 + (run.mask is not None)]
                 self.stacked[at] = run.form, len(parts)
-                self.widths[at] = sizes.bounds_of(lists.mask_of(run).shape[0])[1]
+                self.widths[at] = sizes.bounds_of(run.full_mask.shape[0])[1]
                 self.gains[at] = run.count if type(run.count) is int else None
                 stacks += [part for part in parts if part is not None]
             else:

@@ -171,11 +171,9 @@ def _fits(way: Held, dtype: np.dtype[Any]) -> bool:
 
 def tensor_in(value: object) -> Tensor | None:
     found = seen(value)
-    return (
-        found.__gradsmith_tensor__()
-        if is_wrapped(found)
-        else (found if isinstance(found, Tensor) else None)
-    )
+    if is_wrapped(found):
+        return found.__gradsmith_tensor__()
+    return found if isinstance(found, Tensor) else None
 
 
 def leaves(plans: Sequence[Plan], ways: Sequence[Held]) -> Iterator[tuple[Slot, object]]:

@@ -13,9 +13,7 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.control.merging import tensor_in
 from gradsmith._compiler.trace import sizes
-from gradsmith._compiler.trace.carried import Number
-from gradsmith._compiler.trace.carried import number as number
-from gradsmith._compiler.trace.carried import weakly as weakly
+from gradsmith._compiler.trace.carried import LARGEST, Number, check_int64, number
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._tensors import is_wrapped
 from gradsmith.frontend.dispatcher import Dispatcher
@@ -59,19 +57,15 @@ def opened(value: Any) -> Any:
     if type(value) is not Symbol:
         return value
     tracer = mode.interceptor
-    return (
-        number(value)
-        if tracer.in_region or tracer.is_generic or not sizes.is_real(value)
-        else value
-    )
+    may_be_fixed = sizes.is_real(value) and not (tracer.in_region or tracer.is_generic)
+    return value if may_be_fixed else number(value)
 
 
 def truncated(tensor: Tensor, rounding: Callable[[Tensor], Tensor] | None = None) -> Number:
     if rounding is not None and tensor.dtype.kind == "f":
         tensor = rounding(tensor)
     if tensor.dtype.kind == "f" or tensor.dtype == np.uint64:
-        fits = ops.lt(ops.abs(ops._cast(tensor, np.dtype(float))), 2.0**62)
-        mode.interceptor.check(fits, "OverflowError", "an integer is not an int64")
+        check_int64(ops.lt(ops.abs(ops._cast(tensor, np.dtype(float))), LARGEST))
     return Number(ops.clone(ops._cast(tensor, _INT)))
 
 
@@ -110,10 +104,9 @@ def call(
         shape = getattr(getattr(tensor_in(first), "_box", None), "shape", ())
         return (lambda: sizes.resolved(shape[0])) if shape else None
     if is_lone and any(function is known for known in _ROUNDINGS):
-        tensor = varying(first)
-        return (
-            None if tensor is None else functools.partial(truncated, tensor, _ROUNDINGS[function])
-        )
+        if (tensor := varying(first)) is None:
+            return None
+        return functools.partial(truncated, tensor, _ROUNDINGS[function])
     if any(function is known for known in _SHAPED) and is_hidden(first):
         return functools.partial(_shaped, function, *arguments, **keywords)
     if function is np.linspace and is_hidden([*arguments[2:3], keywords.get("num")]):
@@ -150,21 +143,21 @@ def _as_number(result: Any) -> object:
     return Number(result._tensor) if is_wrapped(result) and not result.ndim else result
 
 
+def _counting(length: object) -> ndarray:
+    return wrap(ops.arange(0, as_size(length), 1, dtype=_INT))
+
+
 def _shaped(function: Any, shape: Any, *rest: Any, **named: Any) -> object:
-    if function is np.eye or function is np.identity:
-        return (
-            _eye(shape, *rest, **named)
-            if function is np.eye
-            else _eye(shape, None, 0, *rest, **named)
-        )
+    if function is np.eye:
+        return _eye(shape, *rest, **named)
+    if function is np.identity:
+        return _eye(shape, None, 0, *rest, **named)
     lengths = shape if type(shape) in (list, tuple) else [shape]
     return FUNCTIONS[function](tuple(map(as_size, lengths)), *rest, **named)
 
 
 def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> object:
-    rows, columns = (
-        wrap(ops.arange(0, as_size(n), 1, dtype=_INT)) for n in (N, N if M is None else M)
-    )
+    rows, columns = _counting(N), _counting(N if M is None else M)
     return (rows[:, None] + k == columns).astype(dtype or float)
 
 
@@ -174,7 +167,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Thunk | None:
     array = lift(seen(a))
     rows, axis = (array.reshape(-1), 0) if axis is None else (array, range(array.ndim)[axis])
     length = rows.shape[axis]
-    places = (wrap(ops.arange(0, length, 1, dtype=_INT)) - number(shift)) % number(length)
+    places = (_counting(length) - number(shift)) % number(length)
     return lambda: rows[(*[slice(None)] * axis, places)].reshape(array.shape)
 
 
@@ -184,7 +177,7 @@ def _linspace(
     start, stop = opened(start), opened(stop)
     if rest or others or np.ndim(start) or np.ndim(stop):
         return None
-    counts, length = wrap(ops.arange(0, as_size(num), 1, dtype=_INT)), number(as_size(num))
+    counts, length = _counting(num), number(as_size(num))
     samples = counts * ((stop - start) / np.maximum(length - bool(endpoint), 1)) + start
     return lambda: np.where((counts == length - 1) & (counts > 0) & bool(endpoint), stop, samples)
 

@@ -14,10 +14,10 @@ import numpy as np
 from gradsmith._compiler.control import lists, merging
 from gradsmith._compiler.control.lists import has_run
 from gradsmith._compiler.ir.origins import is_library
+from gradsmith._compiler.trace.carried import LARGEST, check_int64
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.origins import module_of
 from gradsmith.numpy._array import lift, wrap
-from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -147,8 +147,7 @@ def _direct(
 def _total(run: lists.Run) -> Tensor:
     rows = run.picked()
     if run.form == "number" and rows.dtype.kind == "i":
-        fits = ops.lt(ops.sum(ops.abs(ops._cast(rows, np.dtype(float)))), 2.0**62)
-        mode.interceptor.check(fits, "OverflowError", "an integer is not an int64")
+        check_int64(ops.lt(ops.sum(ops.abs(ops._cast(rows, np.dtype(float)))), LARGEST))
     return ops.sum(rows, 0, dtype=None if rows.dtype == bool else rows.dtype)
 
 

@@ -85,8 +85,6 @@ class _Way(NamedTuple):
 
 
 class Stager(WorldTracer):
-    checks_integers = True
-
     def __init__(self, run: Runner, unrolled: Unrolled) -> None:
         super().__init__(run, unrolled)
         self.sharing = sharing.Sharing()
@@ -122,12 +120,8 @@ class Stager(WorldTracer):
             arm()
             added = [self.keep(items) for items in statement.appended(starts)]
             held, written = statement.held(), {base: alias(base) for base in self.before[region]}
-            return _Way(
-                region,
-                held,
-                written,
-                [lists.joined([*map(_fixed, a)]) if a else None for a in added],
-            )
+            gains = [lists.joined([*map(_fixed, items)]) if items else None for items in added]
+            return _Way(region, held, written, gains)
 
     def keep(self, items: list[Any]) -> list[Any]:
         """These are about to be copied to the rows of a Run, which would miss a write to them."""

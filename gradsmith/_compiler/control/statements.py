@@ -257,16 +257,6 @@ class Staging(Expressions):
         holds = self.truth(value)
         return holds._tensor if isinstance(holds, Number) else wrap(np.array(holds))
 
-    def tries(self, *given: Any) -> Any:
-        if given:
-            _refuse_handler()
-        return super().tries(*given)
-
-    def manager(self, value: Any) -> Any:
-        if isinstance(value, contextlib.suppress):
-            _refuse_handler()
-        return super().manager(value)
-
     def caught(self) -> None:
         super().caught()
         if isinstance(sys.exception(), NameError):
@@ -288,7 +278,10 @@ class Statements(Stager):
         return len(self.scope.nodes) + self.count * _STATEMENT
 
     def handling(self) -> contextlib.AbstractContextManager[None]:
-        _refuse_handler()
+        if self.before:
+            raise Untraceable(
+                "a branch or a loop handles errors, which may come on only some steps"
+            )
         return super().handling()
 
     def again(self, code: Hashable, work: float) -> None:
@@ -325,11 +318,6 @@ class Statements(Stager):
         elif steps is not None:
             self.advice.kept.append(code)
             self.advice.steps[code] = max(steps, self.advice.steps.get(code, 0))
-
-
-def _refuse_handler() -> None:
-    if isinstance(mode.interceptor, Statements) and mode.interceptor.before:
-        raise Untraceable("a branch or a loop handles errors, which may come on only some steps")
 
 
 def _cells(reader: FunctionType) -> Cells:

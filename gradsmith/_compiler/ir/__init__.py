@@ -52,7 +52,15 @@ from gradsmith._compiler.ir.inference import (
     outputs_for,
     outputs_of,
 )
-from gradsmith._compiler.ir.kinds import bases_in, is_update, is_view, repeats, subscripts
+from gradsmith._compiler.ir.kinds import (
+    bases_in,
+    counts,
+    is_update,
+    is_view,
+    moves,
+    repeats,
+    subscripts,
+)
 from gradsmith._compiler.ir.patterns import Pattern, Rewriting, Rules, rewritten
 from gradsmith._compiler.ir.printer import printed
 from gradsmith._compiler.ir.stages import shown, stage, watching

@@ -22,6 +22,7 @@ from gradsmith._compiler.ir.graphs import (
 from gradsmith._compiler.ir.primitives import DETACH
 
 _Node = TypeVar("_Node", bound=Node)
+_Nested = TypeVar("_Nested", bound=Nested)
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -187,7 +188,7 @@ def without_dead_code(graph: Graph) -> Graph:
             return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
 
 
-def trimmed(node: Nested, needed: Collection[Value]) -> Nested:
+def trimmed(node: _Nested, needed: Collection[Value]) -> _Nested:
     """The node without the outputs, carries and arguments that nothing needs."""
     outputs = {at for at, value in enumerate(node.outputs) if value in needed}
     while True:

@@ -1,4 +1,4 @@
-"""What the table's facts say that an operator does with its first argument.
+"""What kind of work a call does, as the table's facts tell it.
 
 Analyses ask here, and so treat a pack's entry as they treat a built-in one.
 """
@@ -37,6 +37,11 @@ def is_update(node: Node) -> bool:
     return operator.dtype == operator.names[:1] and node.outputs[0].shape == node.operands[0].shape
 
 
+def moves(operator: Operator) -> bool:
+    """Whether it copies elements to all of its result. A write to a part costs only that part."""
+    return "copy" in operator.kind and "Index" not in operator.types
+
+
 @functools.lru_cache(maxsize=1024)
 def subscripts(operator: Operator) -> bool:
     """Whether it is the view `x[key]`, and takes just those two."""
@@ -47,9 +52,17 @@ def subscripts(operator: Operator) -> bool:
 @functools.lru_cache(maxsize=1024)
 def repeats(operator: Operator) -> bool:
     """Whether it only fills a shape that it is given, with a number or with a tensor's elements."""
-    only_moves = not operator.tensor_positions or operator.kind & {"view", "copy"}
-    is_sized = all(term.sized_by for term in _results(operator))
-    return bool(only_moves) and is_sized and not operator.is_random
+    only_moves = not operator.tensor_positions or "view" in operator.kind or moves(operator)
+    is_sized = all(term.sized_by in operator.names for term in _results(operator))
+    return only_moves and is_sized and not operator.is_random
+
+
+@functools.lru_cache(maxsize=1024)
+def counts(operator: Operator) -> bool:
+    """Whether it makes a sequence from numbers alone, as a range is made."""
+    is_sequence = all(len(term.items) == 1 and not term.sized_by for term in _results(operator))
+    is_made = operator.axes is not None and not (operator.tensor_positions or operator.is_random)
+    return is_made and is_sequence
 
 
 def _results(operator: Operator) -> list[notation.Term]:

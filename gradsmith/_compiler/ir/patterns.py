@@ -6,8 +6,8 @@ A pattern is written as a Python expression, such as `add.Tensor(x, neg(y), 1)`:
   only that overload, and `(add | sub)(...)` either. Arguments at the end may be left out, and at the
   top so may the brackets.
 - A call among the arguments fits a value that is the first output of such a call.
-- A name fits anything and is bound to it, and where it stands again it fits only the same. `_` binds
-  nothing. `(y := neg(x))` binds the value that the inner call gives.
+- A name fits anything and is bound to it, and where it stands again it fits only the same value, or an
+  equal option. `_` binds nothing. `(y := neg(x))` binds the value that the inner call gives.
 - A literal fits an equal argument of the same type.
 """
 
@@ -36,9 +36,8 @@ NAMED: set[str] = set()  # Every operator in any pattern, so that a test can fin
 @functools.lru_cache(maxsize=1024)
 def _names_of(operator: Operator) -> frozenset[str]:
     """A pack's operator has none, whatever it is called."""
-    label = primitives.label(operator)
-    is_known = label or primitives.BY_NAME.get(operator.name) is operator
-    return frozenset((label, operator.name) if is_known else ())
+    is_known = operator.built_in or primitives.BY_NAME.get(operator.name) is operator
+    return frozenset((operator.built_in, operator.name) if is_known else ())
 
 
 class Pattern:
@@ -70,7 +69,12 @@ def _test(tree: ast.expr) -> _Test:
         case ast.Name("_"):
             return lambda argument, makers, bound: True
         case ast.Name(name):
-            return lambda argument, makers, bound: bound.setdefault(name, argument) is argument
+
+            def is_bound(argument: object, makers: Makers, bound: Bindings) -> bool:
+                first = bound.setdefault(name, argument)
+                return first is argument or key_of(first) == key_of(argument)
+
+            return is_bound
         case ast.NamedExpr(target, value):
             binds, inner = _test(target), _test(value)
             return lambda *given: inner(*given) and binds(*given)
@@ -154,5 +158,7 @@ def rewritten(rules: Rules[Value | list[Call]], graph: Graph) -> Graph:
     walk = Rewriting(rules, graph)
     for node in graph.nodes:
         walk.add(node)
+    if tuple(walk.nodes) == graph.nodes:
+        return graph
     outputs = tuple([walk.names.get(value, value) for value in graph.outputs])
     return without_dead_code(Graph(graph.inputs, tuple(walk.nodes), outputs))

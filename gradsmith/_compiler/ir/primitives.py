@@ -42,63 +42,58 @@ def _require(left: object, relation: str, right: object) -> None:
         raise SizeChanged(f"the trace assumed that {left} {relation} {right}")
 
 
-BY_NAME: dict[str, Operator] = {}
-
-
 def _check(holds: object, error: str, message: str) -> None:
     if not holds:
         raise ValueError(message)
 
 
-def _operator(name: str, forward: Callable[..., object] | None, **arguments: str) -> Operator:
-    listed = ", ".join(f"{kind} {argument}" for argument, kind in arguments.items())
-    BY_NAME[name] = Operator(f"{name}({listed})", None, arguments, forward=forward)
-    return BY_NAME[name]
+BY_NAME: dict[str, Operator] = {}
+
+
+def _operator(schema: str, forward: Callable[..., object] | None = None, **facts: Any) -> Operator:
+    made = Operator(schema, None, forward=forward, **facts)
+    return BY_NAME.setdefault(made.name, made)
 
 
 # The same values, with no gradient. Only derivation reads it, and simplification removes it.
 # With True for a second argument they have no tangent either, as after the user's `detach()`.
-DETACH = _operator("detach", lambda value, *_: value, self="Tensor")
-EXTENT = _operator("extent", lambda value, axis: value.shape[axis], self="Tensor", axis="int")
+DETACH = _operator("detach(Tensor self)", lambda value, *_: value)
+EXTENT = _operator("extent(Tensor self, int axis)", lambda value, axis: value.shape[axis])
 COMPUTE = _operator(
-    "compute", lambda a, sign, b: ARITHMETIC[sign](a, b), left="int", sign="str", right="int"
+    "compute(int left, str sign, int right)", lambda a, sign, b: ARITHMETIC[sign](a, b)
 )
 # An integer with no axes as a Size, which may stand in a key or a shape.
-NUMBER = _operator("number", int, self="Tensor")
-REQUIRE = _operator("require", _require, left="int", relation="str", right="int")
+NUMBER = _operator("number(Tensor self)", int)
+REQUIRE = _operator("require(int left, str relation, int right)", _require)
 REQUIRE_SHAPE = _operator(
-    "require_shape",
-    lambda value, shape: _require(value.shape, "==", shape),
-    self="Tensor",
-    shape="int[]",
+    "require_shape(Tensor self, int[] shape)", lambda x, shape: _require(x.shape, "==", shape)
 )
 # A condition of the user's. Where it fails, the function is run eagerly, and raises its own error.
-CHECK = _operator("check", _check, holds="Tensor", error="str", message="str")
+CHECK = _operator("check(Tensor holds, str error, str message)", _check)
 # In an export: return these, unless one of them after the first has a NaN.
-FINISH = _operator("finish", None, results="Tensor[]")
+FINISH = _operator("finish(Tensor[] results)")
 # `self` with `value` added to a part: the sum of a gradient and that of a slice or an index.
-ADD_TO_SLICE = _operator("add_to_slice", None, self="Tensor", key="Index", value="Tensor")
-ADD_AT = _operator("add_at", None, self="Tensor", indices="Tensor?[]", value="Tensor")
-for _adding in (ADD_TO_SLICE, ADD_AT):
-    _adding.kind, _adding.dtype = frozenset(["linear"]), ("self",)
+ADD_TO_SLICE, ADD_AT = (
+    _operator(schema, kind=["linear"], dtype=["self"])
+    for schema in (
+        "add_to_slice(Tensor self, Index key, Tensor value)",
+        "add_at(Tensor self, Tensor?[] indices, Tensor value)",
+    )
+)
 # A tape is an immutable linked list of records, with no axes and the dtype `object`. A record may
 # hold any values. The Sizes in their shapes come before them, in the same record.
-TAPE = _operator("tape", lambda: None)
-PUSH = _operator("push", lambda tape, values: (tape, *values), tape="Tensor", values="Tensor[]")
-POP = _operator("pop", lambda tape: tape, tape="Tensor")  # The rest, and then the last record.
-POP.returns = tuple
+TAPE = _operator("tape()", lambda: None)
+PUSH = _operator("push(Tensor tape, Tensor[] values)", lambda tape, values: (tape, *values))
+# It gives the rest of the tape, and then the values of the last record.
+POP = _operator("pop(Tensor tape)", lambda tape: tape, returns=tuple)
 
 
-@functools.lru_cache(maxsize=1024)
 def label(operator: Operator) -> str:
-    """A built-in operator's name with its overload, as in `mul.Scalar`, and "" for any other."""
-    function = operator.function
-    built_in = function is not None and function.__module__.startswith(f"{registry.BUILT_IN}.")
-    return operator.schema.partition("(")[0] if built_in else ""
+    return operator.built_in
 
 
 @functools.lru_cache(maxsize=1024)
 def built_in(name: str) -> Operator:
-    """The operator that has this label."""
+    """The operator with this name and overload, such as `mul.Scalar`."""
     overloads = registry.built_in().operators(name.partition(".")[0])
-    return next(operator for operator in overloads if label(operator) == name)
+    return next(operator for operator in overloads if operator.built_in == name)

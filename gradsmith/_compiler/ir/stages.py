@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
+from gradsmith._compiler.ir.editing import free_values
 from gradsmith._compiler.ir.graphs import Graph, Program
 
 Watcher = Callable[[str, Graph | Program], object]
-_Code = TypeVar("_Code", Graph, Program)
+_Code = TypeVar("_Code", bound=Graph | Program)
 _Arguments = ParamSpec("_Arguments")
 
 _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
@@ -38,6 +39,16 @@ def stage(function: Callable[_Arguments, _Code]) -> Callable[_Arguments, _Code]:
 
     @functools.wraps(function)
     def run(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Code:
-        return shown(function.__name__, function(*arguments, **keywords))
+        result = function(*arguments, **keywords)
+        if _watchers.get():
+            shown(function.__name__, _closed(result, arguments[0]))
+        return result
 
     return run
+
+
+def _closed(result: Graph | Program, given: object) -> Graph | Program:
+    """A backward on its own reads its forward's values, which are shown as further inputs."""
+    if isinstance(result, Graph) and isinstance(given, Graph):
+        return Graph((*result.inputs, *free_values(given)), result.nodes, result.outputs)
+    return result

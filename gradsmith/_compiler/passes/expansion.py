@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator
-
-import numpy as np
+from typing import Any
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.passes import simplification
+from gradsmith._compiler.trace.sketches import sketch
+from gradsmith._compiler.trace.traced import Traced, blank
 from gradsmith._compiler.trace.tracing import Tracer
-from runtime.graph.recording import switched
 from runtime.operators import registry
 from runtime.operators.operator import Operator
+from runtime.tensor import Tensor
 
 Form = Callable[..., object]  # It takes the call's arguments, with tensors for values.
 
@@ -69,15 +71,29 @@ class _Expander:
         return self.bodies[key]
 
 
+class _Inferring(Tracer):
+    """A form does not branch on values, so a call is not run if the table says what it gives."""
+
+    def _evaluated(
+        self, operator: Operator, given: list[Any], examples: list[Any], is_real: bool
+    ) -> tuple[list[ir.Array], bool]:
+        if any(box.varies for box in ir.values_in(given, Traced)) and "view" not in operator.kind:
+            with contextlib.suppress(ValueError):  # The kernel has the better message.
+                outputs = ir.outputs_for(operator, examples)
+                if outputs and None not in outputs:
+                    return [blank(v.shape, v.dtype) for v in filter(None, outputs)], False
+        return super()._evaluated(operator, given, examples, is_real)
+
+
 def traced(form: Form, call: ir.Call) -> ir.Graph | None:
-    """A form does not branch on values, so zeros serve as well as any example."""
-    tracer = Tracer()
-    tracer.origins = {}
-    with tracer.active(), switched(enabled=False, levels=()):
-        tensors = [tracer.variable(np.zeros(v.shape, v.dtype), False) for v in call.operands]
-        inputs, supply = tuple(tensor._box.value for tensor in tensors), iter(tensors)
-        result = form(*ir.mapped(call.arguments, lambda _: next(supply)))
-        results = [tracer.lifted(tensor)._box.value for tensor in call.operator.unpacked(result)]
-    if [(v.shape, v.dtype) for v in results] != [(v.shape, v.dtype) for v in call.outputs]:
+    """The form's graph, or None if that does not give what the call does."""
+
+    def function(*tensors: Tensor) -> list[Tensor]:
+        supply = iter(tensors)
+        return call.operator.unpacked(form(*ir.mapped(call.arguments, lambda _: next(supply))))
+
+    examples = [blank(value.shape, value.dtype) for value in call.operands]
+    graph = sketch(_Inferring(), function, call.operands, examples)
+    if [(v.shape, v.dtype) for v in graph.outputs] != [(v.shape, v.dtype) for v in call.outputs]:
         return None
-    return simplification.simplified(ir.Graph(inputs, tuple(tracer.root.nodes), tuple(results)))
+    return simplification.simplified(graph)

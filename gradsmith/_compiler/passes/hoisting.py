@@ -2,38 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 
 from gradsmith._compiler import ir
+from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.passes import ordering
 
 Test = Callable[[ir.Node], bool]
 
-# These cost nothing where they stand, as long as a later pass or a back end can see what they are.
-_FREE = ir.Pattern("full | arange | _spread | expand | tape")
-_ELEMENT, _REQUIRE = ir.Pattern("_slice"), ir.Pattern("require")
 
-
+@ir.stage
 def hoisted(graph: ir.Graph, may_move: Test = bool) -> ir.Graph:
-    def parts(node: ir.Node) -> Iterator[ir.Node]:
-        if isinstance(node, ir.Loop):
-            yield from _out_of_loop(node, may_move)
-        else:
-            yield node
+    def parts(node: ir.Node) -> Iterable[ir.Node]:
+        return _out_of_loop(node, may_move) if isinstance(node, ir.Loop) else [node]
 
     return ir.replaced(graph, parts) if any([node.regions for node in graph.nodes]) else graph
 
 
 def _is_harmless(node: ir.Node) -> bool:
     """Whether it may run where it would not have: it cannot fail, and costs next to nothing."""
-    return _ELEMENT.fits(node) and node.is_static and not node.outputs[0].shape
+    return ir.is_view(node) and node.is_static and [v.shape for v in node.outputs] == [()]
+
+
+def _stays(node: ir.Node) -> bool:
+    """What costs nothing where it stands must stay in sight of the rules and the back ends."""
+    if node.has_effect:
+        return node.operator is not primitives.REQUIRE
+    if not isinstance(node, ir.Call):
+        return False
+    is_counter = ir.counts(node.operator) and not node.outputs[0].is_inexact
+    return is_counter or ir.repeats(node.operator) or node.operator is primitives.TAPE
 
 
 def _out_of_loop(loop: ir.Loop, may_move: Test) -> Iterator[ir.Node]:
     body, split = loop.body, loop.varying
-    outer = dict(zip(body.inputs[split:], loop.arguments[split:], strict=True))
-    fixed, lengths = {*outer}, ordering.lengths_in(body)
-    runs, is_guarded = bool(getattr(loop, "length", None)), False
+    outer = dict(zip(body.inputs[split:], loop.invariants, strict=True))
+    fixed, lengths = {*outer}, ordering.lengths_in(body.nodes)
+    runs, is_guarded = bool(loop.length), False
     moved: dict[Hashable, ir.Node] = {}
     same: dict[ir.Value, ir.Value] = {}
     inside = []
@@ -43,10 +48,9 @@ def _out_of_loop(loop: ir.Loop, may_move: Test) -> Iterator[ir.Node]:
             needs = ordering.needs(node, lengths)
             is_fixed = all(value in fixed or value.constant is not None for value in needs)
             is_safe = (runs and (node.is_static or not is_guarded)) or _is_harmless(node)
-            stays = (node.has_effect and not _REQUIRE.fits(node)) or _FREE.fits(node)
-            if is_fixed and is_safe and not stays and may_move(node):
-                is_plain = isinstance(node, ir.Call) and node.is_static
-                key = (node.operator, ir.key_of(node.arguments)) if is_plain else node  # type: ignore[union-attr]
+            if is_fixed and is_safe and not _stays(node) and may_move(node):
+                is_plain = node.operator and node.is_static
+                key = (node.operator, ir.key_of(node.arguments)) if is_plain else node
                 if (first := moved.setdefault(key, node)) is not node:
                     same.update(zip(node.outputs, first.outputs, strict=True))
                 fixed.update(node.outputs)
@@ -68,8 +72,9 @@ def _out_of_branch(branch: ir.Branch, fixed: Collection[ir.Value]) -> list[ir.No
     for arm in branch.regions:
         given = dict(zip(arm.inputs, branch.arguments, strict=True))
         reads = [n for n in arm.nodes if _is_harmless(n) and given.get(n.operands[0]) in fixed]
-        found.append({n: (given[n.operands[0]], ir.key_of(n.arguments[1])) for n in reads})
-        before |= {found[-1][node]: ir.copied([node], {**given})[0] for node in reads}
+        outside = {node: ir.copied([node], {**given})[0] for node in reads}
+        found.append({node: (n.operator, ir.key_of(n.arguments)) for node, n in outside.items()})
+        before |= {found[-1][node]: copy for node, copy in outside.items()}
     if not before:
         return [branch]
     arms = []

@@ -6,11 +6,9 @@ not read. Merging calls, dropping copies and recomputing values can all make the
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.ir import primitives
 
 
 @ir.stage
@@ -24,30 +22,21 @@ def isolated(program: ir.Program, before: ir.Program, steady: Collection[int]) -
         return program
     read, (read_before, results_before) = _read(program), _read(before)
     inputs = [forward.inputs[at] for at in sorted(read[0] - read_before - {*steady})]
-    copies = {value: dataclasses.replace(value) for value in inputs}
-    nodes: list[ir.Node] = [_clone(*pair) for pair in copies.items()]
+    copies = {value: ir.like(value, {}) for value in inputs}
+    nodes: list[ir.Node] = [ir.call_giving(new, "clone", old) for old, new in copies.items()]
     nodes += [ir.substituted(node, copies) for node in forward.nodes] if copies else forward.nodes
     outputs = list(forward.outputs)
     for at in sorted(read[1] - results_before):
-        nodes.append(_clone(outputs[at], dataclasses.replace(outputs[at])))
+        nodes.append(ir.call_giving(ir.like(outputs[at], {}), "clone", outputs[at]))
         outputs[at] = nodes[-1].outputs[0]
     backward = ir.reading(backward, copies) if copies else backward
     return ir.Program(ir.Graph(forward.inputs, tuple(nodes), tuple(outputs)), backward)
 
 
-def _clone(value: ir.Value, copy: ir.Value) -> ir.Call:
-    return ir.Call(primitives.built_in("clone"), (value,), (copy,))
-
-
 def _read(program: ir.Program) -> tuple[set[int], set[int]]:
     """The positions of the inputs, and of the results, that share memory with what is saved."""
     assert program.backward is not None
-    bases: dict[ir.Value, ir.Value] = {}
-    for node in program.forward.nodes:
-        if isinstance(node, ir.Call) and (
-            "view" in node.operator.kind or node.operator is primitives.DETACH
-        ):
-            bases.update(dict.fromkeys(node.outputs, bases.get(node.operands[0], node.operands[0])))
+    bases = ir.bases_in(program.forward.nodes)
     saved = {bases.get(value, value) for value in ir.free_values(program.backward)}
     inputs, outputs = (
         {at for at, value in enumerate(values) if bases.get(value, value) in saved}

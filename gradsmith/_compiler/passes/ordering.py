@@ -12,17 +12,23 @@ TURN = ir.Call(primitives.REQUIRE, (None, "==", None), ())
 
 
 def is_finish(node: ir.Node) -> bool:
-    return isinstance(node, ir.Call) and node.operator is primitives.FINISH
+    return node.operator is primitives.FINISH
 
 
+@ir.stage
+def joined(forward: ir.Graph, backward: ir.Graph) -> ir.Graph:
+    """One closed graph for both, with a TURN between them."""
+    inputs, outputs = (*forward.inputs, *backward.inputs), (*forward.outputs, *backward.outputs)
+    return ir.Graph(inputs, (*forward.nodes, TURN, *backward.nodes), outputs)
+
+
+@ir.stage
 def as_one(program: ir.Program, change: Callable[[ir.Graph], ir.Graph]) -> ir.Program:
     """Applies a pass to both graphs as one. What it puts before the TURN is the forward."""
     forward, backward = program.forward, program.backward
     if backward is None:
         return ir.Program(change(forward))
-    inputs, count = (*forward.inputs, *backward.inputs), len(forward.outputs)
-    nodes = (*forward.nodes, TURN, *backward.nodes)
-    whole = change(ir.Graph(inputs, nodes, (*forward.outputs, *backward.outputs)))
+    whole, count = change(joined(forward, backward)), len(forward.outputs)
     at = whole.nodes.index(TURN)
     return ir.Program(
         ir.Graph(forward.inputs, whole.nodes[:at], whole.outputs[:count]),
@@ -30,14 +36,9 @@ def as_one(program: ir.Program, change: Callable[[ir.Graph], ir.Graph]) -> ir.Pr
     )
 
 
-def makers_in(nodes: Iterable[ir.Node]) -> dict[ir.Value, ir.Node]:
-    return {value: node for node in nodes for value in node.outputs}
-
-
-def lengths_in(graph: ir.Graph) -> dict[ir.Value, ir.Value]:
+def lengths_in(nodes: Iterable[ir.Node]) -> dict[ir.Value, ir.Value]:
     """The Sizes that an EXTENT defines, each with the value whose length it is."""
-    extents = [n for n in graph.nodes if getattr(n, "operator", None) is primitives.EXTENT]
-    return {node.outputs[0]: node.operands[0] for node in extents}
+    return {n.outputs[0]: n.operands[0] for n in nodes if n.operator is primitives.EXTENT}
 
 
 def needs(node: ir.Node, lengths: Mapping[ir.Value, ir.Value]) -> list[ir.Value]:
@@ -62,7 +63,7 @@ def depends(
 
 def ordered(nodes: Sequence[ir.Node]) -> tuple[ir.Node, ...]:
     """The nodes as they stand, except that one moves up to the first that needs it."""
-    makers, lengths = makers_in(nodes), lengths_in(ir.Graph((), tuple(nodes), ()))
+    makers, lengths = ir.makers_in(nodes), lengths_in(nodes)
     placed: dict[ir.Node, None] = {}
     stack, begun = list(reversed(nodes)), set()
     while stack:
@@ -84,19 +85,4 @@ def closed(
     """
     graph = ir.without_dead_code(ir.Graph(tuple(own), tuple(nodes), tuple(outputs)))
     outer = ir.free_values(graph, sizes=True)
-    return fresh(ir.Graph((*own, *outer), graph.nodes, graph.outputs)), outer
-
-
-def fresh(graph: ir.Graph) -> ir.Graph:
-    """A copy of a closed graph that shares no value with it."""
-    defined = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
-    names: dict[ir.Value, ir.Value] = {
-        size: ir.like(size, {}) for size in defined if type(size) is ir.Size
-    }
-    names.update({value: ir.like(value, names) for value in defined if value not in names})
-    nodes = [
-        ir.substituted(node, names).replace(outputs=tuple([names[v] for v in node.outputs]))
-        for node in graph.nodes
-    ]
-    inputs, outputs = (tuple([names.get(v, v) for v in vs]) for vs in (graph.inputs, graph.outputs))
-    return ir.Graph(inputs, tuple(nodes), outputs)
+    return ir.fresh(ir.Graph((*own, *outer), graph.nodes, graph.outputs)), outer

@@ -8,11 +8,11 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.passes import ordering, products
+from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.hoisting import hoisted
-from gradsmith._compiler.passes.reshaping import as_written
-from gradsmith._compiler.passes.rules import identities
+from gradsmith._compiler.passes.rules import identities, products
 from gradsmith._compiler.passes.rules.patches import SPARSE
+from gradsmith._compiler.passes.rules.reshaping import as_written
 from runtime.dispatch import general
 
 _FEW = 4096  # Elements.
@@ -27,7 +27,7 @@ def before_derivation(graph: ir.Graph) -> ir.Graph:
 def _has_linear_gradient(node: ir.Node) -> bool:
     """A gradient from elsewhere need not be linear, as a clip is not, so its calls stay apart."""
     return node.is_static and all(
-        part.operator is primitives.DETACH or primitives.label(part.operator)
+        part.operator is primitives.DETACH or part.operator.built_in
         for part in ir.walk([node])
         if isinstance(part, ir.Call)
     )
@@ -137,9 +137,7 @@ class Rewriter:
             return False
         for at, value in enumerate(results):
             if not value.shape:
-                results[at] = self.scalars.setdefault(
-                    (value.dtype, value.constant.tobytes()), value
-                )
+                results[at] = self.scalars.setdefault(ir.contents_of(value.constant), value)
         self._replace(node.outputs, tuple(results))
         return True
 
@@ -169,18 +167,16 @@ def _opened(node: ir.Nested) -> list[ir.Node] | None:
         return [*ir.inlined(node.then if holds else node.otherwise, node)]
     if not (isinstance(node, ir.Scan) and node.length == 1 and node.is_static):
         return None
-    count, given = node.carries, node.arguments
-    rows = [
-        ir.call("_slice", rows, (0,), origin=node.origin) for rows in given[count : node.varying]
-    ]
+    count = node.carries
+    rows = [ir.call("_slice", rows, (0,), origin=node.origin) for rows in node.walked]
     results = [ir.like(row, {}) for row in node.body.outputs[count:]]
     step = node.replace(
-        arguments=(*given[:count], *(row.outputs[0] for row in rows), *given[node.varying :]),
+        arguments=(*node.firsts, *(row.outputs[0] for row in rows), *node.invariants),
         outputs=(*node.outputs[:count], *results),
     )
     stacks = [
-        ir.Call(primitives.built_in("stack"), ([row], 0), (stack,), node.origin)
-        for row, stack in zip(results, node.outputs[count:], strict=True)
+        ir.call_giving(stack, "stack", [row], 0, origin=node.origin)
+        for row, stack in zip(results, node.stacks, strict=True)
     ]
     return [*rows, *ir.inlined(node.body, step), *stacks]
 
@@ -197,11 +193,4 @@ def simplified(graph: ir.Graph, fold_arrays: bool = True) -> ir.Graph:
 @ir.stage
 def simplified_program(program: ir.Program) -> ir.Program:
     """The same for both graphs together, so that the backward reuses what the forward has."""
-    if program.backward is None:
-        return ir.Program(simplified(program.forward))
-    rewriter = Rewriter()
-    forward = hoisted(rewriter.rewritten(program.forward))
-    backward = ir.without_dead_code(hoisted(rewriter.rewritten(program.backward)))
-    needed = (*forward.outputs, *ir.free_values(backward))
-    nodes = ir.without_dead_code(ir.Graph(forward.inputs, forward.nodes, needed)).nodes
-    return ir.Program(ir.Graph(forward.inputs, nodes, forward.outputs), backward)
+    return ordering.as_one(program, simplified)

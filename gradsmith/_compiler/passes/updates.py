@@ -6,18 +6,13 @@ from typing import Any
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Branch, Call, Graph, Node, Value
 
-# The calls that give their first argument with a part changed.
-PUT = ir.Pattern("_slice_put | index_put | add_to_slice | add_at | diagonal_scatter")
-
-
-_KEYED = ir.Pattern("_slice | _slice_put | add_to_slice")
 _DEEPEST = 64  # Writes that wait for each other.
 
 
 def _overwritten(node: Node) -> tuple[Value, ...]:
     if isinstance(node, Call):
-        return node.operands[:1] if PUT.fits(node) else ()
-    arguments = node.arguments if isinstance(node, Branch) else node.arguments[: node.carries]
+        return node.operands[:1] if ir.is_update(node) else ()
+    arguments = node.arguments if isinstance(node, Branch) else node.firsts
     return tuple(value for value in arguments if value.shape)
 
 
@@ -26,7 +21,8 @@ def directions(graph: Graph, array: Value) -> set[int]:
     forms, found, rank = {array}, set[int](), len(array.shape)
     for node in graph.nodes:
         for at in [at for at, value in enumerate(node.operands) if value in forms]:
-            key: Any = node.arguments[1] if _KEYED.fits(node) and not at else ()
+            is_keyed = not at and node.operator and node.operator.types[1:2] == ("Index",)
+            key: Any = node.arguments[1] if is_keyed else ()
             if isinstance(node, ir.Nested) and not node.carries <= at < node.varying:
                 found.update(*[directions(region, region.inputs[at]) for region in node.regions])
                 forms.update(value for value in node.outputs if value.shape == array.shape)
@@ -35,12 +31,13 @@ def directions(graph: Graph, array: Value) -> set[int]:
                     axis for axis, part in enumerate(key) if not isinstance(part, int | Value)
                 ]
                 found.update(ranges[-1:])
-                forms.update(node.outputs if PUT.fits(node) else ())
+                forms.update(node.outputs if ir.is_update(node) else ())
             else:
                 found.add(rank - 1)
     return found
 
 
+@ir.stage
 def readers_first(graph: Graph) -> Graph:
     """Moves the readers of an array before the node that overwrites it, which then needs no copy."""
     nodes = graph.nodes
@@ -49,7 +46,7 @@ def readers_first(graph: Graph) -> Graph:
         return graph
     needs: list[int] = []  # For each node, a bit for itself and each that must run before it.
     makers: dict[Value, int] = {}
-    bases: dict[Value, Value] = {}
+    bases = ir.bases_in(nodes)
     readers: dict[Value, list[int]] = defaultdict(list)  # Of each array, or of a view of it.
     effects, own = 0, {value for node in nodes for value in node.outputs}
     for at, node in enumerate(nodes):
@@ -64,8 +61,6 @@ def readers_first(graph: Graph) -> Graph:
         makers.update(dict.fromkeys((*node.outputs, *new), at))
         for base in {bases.get(value, value) for value in node.operands}.difference(targets[at]):
             readers[base].append(at)
-        if isinstance(node, Call) and "view" in node.operator.kind:
-            bases.update(dict.fromkeys(node.outputs, bases.get(node.operands[0], node.operands[0])))
     order: list[int] = []
     done = 0
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.passes import ordering
 
 _SMALLER = 8
 
@@ -18,37 +17,32 @@ def witnessed(forward: ir.Graph, count: int) -> tuple[ir.Graph, list[int]]:
 
     A product has such a NaN only if a factor is not finite. The new output is NaN if one is not.
     """
-    makers, nodes = ordering.makers_in(forward.nodes), list(forward.nodes)
-    searched, terms = [], []
+    makers, bases = ir.makers_in(forward.nodes), ir.bases_in(forward.nodes)
+    calls, searched, terms = ir.Builder(forward.nodes), [], []
     for at, value in enumerate(forward.outputs[:count]):
-        while isinstance(node := makers.get(value), ir.Call) and "view" in node.operator.kind:
-            value = node.operands[0]
-        factors = node.operands if isinstance(node, ir.Call) and node.is_static else ()
-        is_product = isinstance(node, ir.Call) and len(node.operator.factors) == len(factors) == 2
-        if (
-            not is_product
-            or _SMALLER * sum(v.size for v in factors) > value.size
-            or value.dtype.kind != "f"
-        ):
+        if not (factors := _small_factors(makers.get(bases.get(value, value)))):
             searched.append(at)
-            continue
         for factor in factors:
             if factor.constant is None or not np.isfinite(factor.constant).all():
-                nodes.append(ir.call("mul.Scalar", factor, 0.0))
-                terms.append(nodes[-1].outputs[0])
-    graph = with_total(ir.Graph(forward.inputs, tuple(nodes), forward.outputs), terms)
-    return graph, [*searched, len(forward.outputs)] if terms else searched
+                terms.append(calls.made("mul.Scalar", factor, 0.0))
+    graph = with_total(ir.Graph(forward.inputs, tuple(calls.nodes), forward.outputs), terms)
+    return ir.shown("witnessed", graph), [*searched, len(forward.outputs)] if terms else searched
 
 
+def _small_factors(node: ir.Node | None) -> tuple[ir.Value, ...]:
+    """The two operands of a real product that is much larger than they are, or else nothing."""
+    if not isinstance(node, ir.Call) or not node.is_static:
+        return ()
+    factors, result = node.operands, node.outputs[0]
+    is_product = len(node.operator.factors) == len(factors) == 2 and result.dtype.kind == "f"
+    return factors if is_product and _SMALLER * sum(v.size for v in factors) <= result.size else ()
+
+
+@ir.stage
 def with_total(graph: ir.Graph, values: Sequence[ir.Value]) -> ir.Graph:
     """The graph with one more output, the sum of all of these, which is NaN if any element is."""
-    nodes = list(graph.nodes)
-
-    def made(name: str, *arguments: object) -> ir.Value:
-        nodes.append(ir.call(name, *arguments))
-        return nodes[-1].outputs[0]
-
-    sums = [made("sum", value, None, False, None) for value in values]
-    wide = [made("_cast", part, np.dtype(np.float64)) for part in sums] or [ir.constant(0.0)]
-    total = functools.reduce(lambda first, second: made("add.Tensor", first, second, 1), wide)
-    return ir.Graph(graph.inputs, tuple(nodes), (*graph.outputs, total))
+    calls = ir.Builder(graph.nodes)
+    sums = [calls.made("sum", value, None, False, None) for value in values]
+    wide = [calls.made("_cast", part, np.dtype(np.float64)) for part in sums] or [ir.constant(0.0)]
+    total = functools.reduce(lambda first, second: calls.made("add.Tensor", first, second, 1), wide)
+    return ir.Graph(graph.inputs, tuple(calls.nodes), (*graph.outputs, total))

@@ -17,23 +17,18 @@ from gradsmith._compiler.ir import Array, recipes
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes.simplification import simplified
 from gradsmith._compiler.solvers.scalars import scalarised
-from gradsmith._compiler.trace.pullbacks import Differentiating, gradients
+from gradsmith._compiler.trace.pullbacks import Differentiating
 from gradsmith._compiler.trace.replay import replay
+from gradsmith._compiler.trace.sketches import sketch
 from gradsmith._compiler.trace.traced import Traced
+from runtime.autograd import engine
 from runtime.autograd.duals import Dual
 from runtime.autograd.zeros.marks import marked, unmarked
 from runtime.dispatch.boxes import Box
-from runtime.graph.recording import switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
 _Made = TypeVar("_Made")
-QUIET: dict[str, Any] = {
-    **dict.fromkeys(("levels", "observers", "monitors"), ()),
-    **dict.fromkeys(("savers", "unrecorded", "current_pass"), None),
-    **dict.fromkeys(("strong_zero", "careful", "transposing"), False),
-    "enabled": True,
-}
 
 
 class Callback:
@@ -73,7 +68,8 @@ class Callback:
         def pull(*given: Tensor) -> list[Tensor]:
             inputs = [ops.clone(tensor) for tensor in given[count:]]
             variables = [inputs[at] for at in chosen]
-            found = gradients(self(*inputs), [*map(marked, given[:count])], variables, True)
+            outputs, seeds = self(*inputs), [*map(marked, given[:count])]
+            found = engine.gradients(outputs, seeds, variables, create_graph=True, is_part=True)
             pairs = zip(variables, found, strict=True)
             return [ops.zeros_like(x) if grad is None else unmarked(grad) for x, grad in pairs]
 
@@ -125,17 +121,11 @@ def bound(function: recipes.Function, invariants: Sequence[Array]) -> Callable[.
 
 def sketched(function: Callable[..., Sequence[Tensor]], examples: Sequence[Array]) -> Callback:
     """Traces a function of our own, so that the graph can be differentiated again."""
-
-    def trace() -> ir.Graph:
-        tracer = Differentiating(building.evaluated)
-        tracer.origins, tracer.careful = {}, True
-        with tracer.active(), switched(**QUIET):
-            inputs = [tracer.variable(np.asarray(x), x.dtype.kind in "fc") for x in examples]
-            values = tuple(tensor._box.value for tensor in inputs)
-            outputs = tuple(tracer.lifted(result)._box.value for result in function(*inputs))
-        return ir.without_dead_code(ir.Graph(values, tuple(tracer.root.nodes), outputs))
-
-    return Callback(contextvars.Context().run(trace), examples, True)
+    tracer, arrays = Differentiating(building.evaluated), [*map(np.asarray, examples)]
+    tracer.careful = True
+    likes = [ir.Value(array.shape, array.dtype) for array in arrays]
+    graph = contextvars.Context().run(sketch, tracer, function, likes, arrays, True)
+    return Callback(ir.shown("sketch", graph), examples, True)  # The new context has no watchers.
 
 
 def example_of(tensor: Tensor) -> Array:

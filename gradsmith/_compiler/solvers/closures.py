@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, cast
@@ -17,9 +16,10 @@ from gradsmith._compiler.guards.guards import Guard
 from gradsmith._compiler.guards.staging import WorldTracer
 from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.solvers.callbacks import QUIET, Callback, Closure, example_of, sketched
+from gradsmith._compiler.solvers.callbacks import Callback, Closure, example_of, sketched
 from gradsmith._compiler.solvers.mirrors import Mirror, Outline
 from gradsmith._compiler.trace import regions
+from gradsmith._compiler.trace.sketches import QUIET
 from gradsmith._compiler.trace.tracing import source_of
 from gradsmith.func._boundary import for_numpy
 from runtime.dispatch import boxes
@@ -175,7 +175,7 @@ def _key(graph: ir.Graph) -> Hashable:
 
     def named(value: ir.Value) -> Hashable:
         if value.constant is not None:
-            return "constant", value.shape, value.dtype, value.constant.tobytes()
+            return "constant", ir.contents_of(value.constant)
         return "value", numbers.setdefault(value, len(numbers))
 
     def defined(values: Sequence[ir.Value]) -> Any:
@@ -185,8 +185,7 @@ def _key(graph: ir.Graph) -> Hashable:
         given = ir.key_of(ir.mapped(node.arguments, named)), defined(node.outputs)
         if isinstance(node, ir.Call):
             return node.operator, given
-        settings = [getattr(node, field.name) for field in dataclasses.fields(node)]  # type: ignore[arg-type]
-        plain = [item for item in settings if type(item) in (int, bool)]
-        return type(node), *plain, *map(_key, node.regions), given
+        course = node.length, getattr(node, "reverse", False), node.carries, node.sequences
+        return type(node), *course, *map(_key, node.regions), given
 
     return defined(graph.inputs), *map(described, graph.nodes), *map(named, graph.outputs)

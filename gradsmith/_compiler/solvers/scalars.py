@@ -7,22 +7,21 @@ Jacobian are 0 or 1, which shows only when each is a value of its own.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gradsmith._compiler import ir
+from gradsmith._compiler.backends.python.spelling import INFIX
+from gradsmith._compiler.backends.python.templates import template_of
 from gradsmith._compiler.ir import Array, primitives
 
 _LARGEST = 160  # Elements.
 _CALL = 20
 _DOUBLE = np.dtype(float)
-_SUMS = ir.Pattern("add.Tensor(_, _, 1)"), ir.Pattern("sub.Tensor(_, _, 1)")
-_ARITHMETIC = ir.Pattern("add | sub | mul | div | neg")
-_PRODUCTS = ir.Pattern("mul | neg | matmul")
 
 
+@ir.stage
 def scalarised(graph: ir.Graph) -> ir.Graph:
     """The cheaper of the two forms. Sums may be taken in another order."""
     elements = _Elements()
@@ -37,7 +36,8 @@ def _cost(graph: ir.Graph) -> int:
     def cost(node: ir.Node) -> int:
         if not node.outputs or node.outputs[0].shape:
             return _CALL
-        return 1 if _ARITHMETIC.fits(node) and not node.operands[0].shape else _CALL // 5
+        template = template_of(node) if isinstance(node, ir.Call) else None
+        return 1 if template and template.ufunc in (*INFIX, "negative") else _CALL // 5
 
     return sum(map(cost, graph.nodes))
 
@@ -127,26 +127,26 @@ class _Elements:
         is_tiny = node.is_static and all(
             v.dtype == _DOUBLE and 0 < v.size <= _LARGEST for v in values
         )
-        if is_tiny and isinstance(node, ir.Call) and primitives.label(node.operator):
-            with contextlib.suppress(TypeError, AttributeError, *primitives.VALUE_ERRORS):
-                if len(node.outputs) == 1 and (compute := self._rule(node)) is not None:
-                    found = np.array(_bare(compute(*ir.mapped(node.arguments, self._of))), object)
-                    self.parts[node.outputs[0]] = found.reshape(node.outputs[0].shape)
-                    self.apart.add(node.outputs[0])
-                    return
+        if is_tiny and isinstance(node, ir.Call) and (found := self._elements(node)) is not None:
+            self.parts[node.outputs[0]] = found
+            self.apart.add(node.outputs[0])
+            return
         for value in node.operands:
             self.whole(value)
         self.nodes.append(node)
 
-    def _rule(self, call: ir.Call) -> Callable[..., object] | None:
+    def _elements(self, call: ir.Call) -> Array | None:
         """A kernel that only moves, adds and multiplies runs on objects as it does on numbers."""
         operator = call.operator
-        if operator.returns is not None or not call.operands:
+        if operator.returns is not None or not (operator.built_in and call.operands):
             return None
-        if any(pattern.fits(call) for pattern in (*_SUMS, _PRODUCTS)):
-            return operator.forward
+        shape = call.outputs[0].shape
+        if {"linear", "view"} & operator.kind or len(operator.factors) == len(call.operands) > 1:
+            with contextlib.suppress(TypeError, AttributeError, *primitives.VALUE_ERRORS):
+                found = operator.forward(*ir.mapped(call.arguments, self._of))
+                return np.array(_bare(found), object).reshape(shape)
         if "pointwise" not in operator.kind:
-            return operator.forward if {"linear", "view"} & operator.kind else None
+            return None
 
         def element(*items: object) -> _Scalar:
             supply = iter(items)
@@ -155,4 +155,4 @@ class _Elements:
             return _Scalar(self, self.nodes[-1].outputs[0])
 
         each = np.frompyfunc(element, len(call.operands), 1)
-        return lambda *_: each(*map(self._of, call.operands))
+        return np.array(each(*map(self._of, call.operands)), object).reshape(shape)

@@ -25,15 +25,16 @@ from runtime.tensor import Tensor
 _SAFETY, _LEAST, _MOST = 0.9, 0.2, 10  # Factors of the step.
 
 
+@ir.stage
 def stepped(program: ir.Program, backend: ir.Backend) -> ir.Program:
     """The program, whose solvers have their steps built by this back end."""
     nodes = ir.walk([node for graph in program.graphs for node in graph.nodes])
-    if not any([isinstance(getattr(node, "operator", None), Solver) for node in nodes]):
+    if not any([isinstance(node.operator, Solver) for node in nodes]):
         return program
     stepper = functools.partial(_method, backend)
 
     def changed(node: ir.Node) -> Iterator[ir.Node]:
-        if isinstance(node, ir.Call) and isinstance(node.operator, Solver):
+        if isinstance(node.operator, Solver):
             node = node.replace(operator=node.operator.stepped_by(stepper))
         yield node
 
@@ -92,9 +93,8 @@ def _attempt(method: Any, field: Callback, follows: bool, is_kept: bool) -> Call
         found = [state, ops.stack(stages), error]
         if not is_kept:
             return found
-        for pair in zip(
-            *(getattr(method, name, ()) for name in ("A_EXTRA", "C_EXTRA")), strict=True
-        ):
+        extras = getattr(method, "A_EXTRA", ()), getattr(method, "C_EXTRA", ())
+        for pair in zip(*extras, strict=True):
             stage(*pair)
         first, *others = (mixed(row) * h if row.any() else 0 * y for row in _interpolation(method))
         return [*found, ops.stack([y + first, *others])]
@@ -116,9 +116,8 @@ def _interpolation(method: Any) -> Array:
     first, last = np.eye(method.D.shape[1])[[0, method.n_stages]]
     change = np.pad(method.B, (0, len(first) - len(method.B)))
     total = np.zeros_like(first)
-    for at, term in [*enumerate([change, first - change, 2 * change - first - last, *method.D])][
-        ::-1
-    ]:
+    terms = [change, first - change, 2 * change - first - last, *method.D]
+    for at, term in reversed(list(enumerate(terms))):
         total = (total + term) * (1 - x if at % 2 else x)
     return kernels.flows.TO_POWERS @ total
 

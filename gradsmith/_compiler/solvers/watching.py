@@ -24,7 +24,7 @@ def watched(callback: Callback, moving: Sequence[int], kinks: bool) -> Callback 
     def made() -> Callback | None:
         marker, graph = _Marker(kinks), callback.graph
         marked = marker.marked(graph, {graph.inputs[at] for at in moving})
-        return Callback(marked, callback.examples) if marker.count else None
+        return Callback(ir.shown("watched", marked), callback.examples) if marker.count else None
 
     return callback.once(("watched", kinks, *moving), made)
 
@@ -59,10 +59,10 @@ class _Marker:
         return ir.Graph(graph.inputs, tuple(nodes), (*graph.outputs, total))
 
     def _is_switch(self, node: ir.Call) -> bool:
-        if not primitives.label(node.operator) or not node.outputs:
+        if not node.operator.built_in or not node.outputs:
             return False
         kind = kind_of(node.operator, node.arguments, node.outputs)
-        if node.operator.name in ("eq", "ne") and len(node.operands) == 1:
+        if node.operator.forward in (np.equal, np.not_equal) and len(node.operands) == 1:
             return False  # A value passes through a number in no time.
         return kind is Kind.JUMP or (kind is Kind.KINK and self.kinks)
 
@@ -108,14 +108,5 @@ class _Marker:
             return node.with_regions(regions, outputs=(*node.outputs, mark))
         (body,), earlier = regions, ir.Value(_ZERO.shape, _ZERO.dtype)
         total = ir.call("add.Tensor", earlier, body.outputs[-1], 1)
-
-        def carried(values: Sequence[ir.Value], value: ir.Value) -> tuple[ir.Value, ...]:
-            return *values[:split], value, *values[split:]
-
-        outputs = carried(body.outputs[:-1], total.outputs[0])
-        return node.with_regions(
-            [ir.Graph(carried(body.inputs, earlier), (*body.nodes, total), outputs)],
-            carries=split + 1,
-            arguments=carried(node.arguments, _ZERO),
-            outputs=carried(node.outputs, mark),
-        )
+        loop = node.with_regions([ir.Graph(body.inputs, (*body.nodes, total), body.outputs[:-1])])
+        return loop.with_carry(_ZERO, earlier, total.outputs[0], mark)

@@ -17,6 +17,7 @@ from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
+LARGEST = 2.0**62  # Below this, what a double says of an integer shows that it fits an int64.
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift".split()
 _HARMLESS = "add sub floordiv mod rshift and or xor".split()  # With a constant on the right.
 _LOGIC = "and or xor".split()
@@ -85,7 +86,8 @@ def _check(name: str, function: Callable[..., Any], given: list[Any], result: nd
     check = mode.interceptor.check
     if name in ("truediv", "floordiv", "mod") and not bounds.decided(_bounds(given[1]), "!="):
         check(lift(given[1] != 0)._tensor, "ZeroDivisionError", "division by zero")
-    if result.dtype.kind != "i" or max(map(abs, _bounds(result))) < 2**62:
+    # What takes one operand at most changes its sign.
+    if result.dtype.kind != "i" or len(given) == 1 or max(map(abs, _bounds(result))) < 2**62:
         return
     may_grow = name in ("mul", "pow", "lshift") or (name == "add" and int not in map(type, given))
     if may_grow and mode.interceptor.in_region:
@@ -99,8 +101,11 @@ def _check(name: str, function: Callable[..., Any], given: list[Any], result: nd
             rough = given[0] * 2.0 ** given[1] * (name == "lshift")
         else:
             rough = 0.0 if name in _LOGIC else function(*(value * 1.0 for value in given))
-        fits = (abs(rough) < 2.0**62) & (rough == np.floor(rough))
-        check(lift(fits)._tensor, "OverflowError", "an integer is not an int64")
+        check_int64(lift((abs(rough) < LARGEST) & (rough == np.floor(rough)))._tensor)
+
+
+def check_int64(fits: Tensor) -> None:
+    mode.interceptor.check(fits, "OverflowError", "an integer is not an int64")
 
 
 def _method(name: str, counts: bool, reflected: bool = False) -> Callable[..., object]:
@@ -119,7 +124,7 @@ def _method(name: str, counts: bool, reflected: bool = False) -> Callable[..., o
                     raise Untraceable("a power of Python's integers may be an int or a float")
                 given[0] = given[0] * 1.0
         result = function(*given)
-        if is_python and mode.interceptor.checks_integers:
+        if is_python:
             _check(name, function, given, result)
         return Number(result._tensor) if is_python else result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,24 +19,24 @@ from runtime.graph.recording import switched
 from runtime.operators.operator import Operator
 
 Runner = Callable[[ir.Graph, Sequence[Array]], Sequence[Array]]  # A closed graph's outputs.
-_SLICE, _ARANGE = ir.Pattern("_slice"), ir.Pattern("arange")
 _LONGEST_RANGE = 2**22
 
 
-def is_long_range(operator: Operator, arguments: Sequence[Any]) -> bool:
-    """Such a range gets no example, since it may only count a loop's steps."""
-    if not _ARANGE.is_for(operator):
-        return False
-    start, stop, step, dtype = arguments
-    are_whole = dtype == np.int64 and {*map(type, (start, stop, step))} == {int}
-    return bool(are_whole and step and (stop - start) // step > _LONGEST_RANGE)
+def long_range(operator: Operator, arguments: Sequence[Any]) -> list[Array] | None:
+    """A long sequence of integers is not computed, since it may only count a loop's steps."""
+    if ir.counts(operator) and float not in map(type, arguments):
+        with contextlib.suppress(*primitives.VALUE_ERRORS):  # The kernel has the better message.
+            (value,) = ir.outputs_for(operator, arguments) or [None]
+            if value and value.dtype == np.int64 and value.size > _LONGEST_RANGE:
+                return [blank(value.shape, value.dtype)]
+    return None
 
 
 def made_up(
     sizes: Sizes, operator: Operator, given: list[Any], examples: list[Any]
 ) -> list[Array] | None:
     """For a call that fails on its examples. None if the table does not say enough."""
-    if _SLICE.is_for(operator) and given[0].example.size:  # The first row lies as any other.
+    if ir.subscripts(operator) and given[0].example.size:  # The first row lies as any other.
         is_fixed = sizes.tracer.scope.runs and given[0].value.is_static
         key = [
             0 if isinstance(item, Symbol) or (type(item) is int and not is_fixed) else known

@@ -16,6 +16,7 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.trace.sizes import recorded
 from runtime.dispatch import layouts, views
 from runtime.dispatch.regions import Step
 from runtime.memory import strides
@@ -23,9 +24,6 @@ from runtime.memory.ownership import root_of
 from runtime.memory.strides import Strides
 from runtime.operators.operator import Operator
 from runtime.tensor import Symbolic, Tensor
-
-# The view operators that may have to copy, and how many long axes it takes for that.
-_MAY_COPY = {ir.Pattern("reshape | flatten"): 2, ir.Pattern("ravel"): 1}
 
 
 class Alias(NamedTuple):
@@ -89,16 +87,15 @@ class Layouts:
 
     def derived(self, results: Sequence[Tensor], models: Sequence[Tensor]) -> None:
         """The axes of these new results lie in an order that follows from those of `models`."""
-        follows = any([_long_axes(model) > 1 and self._follows(model) for model in models])
+        follows = any([len(_long_axes(model)) > 1 and self._follows(model) for model in models])
         for result in results:
-            self._set(result, follows and _long_axes(result) > 1)
+            self._set(result, follows and len(_long_axes(result)) > 1)
 
     def viewed(self, operator: Operator | None, results: Sequence[Tensor], source: Tensor) -> None:
         """These lie in the memory of `source`: as its views, or with None as its new value."""
-        least = [count for view, count in _MAY_COPY.items() if operator and view.is_for(operator)]
         for result in results:
             self._set(result, self._follows(source))
-            if least and _long_axes(source) >= least[0]:
+            if operator and _may_copy(operator, source, result):
                 self.chose(source, result)
 
     def _set(self, tensor: Tensor, follows: bool) -> None:
@@ -164,5 +161,15 @@ def _refuse_shared_constants(results: Sequence[Tensor]) -> None:
             others.append(result)
 
 
-def _long_axes(tensor: Tensor) -> int:
-    return sum([type(size) is not int or size > 1 for size in tensor._payload.shape])
+def _may_copy(view: Operator, source: Tensor, result: Tensor) -> bool:
+    """Whether some layout of `source` would make a reshape of it a copy."""
+    if view.axes != "reshape":
+        return False
+    before, after = _long_axes(source), _long_axes(result)
+    if not view.types[1:]:  # With no shape to reach, it may be there to make elements adjacent.
+        return bool(before)
+    return len(before) > 1 and recorded(before) != recorded(after)
+
+
+def _long_axes(tensor: Tensor) -> list[object]:
+    return [size for size in tensor._payload.shape if type(size) is not int or size > 1]

@@ -24,33 +24,6 @@ Saved = tuple[list[Tensor], list[Tensor]]  # A node's arguments and its outputs.
 Pull = Callable[[ir.Graph], list[Tensor]]
 
 
-def gradients(
-    outputs: Sequence[Tensor],
-    seeds: Sequence[Tensor | None],
-    variables: Sequence[Tensor],
-    create_graph: bool,
-) -> list[Tensor | None]:
-    """The gradient of each variable, or None where the seeded outputs do not depend on it.
-
-    It is part of a larger pass. If the seeds are marked with their exact zeros, so are these.
-    """
-    live = [(o, s) for o, s in zip(outputs, seeds, strict=True) if s is not None and o._edge]
-    wanted = [variable for variable in variables if variable._edge is not None]
-    if not live or not wanted:
-        return [None] * len(variables)
-    roots, given = zip(*live, strict=True)
-    found = engine.run(
-        roots,
-        given,
-        wanted,
-        retain_graph=True,
-        create_graph=create_graph,
-        accumulate=False,
-        is_part=True,
-    )
-    return [found.get(variable._edge) for variable in variables]
-
-
 class Names:
     """Carries the user's names over to a replay, and on to the gradients of what they name."""
 
@@ -71,7 +44,8 @@ class Names:
         create_graph: bool,
     ) -> list[Tensor | None]:
         others = [tensor for _, tensor in self.named]
-        grads = gradients(outputs, seeds, [*variables, *others], create_graph)
+        wanted = [*variables, *others]
+        grads = engine.gradients(outputs, seeds, wanted, create_graph=create_graph, is_part=True)
         for (name, _), grad in zip(self.named, grads[len(variables) :], strict=True):
             if grad is not None:
                 raw(grad)._box.value.suggest_name(f"grad_{name}")
@@ -152,7 +126,7 @@ def _without_history(node: ir.Nested, recorded: Sequence[bool]) -> set[int]:
             carried = zip(region.inputs[: node.carries], region.outputs, strict=False)
             live.update([first for first, last in carried if last in live])
         constant -= {at for at, value in enumerate(region.outputs) if value in live}
-    if not getattr(node, "length", None):  # After no step, a carry is still its first value.
+    if not node.length:  # After no step, a carry is still its first value.
         constant -= {at for at in range(node.carries) if recorded[at]}
     return constant
 
@@ -268,9 +242,8 @@ class LoopBackward(NestedBackward):
         first = [*map(grads.filled, moving), *(_nothing(arguments[at]) for at in summed)]
         # The first sequence says how many steps there are, and a history may turn out to be needless.
         sequences = [*arguments[loop.carries : split], *history, *(grads[at] for at in seeded)]
-        course = (loop.length, not loop.reverse) if isinstance(loop, ir.Scan) else (None, True)
         run = _looped_with_marks if any(map(is_marked, grads)) else looped
-        found = run(mode.interceptor, step, first, sequences, *course)
+        found = run(mode.interceptor, step, first, sequences, loop.length, not loop.reverse)
         by_position = dict(zip(chosen, found, strict=True))
         return [by_position.get(at) for at in range(len(arguments))]
 

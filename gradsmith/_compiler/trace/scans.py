@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import ir
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace.carried import Number
 from gradsmith._compiler.trace.regions import looped
@@ -20,9 +19,6 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
 Body = Callable[[Any, Any], Any]  # From nests for the carry and the row, to the carry and `y`.
-
-_COUNTING = ir.Pattern("add | sub | remainder | clone")
-_GROWING = ir.Pattern("pow | bitwise_left_shift")
 
 
 def scan(
@@ -59,43 +55,20 @@ def scan(
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise Untraceable("a loop's body must return (carry, y)")
         last[:] = _trees.leaves_like(init, result[0], "carry"), result[1]
+        for like, leaf in zip(likes, last[0], strict=True):
+            if type(like) is int and type(leaf) not in (int, Number):  # Its overflow is unchecked.
+                raise Untraceable("a Python integer in a loop's carry becomes one of NumPy's")
         return [_tensor(leaf) for leaf in (*last[0], *_trees.leaves(result[1]))]
 
     results = looped(tracer, step, carries, [*map(_tensor, sequences)], length, reverse)
     if probed not in (None, [tensor._payload.dtype for tensor in results]):
         raise Untraceable("a Python number in a loop's carry promotes unlike an array")
-    if counters := [at for at, like in enumerate(likes) if type(like) is int]:
-        loop = next(node for node in reversed(tracer.scope.nodes) if isinstance(node, ir.Scan))
-        if (loop.carries, loop.length) != (len(carries), length):
-            raise Untraceable("a transformed loop has a Python integer in its carry")
-        _check_counters(loop, counters)
     leaves = [*last[0], *_trees.leaves(last[1])]
     shown = [
         _shown(like, result, at >= len(first))
         for at, (like, result) in enumerate(zip(leaves, results, strict=True))
     ]
     return _trees.rebuilt(init, shown[: len(first)]), _trees.rebuilt(last[1], shown[len(first) :])
-
-
-def _check_counters(loop: ir.Loop, counters: Sequence[int]) -> None:
-    """Python's integers do not overflow, so they may only count, and be no power's exponent."""
-    makers = {node.outputs[0]: node for node in loop.body.nodes if node.outputs}
-    for at in counters:
-        value: ir.Value | None = loop.body.outputs[at]
-        while value and value in makers and _COUNTING.fits(makers[value]):
-            varying = [v for v in makers[value].operands if not _is_fixed(v, makers)]
-            value = varying[0] if len(varying) == 1 else None
-        if value is not loop.body.inputs[at]:
-            raise Untraceable("a Python integer in a loop's carry does more than count")
-    for node in loop.body.nodes:
-        if _GROWING.fits(node) and node.outputs[0].dtype.kind == "i":
-            raise Untraceable("a loop with Python integers takes an integer power")
-
-
-def _is_fixed(value: ir.Value, makers: Mapping[ir.Value, ir.Node]) -> bool:
-    if value not in makers:
-        return value.constant is not None
-    return all(_is_fixed(operand, makers) for operand in makers[value].operands)
 
 
 def _tensor(leaf: Any, dtype: np.dtype[Any] | None = None) -> Tensor:

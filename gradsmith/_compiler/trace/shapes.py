@@ -15,7 +15,6 @@ from runtime.operators.operator import Operator
 from runtime.scopes import ensured
 
 Shapes = list[tuple[Any, ...]]
-_RESHAPE = ir.Pattern("reshape")
 
 
 def facts_of(sizes: Sizes, operator: Operator, arguments: Sequence[Any], is_real: bool) -> Facts:
@@ -46,8 +45,9 @@ def stated(
         return None
     sizes.met_pack |= operator.is_users
     facts = facts_of(sizes, operator, arguments, is_real)
-    # A view may drop whichever axes have size 1, and a pack need not have been verified.
-    needs_check = operator.is_users or not (facts.regrouped is None or _RESHAPE.is_for(operator))
+    # A reshape that is not told its shape may drop whichever axes have size 1, and a pack need not
+    # have been verified.
+    needs_check = operator.is_users or not (facts.regrouped is None or "shape" in operator.names)
     shapes: Shapes = []
     for at, result in enumerate(results):
         said = facts.shapes[at] if at < len(facts.shapes) else None

@@ -11,7 +11,7 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Array, primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import bounds, sizes
-from gradsmith._compiler.trace.integers import FORMULAS
+from gradsmith._compiler.trace.rules import FORMULAS
 from gradsmith._compiler.trace.scopes import Scope
 from gradsmith._compiler.trace.sizes import Symbol
 from runtime.dispatch import layouts, views

@@ -14,10 +14,9 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Array, origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.trace import shapes, sizes
+from gradsmith._compiler.trace import handlers, shapes, sizes
 from gradsmith._compiler.trace.examples import Runner as Runner
-from gradsmith._compiler.trace.examples import is_long_range, made_up, ran
-from gradsmith._compiler.trace.handlers import Handlers
+from gradsmith._compiler.trace.examples import long_range, made_up, ran
 from gradsmith._compiler.trace.layouts import Layouts
 from gradsmith._compiler.trace.scopes import Scope
 from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank, example_of
@@ -37,8 +36,6 @@ from runtime.operators.registry import ops
 from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, set_payload
 
-_SLICE, _EXPAND = ir.Pattern("_slice"), ir.Pattern("expand")
-
 
 class Source(Node):
     """Where the history of a trace's input begins."""
@@ -53,7 +50,6 @@ class Tracer(Interpreter):
     so are all that follow from them, unless the tracer is cautious.
     """
 
-    checks_integers = False  # Whether the graph checks that Python's integers do not overflow.
     is_cautious = False
     has_guessed = False  # Whether Python has gone by an example that was made up.
     may_overflow = False  # Whether it multiplies Python's integers that have no known bounds.
@@ -70,7 +66,6 @@ class Tracer(Interpreter):
         self.node_types: set[type] = {Source, Port, AccumulateGrad, Variable}
         self.origin: ir.Origin | None = None
         self.origins: dict[Node, ir.Origin | None] | None = None  # Kept while a graph is replayed.
-        self.handlers = Handlers()
         self.open_handlers: set[object] = set()
         self.naming = False  # Whether to look for the user's names of values.
         self._rehearsal = functools.cache(copy.deepcopy)
@@ -183,9 +178,8 @@ class Tracer(Interpreter):
         elif type(box) is not Traced:
             tensor = make(self._stand_in_for(box), tensor._edge)
         elif box.interpreter is self and box.scope.closed and (view := tensor._view) is not None:
-            return self.lifted(
-                views.retaken(view.base, view.steps(), view.cut)
-            )  # A region took it.
+            # A region took this view, so it is taken again out here.
+            return self.lifted(views.retaken(view.base, view.steps(), view.cut))
         elif box.interpreter is not self or box.scope.closed:
             raise Untraceable("a tensor is used outside the traced call or loop that made it")
         elif box.is_lost:
@@ -281,7 +275,7 @@ class Tracer(Interpreter):
         if self.sizes.symbols or "pointwise" not in operator.kind:
             found = shapes.stated(self.sizes, operator, given, results, is_real)
         # Nothing says that the shape of a pack's result does not depend on values.
-        is_opaque = not (operator.kind or self.in_region or primitives.label(operator))
+        is_opaque = not (operator.kind or self.in_region or operator.built_in)
         said, check = found or ([result.shape for result in results], is_opaque)
         values = [ir.Value(sizes.recorded(s), r.dtype) for s, r in zip(said, results, strict=True)]
         self.emit(operator, ir.mapped(given, _value_of, (Traced, sizes.Symbol)), tuple(values))
@@ -298,32 +292,29 @@ class Tracer(Interpreter):
                 box.note_making(operator, given)
             if check:
                 self.emit(primitives.REQUIRE_SHAPE, (value, value.shape), ())
-        self.scope.nodes += self.handlers.keeping(call, bool(self.open_handlers)) if varies else ()
+        if varies and self.open_handlers:
+            self.scope.nodes += handlers.keeping(call)
         return outputs
 
     def _evaluated(
         self, operator: Operator, given: list[Any], examples: list[Any], is_real: bool
     ) -> tuple[list[Array], bool]:
         """Examples of the results, and whether they had to be made up."""
-        earlier = (
-            self.refusal
-        )  # If the function goes on after an error, it has branched on a value.
+        # If the function goes on after an error, it has branched on a value.
+        earlier = self.refusal
         self.refusal = f"it handles an error of {operator.name}", None
         try:
-            if is_long_range(operator, examples):
-                found = [blank((len(range(*examples[:3])),), examples[3])], True
-            elif primitives.label(operator):
+            if (made := long_range(operator, examples)) is not None:
+                found = made, True
+            elif operator.built_in:
                 found = general.evaluate(operator, examples), False
             else:
                 with switched(interceptor=None):
                     found = general.evaluate(operator, examples), False
         except (*primitives.VALUE_ERRORS, MemoryError):
             # A branch may be there to keep these very values from the operator.
-            made = (
-                None
-                if is_real and self.scope.runs
-                else made_up(self.sizes, operator, given, examples)
-            )
+            is_certain = is_real and self.scope.runs
+            made = None if is_certain else made_up(self.sizes, operator, given, examples)
             if made is None:
                 self.has_guessed |= not is_real
                 raise
@@ -354,9 +345,8 @@ class Tracer(Interpreter):
             if id(root_of(base._array)) in self.guarded:
                 raise Untraceable("it writes to a captured ndarray through a tensor")
             self.note_plain(base)
-        for step in region.steps:
-            if _EXPAND.is_for(step.operator):
-                raise Untraceable("a write goes through expand()")
+        if any(ir.repeats(step.operator) for step in region.steps):
+            raise Untraceable("a write goes through expand()")
         lying = layouts.strided(base)
         if strides.overlaps(lying.shape, lying.strides, lying.itemsize):
             raise Untraceable("it writes to an array several of whose elements are one in memory")
@@ -432,7 +422,7 @@ class Tracer(Interpreter):
     def _box_for(self, tensor: Tensor) -> Traced:
         array = tensor._array
         # The contents are taken now, since plain NumPy code may write to the array later.
-        key = array.shape, array.dtype, array.tobytes()
+        key = ir.contents_of(array)
         if key not in self._constants:
             self._constants[key] = ir.constant(array)
             if self.naming:
@@ -443,7 +433,7 @@ class Tracer(Interpreter):
 
 
 def _takes_all(step: Step) -> bool:
-    is_slice = _SLICE.is_for(step.operator)
+    is_slice = ir.subscripts(step.operator)
     return is_slice and all(item is ... or item == slice(None) for item in step.options[0])
 
 

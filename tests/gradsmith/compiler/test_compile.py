@@ -483,3 +483,18 @@ def test_what_no_formula_reads_may_be_overwritten_before_backward(backend, funct
         return grad_of(result.mul_(3).sum(), w)[0]
 
     assert_allclose(gradient(strict(function, backend=backend)), gradient(function), atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [1, slice(1, 2)])
+@pytest.mark.parametrize("is_part", [False, True])
+def test_an_assignment_that_overlaps_its_value_reads_all_of_it_first(backend, rows, is_part):
+    """NumPy means to copy such a value too. Between two vectors it forgets to, and is no oracle."""
+
+    def function(a, copied=lambda value: value):
+        whole = a * a
+        b = whole[:5] if is_part else whole
+        b[:4, 3] = copied(b[rows, 1:])
+        return whole
+
+    a = np.arange(60.0).reshape(12, 5)
+    assert_allclose(strict(function, backend=backend)(a), function(a, np.copy))

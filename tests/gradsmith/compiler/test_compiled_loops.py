@@ -1,5 +1,7 @@
 """`func.scan` stays a loop where it can, and means the same where it cannot."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -174,6 +176,19 @@ def test_a_loop_with_a_counter_stays_a_loop():
         return scan(lambda c, _: ((c[0] + 1, c[1] + x / c[0]), None), (1, x), length=500)[0][1]
 
     assert "in range(500)" in gs.export(function, gs.ones((), dtype=gs.float64))
+
+
+def test_a_loop_whose_integer_is_multiplied_but_never_overflows_stays_a_loop(backend):
+    def function(x):
+        def step(carry, _):
+            k, total = carry
+            return ((5 * k + 1) % 97, total + x * k), None
+
+        return scan(step, (1, x * 0), length=500)[0][1]
+
+    compiled = gs.compile(function, backend=backend, fullgraph=True)
+    expected = sum(itertools.accumulate(range(499), lambda k, _: (5 * k + 1) % 97, initial=1))
+    assert gs.func.grad(compiled)(np.float64(1.0)) == expected
 
 
 def test_only_outputs_that_have_a_history_require_grad():

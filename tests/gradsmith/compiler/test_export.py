@@ -109,7 +109,7 @@ def test_arrays_that_the_function_makes_are_no_arguments():
 
     def loss(noise):
         matrix = np.exp(-abs(points[:, None] - points)) + noise * np.eye(70)
-        return np.log(np.diag(np.linalg.cholesky(matrix))).sum()
+        return np.log(np.diag(np.linalg.cholesky(matrix * np.tri(70)))).sum()
 
     source = gs.export(loss, 1.0)
     assert "np.eye(70" in source and "np.tri(70" in source

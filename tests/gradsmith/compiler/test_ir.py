@@ -1,5 +1,6 @@
 """The representation's own tools: inference, the printer, the verifier and patterns."""
 
+import contextvars
 import importlib
 import pkgutil
 
@@ -99,6 +100,21 @@ def test_every_stage_can_be_watched():
     assert {"captured", "derived", "simplified_program", "with_patches"} <= {*seen}
 
 
+def test_a_stage_may_read_from_outside_only_what_its_argument_did():
+    outer, other, seen = value(3), value(3), []
+    graph = ir.Graph((), (call := ir.call("sin", outer),), call.outputs)
+
+    def run():
+        with ir.watching(lambda stage, code: seen.append(code)):
+            ir.stage(ir.reading)(graph, {})
+            ir.stage(ir.reading)(graph, {outer: other})
+
+    contextvars.Context().run(run)  # The watcher that every test has must not see the fault.
+    ir.verify(seen[0])
+    with pytest.raises(ir.Malformed, match="not defined"):
+        ir.verify(seen[1])
+
+
 @pytest.mark.parametrize(
     ("pattern", "names"),
     [
@@ -126,4 +142,4 @@ def test_every_pattern_names_an_operator():
     for name in patterns.NAMED - primitives.BY_NAME.keys():
         function = name.partition(".")[0]
         assert function in table.functions, name
-        assert name in {function, *map(primitives.label, table.operators(function))}
+        assert name in {function, *(operator.built_in for operator in table.operators(function))}

@@ -50,10 +50,7 @@ def oracle(
 
 
 def _steps(graph: ir.Graph) -> int:
-    return sum(
-        (getattr(node, "length", None) or 1) * sum(map(_steps, node.regions), 1)
-        for node in graph.nodes
-    )
+    return sum((node.length or 1) * sum(map(_steps, node.regions), 1) for node in graph.nodes)
 
 
 def check(source: str, emitter: Readable, expected: Oracle, arrays: list[Any]) -> None:

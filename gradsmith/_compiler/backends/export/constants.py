@@ -27,29 +27,25 @@ class Part(NamedTuple):
 def identified(graph: ir.Graph, found: Capture) -> dict[ir.Value, Part]:
     """Name the constants that are captured arrays, and give the large ones that are their parts."""
     wholes: dict[Hashable, ir.Value] = {}
-    names = {_key(array): name for name, array in found.arrays}
+    names = {ir.contents_of(array): name for name, array in found.arrays}
     values = list(dict.fromkeys(_constants(graph)))
     for value in values:
-        if (key := _key(value.constant)) in names:
+        if (key := ir.contents_of(value.constant)) in names:
             value.suggest_name(names[key])
             wholes[key] = value
     parts = {}
     for value in values:
-        view = found.originals.get(key := _key(value.constant))
+        view = found.originals.get(key := ir.contents_of(value.constant))
         if key in names or view is None or value.size <= LARGEST:
             continue
         for name, array in found.arrays:
             if suffix := _way_to(view, array):
-                whole = wholes.setdefault(_key(array), ir.constant(array))
+                whole = wholes.setdefault(ir.contents_of(array), ir.constant(array))
                 whole.suggest_name(name)
                 parts[value] = Part(whole, suffix)
             elif np.may_share_memory(view, array):
                 value.suggest_name(f"{name}_part")
     return parts
-
-
-def _key(array: ir.Array) -> Hashable:
-    return array.shape, array.dtype, array.tobytes()
 
 
 def _constants(graph: ir.Graph) -> Iterator[ir.Value]:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import ast
 import functools
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,6 @@ from gradsmith._compiler.backends.export import constants
 from gradsmith._compiler.backends.export.readable import Readable
 from gradsmith._compiler.backends.export.vendoring import Vendor
 from gradsmith._compiler.backends.python.building import evaluated
-from gradsmith._compiler.backends.python.spelling import ATOM, Text
 from gradsmith._compiler.guards.capture import Given, is_traced
 from gradsmith._compiler.ir import origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
@@ -33,15 +32,14 @@ from gradsmith._compiler.passes.tapes import taped
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.pullbacks import Differentiating
 from gradsmith._compiler.trace.replay import replay
+from gradsmith._compiler.trace.sketches import QUIET, sketch
 from gradsmith._compiler.trace.tracing import source_of
 from runtime.autograd import forward_mode
 from runtime.autograd.zeros.marks import unmarked
 from runtime.errors import BadValue
 from runtime.graph.recording import switched
 from runtime.operators.registry import ops
-from runtime.tensor import make
-
-_QUIET: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False, "savers": None}
+from runtime.tensor import Tensor, make
 
 
 class Traced(NamedTuple):
@@ -68,7 +66,7 @@ def traced(
     ]
     given: Given = tuple(arguments.values()), {}
     try:
-        with switched(enabled=True, **_QUIET):
+        with switched(**QUIET):
             generic = range(len(inputs))
             found = control.captured(function, given, inputs, evaluated, True, generic=generic)
     except Untraceable as refusal:
@@ -87,7 +85,7 @@ def traced(
 
 def fixed_lengths(call: Traced) -> list[str]:
     """The lines at which the function holds a length or a count to what it is in the example."""
-    checks = [n for n in call.graph.nodes if getattr(n, "operator", None) is primitives.REQUIRE]
+    checks = [n for n in call.graph.nodes if n.operator is primitives.REQUIRE]
     fixed = [n.origin for n in checks if n.arguments[1] == "==" and len(n.operands) == 1]
     return list(dict.fromkeys(origins.text_of(origin) for origin in fixed if origin))
 
@@ -95,14 +93,9 @@ def fixed_lengths(call: Traced) -> list[str]:
 def _pushed(call: Traced, careful: bool, suffix: str = "t") -> Traced:
     """The same call with a tangent for each moving input. Those of the outputs move in its turn."""
     tracer, graph = Differentiating(evaluated), call.graph
-    tracer.origins, tracer.careful = {}, careful
-    examples = [np.ones_like(call.examples[at]) for at in call.inputs]
-    with tracer.active(), switched(enabled=True, **_QUIET):
-        given = tracer.inputs(graph.inputs, call.examples, [False] * len(graph.inputs))
-        shapes = [given[at]._box.shape for at in call.inputs]
-        tangents = [
-            tracer.variable(x, False, shape) for x, shape in zip(examples, shapes, strict=True)
-        ]
+    tracer.careful, count = careful, len(graph.inputs)
+
+    def push(*given: Tensor) -> Iterable[Tensor]:
         with forward_mode.dual_level() as level:
 
             def named(value: ir.Value, result: Any) -> None:
@@ -111,8 +104,8 @@ def _pushed(call: Traced, careful: bool, suffix: str = "t") -> Traced:
                     if (tangent := level.tangent(result)) is not None:
                         tracer.lifted(tangent)._box.value.suggest_name(f"{value.name}_{suffix}")
 
-            duals = list(given)
-            for at, tangent in zip(call.inputs, tangents, strict=True):
+            duals = list(given[:count])
+            for at, tangent in zip(call.inputs, given[count:], strict=True):
                 duals[at] = level.dual(given[at], tangent)
             for pair in zip(graph.inputs, duals, strict=True):
                 named(*pair)
@@ -121,12 +114,13 @@ def _pushed(call: Traced, careful: bool, suffix: str = "t") -> Traced:
             for result in (results[at] for at in call.outputs):
                 moved = level.tangent(result)
                 values.append(ops.zeros_like(level.primal(result)) if moved is None else moved)
-        ends = [
-            [tracer.lifted(unmarked(x))._box.value for x in xs] for xs in (given + tangents, values)
-        ]
-    whole = ir.without_dead_code(ir.Graph(tuple(ends[0]), tuple(tracer.root.nodes), tuple(ends[1])))
-    moving = list(range(call.results, len(values)))
-    return Traced(whole, [*call.examples, *examples], call.results, call.inputs, moving)
+        return map(unmarked, values)
+
+    likes = [*graph.inputs, *(graph.inputs[at] for at in call.inputs)]
+    examples = [*call.examples, *(np.ones_like(call.examples[at]) for at in call.inputs)]
+    whole = sketch(tracer, push, likes, examples)
+    moving = list(range(call.results, len(whole.outputs)))
+    return Traced(whole, examples, call.results, call.inputs, moving)
 
 
 def _pulled(call: Traced, careful: bool) -> Traced:
@@ -141,13 +135,9 @@ def _pulled(call: Traced, careful: bool) -> Traced:
         seed.suggest_name(f"grad_{graph.outputs[at].name or 'result'}")
     for grad, at in zip(backward.outputs, receivers, strict=True):
         grad.suggest_name(f"grad_{graph.inputs[at].name}")
-    whole = ir.Graph(
-        (*forward.inputs, *backward.inputs),
-        (*forward.nodes, ordering.TURN, *backward.nodes),
-        (*forward.outputs[: call.results], *backward.outputs),
-    )
+    forward = ir.Graph(forward.inputs, forward.nodes, forward.outputs[: call.results])
     gaps = tuple(k for k, at in enumerate(call.inputs) if at not in receivers)
-    return call._replace(graph=whole, gaps=gaps)
+    return call._replace(graph=ordering.joined(forward, backward), gaps=gaps)
 
 
 DERIVATIVES: dict[str, Callable[[Traced, bool], Traced]] = {
@@ -175,9 +165,8 @@ class Library:
         emitter = Readable(graph, {})
         emitter.vendor, emitter.helpers = self.vendor, self.helpers
         emitter.taken.update(tree.name.lstrip("_") for tree in self.helpers.values())
-        names = list(map(emitter.name, graph.inputs))
+        names = emitter.parameters(graph.inputs)
         for value, name in zip(graph.inputs, names, strict=True):
-            emitter.bind(value, Text(name, ATOM))
             if emitter.is_float(value):
                 emitter.write(f"{name} = float({name})")
         parts = [text.code for text in emitter.results(graph, emitter.block(graph), 0)]

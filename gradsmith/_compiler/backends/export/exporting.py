@@ -16,14 +16,14 @@ from gradsmith._compiler import control, ir
 from gradsmith._compiler.backends.export import checking, constants, readable
 from gradsmith._compiler.backends.export.readable import Readable
 from gradsmith._compiler.backends.python.building import evaluated
-from gradsmith._compiler.backends.python.spelling import ATOM, Text, dtype_name
+from gradsmith._compiler.backends.python.spelling import Text, dtype_name
 from gradsmith._compiler.guards.capture import Capture, is_traced
-from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes import expansion, ordering, simplification
 from gradsmith._compiler.passes.tapes import taped
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.layouts import Plan
+from gradsmith._compiler.trace.sketches import QUIET
 from gradsmith._compiler.trace.tracing import source_of
 from gradsmith._tensors import is_wrapped
 from runtime.errors import BadType, BadValue, describe
@@ -62,9 +62,8 @@ def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike, backend: str = "
     if any(isinstance(a, Tensor) for a in given):
         given = [np.asarray(a) if isinstance(a, np.generic) else a for a in given]
     inputs = [_input(at, array) for at, array in enumerate(given)]
-    quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
-        with switched(enabled=True, **quiet):
+        with switched(**QUIET):
             found = control.captured(
                 fn, (tuple(given), {}), inputs, evaluated, naming=True, careful=True
             )
@@ -121,18 +120,9 @@ def _parameters(fn: Callable[..., object], count: int) -> list[str]:
 def _whole(found: Capture, inputs: list[Tensor], is_native: bool) -> tuple[ir.Graph, Sequence[int]]:
     """One graph for the value and the gradients, with a TURN between them, and who gets those."""
     graph, count = found.graph, len(inputs)
-    is_one = found.result == 0 and found.leaves[0].kind != "fixed"
-    if (
-        not is_one
-        or not graph.outputs[0].is_static
-        or graph.outputs[0].size != 1
-        or graph.outputs[0].dtype.kind != "f"
-    ):
-        got = (
-            f"{graph.outputs[0].dtype}{list(graph.outputs[0].shape)}"
-            if is_one
-            else "something else"
-        )
+    result = graph.outputs[0] if found.result == 0 and found.leaves[0].kind != "fixed" else None
+    if not (result and result.is_static and result.size == 1 and result.dtype.kind == "f"):
+        got = f"{result.dtype}{list(result.shape)}" if result else "something else"
         raise BadValue(f"export: the function must return one real scalar array, got {got}")
     if any(at >= count for at in found.written):
         raise BadValue(
@@ -148,23 +138,21 @@ def _whole(found: Capture, inputs: list[Tensor], is_native: bool) -> tuple[ir.Gr
     program = expansion.expanded(program, expansion.lender)
     forward, backward = program.forward, program.backward
     assert backward is not None
-    fixed = {
-        backward.inputs[0]: ir.constant(np.ones(backward.inputs[0].shape, backward.inputs[0].dtype))
-    }
+    (seed,) = backward.inputs
+    fixed = {seed: ir.constant(np.ones(seed.shape, seed.dtype))}
     for value, tensor, name in zip(
         forward.inputs[count:], found.captured, found.names, strict=True
     ):
         fixed[value] = ir.constant(tensor._array)
         fixed[value].suggest_name(name)
-    nodes = [ir.substituted(node, fixed) for node in (*forward.nodes, *backward.nodes)]
-    nodes.insert(len(forward.nodes), ordering.TURN)
-    outputs = tuple(fixed.get(value, value) for value in (forward.outputs[0], *backward.outputs))
-    whole = simplification.simplified(
-        ir.Graph(forward.inputs[:count], tuple(nodes), outputs), False
-    )
+    whole = ordering.joined(forward, backward)
+    outputs = forward.outputs[0], *backward.outputs
+    whole = ir.reading(ir.Graph(forward.inputs[:count], whole.nodes, outputs), fixed)
+    whole = simplification.simplified(whole, False)
     return taped(_repeated_after_finish(whole), is_native), receivers
 
 
+@ir.stage
 def _repeated_after_finish(graph: ir.Graph) -> ir.Graph:
     """The second backward seldom runs, so it runs the loops again. It goes if it is as the first."""
     at = next((at for at, node in enumerate(graph.nodes) if ordering.is_finish(node)), None)
@@ -178,10 +166,10 @@ def _repeated_after_finish(graph: ir.Graph) -> ir.Graph:
     read, nodes = ir.uses(rest), list(graph.nodes[: at + 1])
     names: dict[ir.Value, ir.Value] = {}
     for loop in graph.nodes[: graph.nodes.index(ordering.TURN)]:
-        if isinstance(loop, ir.Loop) and not read.keys().isdisjoint(loop.outputs[loop.carries :]):
+        if isinstance(loop, ir.Loop) and not read.keys().isdisjoint(loop.stacks):
             new: dict[ir.Value, ir.Value] = {}
-            nodes += ir.copied([loop.with_regions([ordering.fresh(loop.body)])], new)
-            names |= {stack: new[stack] for stack in loop.outputs[loop.carries :]}
+            nodes += ir.copied([loop.with_regions([ir.fresh(loop.body)])], new)
+            names |= {stack: new[stack] for stack in loop.stacks}
     rest = ir.reading(rest, names)
     return ir.Graph(graph.inputs, (*nodes, *rest.nodes), rest.outputs)
 
@@ -193,10 +181,9 @@ def _module(
     receivers: Sequence[int],
     layouts: Plan | None,
 ) -> str:
-    names = [emitter.name(value) for value in graph.inputs]
+    names = emitter.parameters(graph.inputs)
     for value, name in zip(graph.inputs, names, strict=True):
-        emitter.bind(value, Text(name, ATOM))
-        checked = f"_checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
+        checked = _checked(name, value)
         emitter.write(f"{name} = {f'float({checked})' if emitter.is_float(value) else checked}")
     head, emitter.lines = emitter.lines, ["", "    # Forward"]
     head += layouts.checks(names, graph.inputs) if layouts else []
@@ -211,8 +198,7 @@ def _module(
         return f"return {results[0]}, ({', '.join(grads)}{',' * (len(grads) == 1)})"
 
     emitter.returned = returned
-    calls = [node for node in graph.nodes if isinstance(node, ir.Call)]
-    early = [call.operands for call in calls if call.operator is primitives.FINISH]
+    early = [node.operands for node in graph.nodes if ordering.is_finish(node)]
     for result, *grads in (*early, graph.outputs):
         result.suggest_name("value")
         for at, value in zip(receivers, grads, strict=True):
@@ -236,10 +222,8 @@ def _module(
         head += [
             f"    if {name} is None:",
             f"        raise TypeError({message + (line and f'. It is read by: {line}')!r})",
+            f"    {name} = {_checked(name, value)}",
         ]
-        head.append(
-            f"    {name} = _checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
-        )
     if emitter.draws:
         about.append("rng: a seed or a generator, for the random numbers")
         head.append("    rng = np.random.default_rng(rng)")
@@ -259,6 +243,10 @@ def _module(
         *(ast.unparse(ast.fix_missing_locations(tree)) for tree in vendor.definitions),
     ]
     return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _checked(name: str, value: ir.Value) -> str:
+    return f"_checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
 
 
 def _imports(statements: set[str]) -> str:

@@ -6,6 +6,8 @@ been made and the shapes are known, so the plain call says the same and reads be
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python.emitter import Emitter
 from gradsmith._compiler.backends.python.spelling import (
@@ -42,18 +44,20 @@ def _full(node: ir.Call, emitter: Emitter) -> Text | None:
     return called("np.full", shape, _written(fill, emitter), dtype_name(value.dtype))
 
 
-@IDIOMS.on("sum | mean")
-def _reduction(node: ir.Call, emitter: Emitter) -> Text | None:
-    terms, dim, keepdim, dtype = node.arguments
-    is_mean = node.operator.name == "mean"  # NumPy's warns if there is nothing to average.
-    if dtype or terms.dtype.char not in "dD" or not terms.shape:
+@IDIOMS.on("sum(terms, _, _, None)")
+def _sum(node: ir.Call, emitter: Emitter, terms: ir.Value, method: str = "sum") -> Text | None:
+    if terms.dtype.char not in "dD" or not terms.shape:
         return None
-    if is_mean and not (terms.is_static and terms.size):
-        return None
-    axes = kernels.axes.reduced(len(terms.shape), dim)
+    axes = kernels.axes.reduced(len(terms.shape), node.argument("dim"))
     options = [] if len(axes) == len(terms.shape) else [f"axis={axes if axes[1:] else axes[0]}"]
-    method = f"{emitter.text(terms):tight}.{node.operator.name}"
-    return called(method, *options, *["keepdims=True"] * keepdim)
+    options += ["keepdims=True"] * node.argument("keepdim")
+    return called(f"{emitter.text(terms):tight}.{method}", *options)
+
+
+@IDIOMS.on("mean(terms, _, _, None)")
+def _mean(node: ir.Call, emitter: Emitter, terms: ir.Value) -> Text | None:
+    """NumPy's warns if there is nothing to average."""
+    return _sum(node, emitter, terms, "mean") if terms.is_static and terms.size else None
 
 
 @IDIOMS.on("reshape | squeeze | unsqueeze | flatten")
@@ -64,45 +68,53 @@ def _reshape(node: ir.Call, emitter: Emitter) -> Text | None:
     return called(f"{emitter.array(node.operands[0]):tight}.reshape", *sizes)
 
 
-@IDIOMS.on("expand | _spread")
-def _repeated(node: ir.Call, emitter: Emitter) -> Text | None:
-    source, shape = node.operands[0], node.outputs[0].shape
+@IDIOMS.on("expand(x)")
+def _repeated(node: ir.Call, emitter: Emitter, x: ir.Value) -> Text | None:
     if not node.is_static:
         return None
-    text = emitter.text(source)
-    if node.operator.name == "_spread" and source.shape:
-        kept = kernels.axes.kept_shape(shape, node.arguments[2])
-        if kept != (1,) * (len(kept) - len(source.shape)) + source.shape:
-            text = called(f"{text:tight}.reshape", *kept)
-    return called("np.broadcast_to", text, shape)
+    return called("np.broadcast_to", emitter.text(x), node.outputs[0].shape)
 
 
-@IDIOMS.on("transpose | permute")
-def _transposed(node: ir.Call, emitter: Emitter) -> Text | None:
-    source, ndim = node.operands[0], len(node.operands[0].shape)
-    if ndim < 2:
+@IDIOMS.on("_spread(x, _, dim)")
+def _spread(node: ir.Call, emitter: Emitter, x: ir.Value, dim: Sequence[int] | None) -> Text | None:
+    if node.is_static and x.shape:
+        kept = kernels.axes.kept_shape(shape := node.outputs[0].shape, dim)
+        if kept != (1,) * (len(kept) - len(x.shape)) + x.shape:
+            reshaped = called(f"{emitter.text(x):tight}.reshape", *kept)
+            return called("np.broadcast_to", reshaped, shape)
+    return _repeated(node, emitter, x)
+
+
+@IDIOMS.on("permute(x, order)")
+def _permuted(node: ir.Call, emitter: Emitter, x: ir.Value, order: Sequence[int]) -> Text | None:
+    return Text(f"{emitter.text(x):tight}.T") if len(x.shape) == 2 and order[0] % 2 else None
+
+
+@IDIOMS.on("transpose(x)")
+def _transposed(node: ir.Call, emitter: Emitter, x: ir.Value) -> Text | None:
+    if (ndim := len(x.shape)) < 2:
         return None
-    if node.operator.name == "permute":
-        is_plain = ndim == 2 and node.arguments[1][0] % 2 == 1
-        return Text(f"{emitter.text(source):tight}.T") if is_plain else None
     first, second = (axis % ndim for axis in node.arguments[1:])
-    text = f"{emitter.text(source):tight}"
-    return (
-        Text(f"{text}.T")
-        if ndim == 2 and first != second
-        else called(f"{text}.swapaxes", first, second)
-    )
+    if ndim == 2 and first != second:
+        return Text(f"{emitter.text(x):tight}.T")
+    return called(f"{emitter.text(x):tight}.swapaxes", first, second)
 
 
-@IDIOMS.on("stack | cat")
-def _joined(node: ir.Call, emitter: Emitter) -> Text | None:
-    parts, dim = node.arguments
+@IDIOMS.on("cat(parts)")
+def _joined(
+    node: ir.Call, emitter: Emitter, parts: list[ir.Value], function: str = "np.concatenate"
+) -> Text | None:
     if len({len(part.shape) for part in parts}) > 1:
         return None
-    function = "np.concatenate" if node.operator.name == "cat" else "np.stack"
-    if function == "np.stack" and not parts[0].shape:
-        return called("np.array", _written(parts, emitter))
+    dim = node.argument("dim")
     return called(function, _written(parts, emitter), *([f"axis={dim}"] if dim else []))
+
+
+@IDIOMS.on("stack(parts)")
+def _stacked(node: ir.Call, emitter: Emitter, parts: list[ir.Value]) -> Text | None:
+    if parts[0].shape:
+        return _joined(node, emitter, parts, "np.stack")
+    return called("np.array", _written(parts, emitter))
 
 
 @IDIOMS.on("matmul | mm")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.passes.rules.patches import PUT
 
 Link = tuple[ir.Value, ir.Value]
 
@@ -21,7 +20,7 @@ def share_names(graph: ir.Graph) -> None:
 
 def _links(graph: ir.Graph) -> Iterator[Link]:
     for node in graph.nodes:
-        if PUT.fits(node):
+        if ir.is_update(node):
             yield node.operands[0], node.outputs[0]
         for region in node.regions:
             yield from _arrays(node.operands, region.inputs)

@@ -41,17 +41,8 @@ from runtime.errors import BadValue
 from runtime.operators.operator import Operator
 from runtime.tensor import Tensor
 
-_RESERVED = {
-    *dir(builtins),
-    *keyword.kwlist,
-    "np",
-    "math",
-    "sp",
-    "scipy",
-    "kernels",
-    "value_and_grad",
-    "rng",
-}
+_MODULES = "np", "math", "sp", "scipy", "kernels"
+_RESERVED = {*dir(builtins), *keyword.kwlist, *_MODULES, "value_and_grad", "rng"}
 _OWN = names_in("", "import math\nimport numpy as np\nfrom runtime import kernels")
 
 _AGAIN = (
@@ -199,9 +190,9 @@ class Readable(Emitter):
     def special(self, node: ir.Call, life: Liveness, at: int) -> Text | None:
         return idioms.IDIOMS.apply(node, self)
 
-    def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
+    def may_inline(self, node: ir.Node, life: Liveness, at: int) -> bool:
         """Only within one of the user's statements, and never what has a name."""
-        reader = life.last[node.outputs[0]]
+        nodes, reader = life.graph.nodes, life.last[node.outputs[0]]
         if node.outputs[0].name or reader == len(nodes) or reader - at > 16:
             return False
         between = nodes[at + 1 : reader + 1]
@@ -256,8 +247,7 @@ class Readable(Emitter):
             self.write(f"if not {self.text(holds).at(COMPARISON)}:")
             return self._write_as_is(f"    raise {error}({message!r})")
         if node.operator is primitives.REQUIRE:
-            left, right = (literal(side, self.text) for side in node.arguments[::2])
-            test = f"{left} {node.arguments[1]} {right}"
+            test = self.relation(node)
         else:
             value, shape = node.arguments
             test = f"np.shape({self.text(value)}) == {literal(shape, self.text)}"

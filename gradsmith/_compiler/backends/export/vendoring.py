@@ -32,7 +32,7 @@ def copy(array):
 _THREADS = """
 def count(shares):
     return 1
-def each(work, parts, threads):
+def each(work, parts, threads, uses_blas=True):
     for part in parts:
         work(part)
 """
@@ -196,9 +196,8 @@ class Vendor:
             if names.module in _STAND_INS and path != "numpy":
                 return f"np.{name}"
             if self.meanings.setdefault(name, path) != path and "." in path:
-                home, _, own = path.rpartition(
-                    "."
-                )  # Two copied modules use one name for two things.
+                # Two copied modules use one name for two things.
+                home, _, own = path.rpartition(".")
                 self.imports.add(f"from {home} import {own} as {self.new_name(names, name)}")
                 return self.copied[names.module, name]
             self.imports.update(imports.splitlines())

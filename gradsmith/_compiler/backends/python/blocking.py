@@ -13,8 +13,13 @@ from gradsmith._compiler.backends.python.templates import template_of
 from runtime.kernels import blocks
 from runtime.operators.operator import Operator
 
-SCHEMA = "blocked(Tensor[] tensors) -> Tensor[]"
 Maker = Callable[[ir.Graph], Callable[..., tuple[Any, ...]]]
+
+
+class Chain(Operator):
+    def __init__(self, function: Callable[..., tuple[Any, ...]]) -> None:
+        forward = functools.partial(blocks.apply, function)
+        super().__init__("blocked(Tensor[] tensors)", None, returns=list, forward=forward)
 
 
 def _is_blockwise(node: ir.Node) -> bool:
@@ -78,7 +83,5 @@ def _joined(chain: list[ir.Call], needed: set[ir.Value], function_of: Maker) -> 
     inner = {value: ir.Value(value.shape, value.dtype) for value in fixed}
     graph = ir.subgraph([ir.substituted(node, inner) for node in chain], outputs)
     outer = {new: old for old, new in inner.items()}
-    forward = functools.partial(blocks.apply, function_of(graph))
-    operator = Operator(SCHEMA, None, {"tensors": "Tensor[]"}, returns=list, forward=forward)
     given = [outer.get(value, value) for value in graph.inputs]
-    return ir.Call(operator, (given,), graph.outputs, chain[0].origin)
+    return ir.Call(Chain(function_of(graph)), (given,), graph.outputs, chain[0].origin)

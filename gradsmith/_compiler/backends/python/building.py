@@ -18,7 +18,6 @@ from gradsmith._compiler.backends.python.liveness import Liveness
 from gradsmith._compiler.backends.python.spelling import ATOM, Text, called, literal
 from gradsmith._compiler.backends.python.templates import Template, template_of
 from gradsmith._compiler.ir import Array
-from gradsmith._compiler.ir.primitives import label
 from gradsmith._compiler.passes.rules.patches import with_patches
 from gradsmith._compiler.passes.simplification import simplified
 from gradsmith._compiler.passes.updates import readers_first
@@ -81,9 +80,8 @@ def _function(
         graph = readers_first(with_patches(blocking.blocked(graph, _block_function)))
     writer = _Writer(graph.nodes, in_block)
     writer.floats = writer.floats if floats is None else floats
-    names = [writer.name(value) for value in graph.inputs]
+    names = writer.parameters(graph.inputs)
     for at, (value, parameter) in enumerate(zip(graph.inputs, names, strict=True)):
-        writer.bind(value, Text(parameter, ATOM))
         if at >= raw_inputs and writer.is_float(value):
             writer.write(f"{parameter} = float({parameter})")
         elif writer.is_truth(value):
@@ -129,7 +127,7 @@ class _Writer(Emitter):
 
     def function(self, node: ir.Call) -> str:
         operator = node.operator
-        is_ours = label(operator) or not node.outputs or operator.schema == blocking.SCHEMA
+        is_ours = operator.built_in or not node.outputs or isinstance(operator, blocking.Chain)
         forward = operator.forward if is_ours else functools.partial(_checked, operator)
         return self.foreign(forward, re.sub(r"\W", "_", operator.name)).code
 
@@ -138,17 +136,15 @@ class _Writer(Emitter):
         template = template_of(node)
         if template is None or template.ufunc:
             return template
-        if not label(node.operator):
+        if not node.operator.built_in:
             return None
         if node.operator not in self.imported and node.operator.source is not None:
             self.imported.add(node.operator)
             exec("\n".join(node.operator.source[2]), self.scope)
         return template
 
-    def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
-        return not any(
-            [value.shape and _is_large(value) for value in (*node.operands, *node.outputs)]
-        )
+    def may_inline(self, node: ir.Node, life: Liveness, at: int) -> bool:
+        return not any(map(_is_large, (*node.operands, *node.outputs)))
 
     def special(self, node: ir.Call, life: Liveness, at: int) -> Text | None:
         value, template = node.outputs[0], self.template(node)
@@ -220,14 +216,11 @@ def _short_cat(call: ir.Call, writer: Emitter, parts: list[ir.Value]) -> Text | 
     return called("np.concatenate", literal(parts, writer.text)) if is_plain else None
 
 
-@_SHORTER.on("full(shape, fill)")
-def _short_zeros(call: ir.Call, writer: Emitter, shape: list[int], fill: object) -> Text | None:
-    is_plain = shape and _is_small(call) and ir.key_of(fill) == 0
-    return (
-        called("np.zeros", tuple(shape), writer.foreign(call.outputs[0].dtype))
-        if is_plain
-        else None
-    )
+@_SHORTER.on("full(shape, 0)")
+def _short_zeros(call: ir.Call, writer: Emitter, shape: list[int]) -> Text | None:
+    if not shape or not _is_small(call):
+        return None
+    return called("np.zeros", tuple(shape), writer.foreign(call.outputs[0].dtype))
 
 
 def _checked(operator: Operator, *arguments: object) -> object:

@@ -11,6 +11,8 @@ from gradsmith._compiler.backends.python.expressions import Expressions
 from gradsmith._compiler.backends.python.liveness import Liveness, effects_of
 from gradsmith._compiler.backends.python.spelling import (
     ATOM,
+    COMPARISON,
+    STORE,
     Text,
     called,
     dtype_name,
@@ -20,7 +22,6 @@ from gradsmith._compiler.backends.python.spelling import (
 )
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.passes.rules.exactness import RANGE
-from gradsmith._compiler.passes.rules.patches import PUT
 
 _LONGEST = 64  # Characters of an expression that may still become part of another.
 
@@ -35,7 +36,7 @@ class Emitter(Expressions):
     def release(self, name: str) -> None:
         """Nothing will read this variable again."""
 
-    def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
+    def may_inline(self, node: ir.Node, life: Liveness, at: int) -> bool:
         return True
 
     def before(self, node: ir.Node) -> None:
@@ -43,6 +44,10 @@ class Emitter(Expressions):
 
     def after(self, node: ir.Node, life: Liveness, at: int) -> None:
         pass
+
+    def parameters(self, inputs: Sequence[ir.Value]) -> list[str]:
+        """Gives each input of a function a variable."""
+        return [self.bind(value, Text(self.name(value), ATOM)).code for value in inputs]
 
     def block(self, graph: ir.Graph, owned: Sequence[ir.Value] = ()) -> Liveness:
         """Write the nodes. The inputs must have their texts already."""
@@ -53,12 +58,12 @@ class Emitter(Expressions):
                 self._loop(node, life, at)
             elif isinstance(node, ir.Nested):
                 self._branch(node, life, at)
-            elif PUT.fits(node):
+            elif STORE.fits(node):
                 self._put(node, life, at)
             elif not node.outputs:
                 self.check(node, life)
             elif RANGE.fits(node) and _only_counts(node, graph):
-                self._range(node, life)
+                self._range(node)
             else:
                 self._call(node, life, at)
             self.after(node, life, at)
@@ -76,7 +81,7 @@ class Emitter(Expressions):
             and text.rank != ATOM
             and not node.is_random
             and value not in self.wishes
-            and self.may_inline(node, life, life.graph.nodes, at)
+            and self.may_inline(node, life, at)
         ):
             self.texts[value], self.pending[value] = text, None
         else:
@@ -91,15 +96,20 @@ class Emitter(Expressions):
         return wish
 
     def check(self, node: ir.Call, life: Liveness) -> None:
-        if (
-            node.operator is primitives.REQUIRE
-        ):  # Most hold, and a call would cost more than a step.
+        """Most checks hold, and a call costs more than a step, so one is made only to raise."""
+        arguments, is_guarded = node.arguments, True
+        if node.operator is primitives.CHECK:
+            self.write(f"if not {self.text(arguments[0]).at(COMPARISON)}:")
+            arguments = False, *arguments[1:]
+        elif is_guarded := node.operator is primitives.REQUIRE:
             self.settle(node.operands)
-            left, right = (literal(side, self.text) for side in node.arguments[::2])
-            self.write(f"if not {left} {node.arguments[1]} {right}:")
-        arguments = [literal(argument, self.array) for argument in node.arguments]
-        indent = "    " * (node.operator is primitives.REQUIRE)
-        self.write(indent + called(self.function(node), *arguments).code)
+            self.write(f"if not {self.relation(node)}:")
+        call = called(self.function(node), *(literal(item, self.array) for item in arguments))
+        self.write("    " * is_guarded + call.code)
+
+    def relation(self, require: ir.Call) -> str:
+        left, right = (literal(side, self.text) for side in require.arguments[::2])
+        return f"{left} {require.arguments[1]} {right}"
 
     def _unpack(self, node: ir.Call, text: Text, life: Liveness, at: int) -> None:
         names = [self.bind(value, self._variable(value, life, at)) for value in node.outputs]
@@ -108,7 +118,7 @@ class Emitter(Expressions):
             if self.is_float(value) and node.operator is not primitives.POP:
                 self.write(f"{name} = float({name})")
 
-    def _range(self, node: ir.Call, life: Liveness) -> None:
+    def _range(self, node: ir.Call) -> None:
         self.settle(node.operands)
         bounds = [literal(bound, self.text) for bound in node.arguments[:3]]
         bounds = bounds if bounds[2].code != "1" else bounds[bounds[0].code == "0" : 2]
@@ -131,8 +141,9 @@ class Emitter(Expressions):
         if node.operator.types[1] == "Index":
             sign = "+=" if node.operator is primitives.ADD_TO_SLICE else "="
             text = self.text(part)
-            if sign == "=" and len(part.shape) == 1 and whole in life.bases.get(part, ()):
-                text = text if part in life.copied else self.copy(part, text)  # NumPy would not.
+            # Between two vectors that overlap, NumPy may read what it has just written.
+            if sign == "=" and len(part.shape) == 1 and life.may_overlap(whole, part):
+                text = text if part in life.copied else self.copy(part, text)
             line = f"{name}[{subscript(where, self.text)}] {sign} {text}"
         else:
             adds = node.operator is primitives.ADD_AT or node.arguments[3]
@@ -166,7 +177,7 @@ class Emitter(Expressions):
         written = effects_of(node).written
         names = [self._carry(node, place, place in written, life, at) for place in range(count)]
         self.settle()
-        stacks = dict(zip(node.outputs[count:], body.outputs[count:], strict=True))
+        stacks = dict(zip(node.stacks, body.outputs[count:], strict=True))
         for stack, row in stacks.items():
             stack.suggest_name(row.name and f"{row.name}_steps")
             self.assign(stack, self._empty(node, stack))
@@ -176,8 +187,8 @@ class Emitter(Expressions):
         else:
             self.write(f"while {names[0]}:")
         with self._region(body, names, count):
-            self._enter(body.inputs[split:], node.arguments[split:])
-            for row, rows in zip(body.inputs[count:split], node.arguments[count:], strict=False):
+            self._enter(body.inputs[split:], node.invariants)
+            for row, rows in zip(body.inputs[count:split], node.walked, strict=True):
                 if step is not None:
                     key = f".item({step})" if self.is_float(row) else f"[{step}]"
                     self.assign(row, Text(f"{self.text(rows):tight}{key}"))
@@ -198,7 +209,7 @@ class Emitter(Expressions):
 
     def _length(self, node: ir.Scan) -> Text:
         if node.length is None:
-            return called("len", self.text(node.arguments[node.carries]))
+            return called("len", self.text(node.walked[0]))
         return number(node.length)
 
     def _empty(self, node: ir.Loop, stack: ir.Value) -> Text:
@@ -232,8 +243,7 @@ class Emitter(Expressions):
 
     def _head(self, node: ir.Scan, has_stacks: bool) -> str | None:
         """Write the `for`. It gives the rows their texts, or else this gives the step's variable."""
-        span = slice(node.carries, node.varying)
-        rows = dict(zip(node.body.inputs[span], node.arguments[span], strict=True))
+        rows = dict(zip(node.body.inputs[node.carries :], node.walked, strict=False))
         self.counters.update([row for row, sequence in rows.items() if sequence in self.ranges])
         step = None
         if has_stacks or not rows:
@@ -315,7 +325,7 @@ def _end_of(region: ir.Graph, place: int) -> int | None:
     """The output that this input becomes, by writes in place."""
     value = region.inputs[place]
     for node in region.nodes:
-        if PUT.fits(node) and node.operands[0] is value:
+        if STORE.fits(node) and node.operands[0] is value:
             value = node.outputs[0]
         elif isinstance(node, ir.Nested) and value in node.operands:
             if (at := node.operands.index(value)) in effects_of(node).written:
@@ -332,9 +342,7 @@ def _without_unread_sizes(graph: ir.Graph) -> ir.Graph:
         if not is_size or node.has_effect or node.outputs[0] in read:
             read.update(node.operands)
             if isinstance(node, ir.Loop):  # It makes its stacks.
-                read.update(
-                    size for stack in node.outputs[node.carries :] for size in stack.shape[1:]
-                )
+                read.update(size for stack in node.stacks for size in stack.shape[1:])
             kept.append(node)
     return ir.Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
 
@@ -350,8 +358,8 @@ def _only_counts(call: ir.Call, graph: ir.Graph) -> bool:
         return False
     for node in graph.nodes:
         if isinstance(node, ir.Loop):
-            if value in (*node.arguments[: node.carries], *node.arguments[node.varying :]):
+            if value in (*node.firsts, *node.invariants):
                 return False
-        elif value in node.operands and getattr(node, "operator", None) is not primitives.EXTENT:
+        elif value in node.operands and node.operator is not primitives.EXTENT:
             return False
     return True

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.python.liveness import SLICE, Liveness
+from gradsmith._compiler.backends.python.liveness import Liveness
 from gradsmith._compiler.backends.python.spelling import (
     ATOM,
     COMPARISON,
@@ -20,6 +20,7 @@ from gradsmith._compiler.backends.python.spelling import (
     ON_FLOATS,
     PRODUCT,
     SIGN,
+    SUBSCRIPT,
     SUM,
     TIGHT,
     Text,
@@ -42,7 +43,7 @@ _LOGIC = {
     **dict.fromkeys(("logical_or", "bitwise_or"), "or"),
     **dict.fromkeys(("logical_not", "invert"), "not"),
 }
-_PRIMITIVES = ir.Rules[Text]()
+_SPELLINGS = ir.Rules[Text]()
 
 
 class Expressions:
@@ -137,7 +138,7 @@ class Expressions:
 
     def expression(self, node: ir.Call, life: Liveness, at: int) -> Text:
         operator, value = node.operator, node.outputs[0]
-        if (text := _PRIMITIVES.apply(node, self, life)) is not None:
+        if (text := _SPELLINGS.apply(node, self, life)) is not None:
             return text
         template = self.template(node)
         if template is not None and len(set(template.used)) < len(template.used):
@@ -204,7 +205,7 @@ class Expressions:
 
     def _general(self, node: ir.Call, template: Template | None, life: Liveness) -> Text:
         operator, value = node.operator, node.outputs[0]
-        if SLICE.fits(node) and node.operands[0].shape:
+        if SUBSCRIPT.fits(node) and node.operands[0].shape:
             whole, key = node.arguments
             part = f"{self.text(whole):tight}[{subscript(key, self.text)}]"
             return Text(f"{part}.copy()" if value in life.copied else part)
@@ -252,13 +253,13 @@ class Expressions:
         return f"kernels.indexing.store({target}, {listed}, {self.array(part)}, False)"
 
 
-@_PRIMITIVES.on("extent(whole, axis)")
+@_SPELLINGS.on("extent(whole, axis)")
 def _extent(call: ir.Call, writer: Expressions, _: Liveness, whole: ir.Value, axis: int) -> Text:
     text = writer.text(whole)
     return Text(f"{text:tight}.shape[{axis}]") if axis else called("len", text)
 
 
-@_PRIMITIVES.on("compute(left, sign, right)")
+@_SPELLINGS.on("compute(left, sign, right)")
 def _computed(
     call: ir.Call, writer: Expressions, _: Liveness, left: object, sign: str, right: object
 ) -> Text:
@@ -270,33 +271,31 @@ def _computed(
     return infix(sides[0], sign, SUM if sign in "+-" else PRODUCT, sides[1])
 
 
-@_PRIMITIVES.on("number(integer)")
+@_SPELLINGS.on("number(integer)")
 def _number(call: ir.Call, writer: Expressions, _: Liveness, integer: ir.Value) -> Text:
     text = writer.text(integer)
     is_int = integer in writer.counters and integer.dtype.kind == "i"
     return text if is_int else called("int", text)
 
 
-@_PRIMITIVES.on("_cast(integer)")
+@_SPELLINGS.on("_cast(integer)")
 def _counter(call: ir.Call, writer: Expressions, _: Liveness, integer: ir.Value) -> Text | None:
     if integer not in writer.counters or not is_double(call.outputs[0]):
         return None
     return called("float" if writer.floats else "np.float64", writer.text(integer))
 
 
-@_PRIMITIVES.on("_slice(whole, key)")
+@_SPELLINGS.on("_slice(whole, key)")
 def _element(
     call: ir.Call, writer: Expressions, _: Liveness, whole: ir.Value, key: Sequence[object]
 ) -> Text | None:
-    indices = (
-        [literal(item, writer.text) for item in key if item is not ...]
-        if writer.is_float(call.outputs[0])
-        else []
-    )
+    if not writer.is_float(call.outputs[0]):
+        return None
+    indices = [literal(item, writer.text) for item in key if item is not ...]
     return called(f"{writer.text(whole):tight}.item", *indices) if indices else None
 
 
-@_PRIMITIVES.on("where.self(holds, x, y)")
+@_SPELLINGS.on("where.self(holds, x, y)")
 def _either(
     call: ir.Call, writer: Expressions, life: Liveness, holds: ir.Value, x: ir.Value, y: ir.Value
 ) -> Text | None:
@@ -309,17 +308,17 @@ def _either(
     return Text(f"{then} if {test} else {otherwise}", LOOSE)
 
 
-@_PRIMITIVES.on("tape")
+@_SPELLINGS.on("tape")
 def _tape(call: ir.Call, *_: object) -> Text:
     return Text("None", ATOM)
 
 
-@_PRIMITIVES.on("pop(tape)")
+@_SPELLINGS.on("pop(tape)")
 def _popped(call: ir.Call, writer: Expressions, _: Liveness, tape: ir.Value) -> Text:
     return writer.text(tape)
 
 
-@_PRIMITIVES.on("push(tape, values)")
+@_SPELLINGS.on("push(tape, values)")
 def _pushed(
     call: ir.Call, writer: Expressions, life: Liveness, tape: ir.Value, values: Sequence[ir.Value]
 ) -> Text:

@@ -8,13 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gradsmith._compiler import ir
+from gradsmith._compiler.backends.python.spelling import STORE, SUBSCRIPT
 from gradsmith._compiler.backends.python.templates import template_of
 from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.passes.rules.patches import PUT
 from runtime.facts import may_alias
-
-SLICE = ir.Pattern("_slice")  # The emitter writes it as a subscript, which may be a copy.
-PUSH = ir.Pattern("push")
 
 
 class Effects(NamedTuple):
@@ -65,7 +62,7 @@ def _of_branch(lives: Sequence[Liveness]) -> Effects:
 
 def _is_fresh(call: ir.Call) -> bool:
     template = template_of(call)
-    if not may_alias(call.operator) or bool(template and template.ufunc) or PUT.fits(call):
+    if not may_alias(call.operator) or bool(template and template.ufunc) or STORE.fits(call):
         return True
     is_single = len(call.outputs) == 1 and not call.outputs[0].shape
     has_axes = all([value.shape for value in call.operands])
@@ -82,7 +79,7 @@ def _shared(node: ir.Node) -> list[Sequence[ir.Value] | None]:
         ]
     if _is_fresh(node):
         return [None] * len(node.outputs)
-    if SLICE.fits(node) and node.operands[0].shape and not node.outputs[0].shape:
+    if SUBSCRIPT.fits(node) and node.operands[0].shape and not node.outputs[0].shape:
         return [None]
     if node.operator in primitives.BY_NAME.values() and node.operator is not primitives.DETACH:
         return [()] * len(node.outputs)
@@ -112,11 +109,12 @@ class Liveness:
             self._step(at, graph.nodes[at], shared[at])
 
     def behind(self, value: ir.Value) -> frozenset[ir.Value]:
-        return (
-            frozenset([value])
-            if value in self.copied
-            else self.bases.get(value) or frozenset([value])
-        )
+        is_view = value in self.bases and value not in self.copied
+        return self.bases[value] if is_view else frozenset([value])
+
+    def may_overlap(self, one: ir.Value, other: ir.Value) -> bool:
+        first, second = (self.bases.get(value, frozenset([value])) for value in (one, other))
+        return not first.isdisjoint(second)
 
     def inputs_behind(self, value: ir.Value) -> frozenset[int]:
         bases = self.behind(value)
@@ -127,14 +125,14 @@ class Liveness:
         if isinstance(node, ir.Nested):  # It may read another argument after it has written.
             for place in effects_of(node).written:
                 self.puts.setdefault(operands[place], at - 0.5)
-        elif PUT.fits(node):
+        elif STORE.fits(node):
             self.puts.setdefault(operands[0], at)
-        elif PUSH.fits(node):  # What the graph does not own, the emitter copies.
+        elif node.operator is primitives.PUSH:  # What the graph does not own, the emitter copies.
             kept = [value for value in operands if value in self.owned and value.shape]
             held.update(dict.fromkeys(kept, len(self.graph.nodes) + 1))
         for value, sources in zip(node.outputs, shared, strict=True):
             until = held.get(value, at)
-            if sources and SLICE.fits(node) and self._is_in_the_way(value, operands[0], until):
+            if sources and SUBSCRIPT.fits(node) and self._is_in_the_way(value, operands[0], until):
                 self.copied.add(value)
                 self.owned.add(value)
             elif sources:

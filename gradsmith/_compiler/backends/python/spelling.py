@@ -32,6 +32,9 @@ ON_FLOATS = {
     "arctan": "math.atan",
     **{name: f"kernels.floats.{name}" for name in ("divide", "exp", "log", "sqrt", "sin", "cos")},
 }
+# The calls that are written as `x[key]`, and as an assignment to it.
+SUBSCRIPT = ir.Pattern("_slice")
+STORE = ir.Pattern("_slice_put | index_put | add_to_slice | add_at")
 _STEPS = 100  # A guess, for a loop that does not say.
 
 
@@ -117,7 +120,7 @@ def scalar_work(nodes: Sequence[ir.Node]) -> int:
     total = 0
     for node in nodes:
         if isinstance(node, ir.Nested):
-            steps = getattr(node, "length", None) or (_STEPS if isinstance(node, ir.Loop) else 1)
+            steps = node.length or (_STEPS if isinstance(node, ir.Loop) else 1)
             total += steps * sum(scalar_work(region.nodes) for region in node.regions)
         elif all(map(is_double, node.operands)) and "pointwise" in node.operator.kind:
             total += 2

@@ -1,1 +1,1 @@
-"""Every rewrite of a graph that knows operators by name, as rules with `ir.patterns`."""
+"""Every rewrite of a graph that knows operators by name, as `ir.patterns` of their calls."""

@@ -6,12 +6,11 @@ from gradsmith._compiler import ir
 
 _FREE = ir.Pattern("number | compute | extent | full | _spread")
 _ROUNDED_ONCE = ir.Pattern(
-    "add | sub | rsub | mul | neg | abs | square | sign | maximum | minimum | clamp | relu | _cast"
+    "add | sub | rsub | mul | neg | abs | square | sign | maximum | minimum | clamp | relu"
     " | lt | le | gt | ge | eq | ne | isnan | where.self"
 )
 _DIVIDING = ir.Pattern("div.Tensor | div.Scalar | reciprocal | sqrt")
 _SQUARE = ir.Pattern("pow.Scalar(_, 2)")
-_MOVING = ir.Pattern("clone | flip | stack | cat | index | tril | triu")
 RANGE = ir.Pattern("arange")
 
 
@@ -27,7 +26,7 @@ def effort(node: ir.Node) -> int | None:
         return 0
     if RANGE.fits(node) and kinds == {"i"}:  # A loop over it is a counter.
         return 0
-    if _MOVING.fits(node):
+    if ir.moves(node.operator):
         return 1
     if "c" in kinds or node.operator.is_users:
         return None

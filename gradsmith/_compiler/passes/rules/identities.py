@@ -14,13 +14,12 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value
 from gradsmith._compiler.ir.patterns import Makers
-from gradsmith._compiler.ir.primitives import label
 from gradsmith._compiler.passes.rules import parts
-from gradsmith._compiler.passes.rules.parts import Simpler, instead
+from gradsmith._compiler.passes.rules.parts import Simpler, alike, instead
 
 RULES = ir.Rules[Value | list[Call]]()
-RESHAPE = "(reshape | unsqueeze | squeeze | flatten)"
-_REPEAT = ir.Pattern(f"expand | _spread | _slice | {RESHAPE[1:-1]}")
+RESHAPE = "reshape | unsqueeze | squeeze | flatten"
+_REPEAT = ir.Pattern(f"expand | _spread | _slice | {RESHAPE}")
 
 
 def simpler(call: Call, makers: Makers) -> Simpler:
@@ -28,10 +27,6 @@ def simpler(call: Call, makers: Makers) -> Simpler:
         if (found := rules.apply(call, makers=makers)) is not None:
             return found
     return _without_repeats(call, makers)
-
-
-def _alike(value: Value, call: Call) -> bool:
-    return value.shape == call.outputs[0].shape and value.dtype == call.outputs[0].dtype
 
 
 def _is_real(call: Call) -> bool:
@@ -49,15 +44,15 @@ def _same(call: Call, x: Value) -> Simpler:
     return x
 
 
-@RULES.on(f"{RESHAPE}({RESHAPE}(x))")
+@RULES.on(f"({RESHAPE})(({RESHAPE})(x))")
 def _one_reshape(call: Call, x: Value) -> Simpler:
     is_static = call.is_static and x.is_static
     return instead(call, "reshape", x, call.outputs[0].shape) if is_static else None
 
 
-@RULES.on(f"{RESHAPE}(x)", "(clone | _cast | expand | _spread)(x)")
+@RULES.on(f"({RESHAPE} | clone | _cast | expand | _spread)(x)")
 def _unchanged(call: Call, x: Value) -> Simpler:
-    return x if _alike(x, call) else None
+    return x if alike(x, *call.outputs) else None
 
 
 @RULES.on("(mul | div.Tensor | div.Scalar)(x, factor)", "mul(factor, x)")
@@ -65,7 +60,7 @@ def _by_one(call: Call, x: object, factor: object) -> Simpler:
     number = _number(factor)
     if number is None or number not in (1, -1) or not _is_real(call):
         return None
-    if not (isinstance(x, Value) and _alike(x, call)):
+    if not (isinstance(x, Value) and alike(x, *call.outputs)):
         return None
     return x if number == 1 else instead(call, "neg", x)
 
@@ -92,11 +87,17 @@ def _sign_outwards(call: Call, negated: Value, x: Value) -> Simpler:
     return [Call(call.operator, arguments, (inner,), call.origin), *instead(call, "neg", inner)]
 
 
-@RULES.on("(add | sub)(x, zero, 1)")
-def _plus_nothing(call: Call, x: Value, zero: object) -> Simpler:
-    number, sign = _number(zero), -1 if call.operator.name == "add" else 1
+@RULES.on("add(x, zero, 1)")
+def _plus_nothing(call: Call, x: Value, zero: object, sign: int = -1) -> Simpler:
+    """Only the zero of this sign leaves both zeros as they are."""
+    number = _number(zero)
     is_neutral = _is_real(call) and number == 0 and math.copysign(1, number) == sign
-    return x if is_neutral and _alike(x, call) else None
+    return x if is_neutral and alike(x, *call.outputs) else None
+
+
+@RULES.on("sub(x, zero, 1)")
+def _less_nothing(call: Call, x: Value, zero: object) -> Simpler:
+    return _plus_nothing(call, x, zero, 1)
 
 
 @RULES.on("add(x, neg(y), 1)", "add(neg(y), x, 1)")
@@ -111,14 +112,14 @@ def _sum(call: Call, x: Value, y: Value) -> Simpler:
 
 @RULES.on("pow.Scalar(x, exponent)")
 def _first_power(call: Call, x: Value, exponent: object) -> Simpler:
-    return x if _is_real(call) and _number(exponent) == 1 and _alike(x, call) else None
+    return x if _is_real(call) and _number(exponent) == 1 and alike(x, *call.outputs) else None
 
 
 @RULES.on("where.self(condition, x, y)")
 def _decided(call: Call, condition: Value, x: Value, y: Value) -> Simpler:
     holds = _number(condition)
     chosen = x if holds or x is y else None if holds is None else y
-    return chosen if chosen is not None and _alike(chosen, call) else None
+    return chosen if chosen is not None and alike(chosen, *call.outputs) else None
 
 
 @RULES.on("require(size, '==', size)")
@@ -137,7 +138,7 @@ def _without_repeats(call: Call, makers: Makers) -> Simpler:
     if "pointwise" not in call.operator.kind or len(call.outputs) != 1:
         return None
     shape = call.outputs[0].shape
-    for value in call.operands if shape and label(call.operator) else ():
+    for value in call.operands if shape and call.operator.built_in else ():
         if _REPEAT.fits(makers.get(value)) and not (single := makers[value].operands[0]).shape:
             if any(other.shape == shape and other is not value for other in call.operands):
                 return [ir.substituted(call, {value: single})]

@@ -7,7 +7,6 @@ from typing import cast
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value, primitives
-from gradsmith._compiler.ir.primitives import built_in
 from gradsmith._compiler.trace import bounds
 
 Simpler = Value | list[Call] | None
@@ -18,19 +17,19 @@ _BOOL = ir.constant(True).dtype
 
 
 def instead(call: Call, name: str, *arguments: object) -> list[Call]:
-    return [Call(built_in(name), arguments, call.outputs, call.origin)]
+    return [ir.call_giving(call.outputs[0], name, *arguments, origin=call.origin)]
+
+
+def alike(one: Value, other: Value) -> bool:
+    return (one.shape, one.dtype) == (other.shape, other.dtype)
 
 
 def _mask(call: Call, like: Value, name: str, *arguments: object) -> Call:
-    return Call(built_in(name), arguments, (Value(like.shape, _BOOL),), call.origin)
+    return ir.call_giving(Value(like.shape, _BOOL), name, *arguments, origin=call.origin)
 
 
 def _is_all(item: object) -> bool:
     return item is ... or item == slice(None)
-
-
-def _same(key: Key, other: Key) -> bool:
-    return ir.key_of(key) == ir.key_of(other)
 
 
 @RULES.on("_slice(x, key)")
@@ -49,10 +48,9 @@ def _row(call: Call, rows: list[Value], key: Key) -> Simpler:
     return rows[key[0]] if key[1:] in ((), (...,)) and type(key[0]) is int else None
 
 
-@RULES.on("_slice(_slice_put(_, where, part), key)", "_slice(_slice_backward(part, _, where), key)")
-def _just_written(call: Call, where: Key, part: Value, key: Key) -> Simpler:
-    is_alike = (part.shape, part.dtype) == (call.outputs[0].shape, call.outputs[0].dtype)
-    return part if is_alike and _same(where, key) else None
+@RULES.on("_slice(_slice_put(_, key, part), key)", "_slice(_slice_backward(part, _, key), key)")
+def _just_written(call: Call, part: Value, key: Key) -> Simpler:
+    return part if alike(part, *call.outputs) else None
 
 
 def _spelt_out(key: Key, rank: int) -> list[object] | None:
@@ -124,11 +122,9 @@ def _gradient_of_part(call: Call, part: Value, inner: Key, shape: object, outer:
     return found and found[0] + instead(call, "_slice_backward", part, shape, found[1])
 
 
-@RULES.on("_slice_put(x, outer, _slice_put(_slice(x, source), inner, part))")
-def _write_to_part(
-    call: Call, x: Value, outer: Key, source: Key, inner: Key, part: Value
-) -> Simpler:
-    found = _joined(x, outer, inner) if _same(outer, source) else None
+@RULES.on("_slice_put(x, outer, _slice_put(_slice(x, outer), inner, part))")
+def _write_to_part(call: Call, x: Value, outer: Key, inner: Key, part: Value) -> Simpler:
+    found = _joined(x, outer, inner)
     return found and found[0] + instead(call, "_slice_put", x, found[1], part)
 
 
@@ -141,7 +137,7 @@ def _inverse(order: Sequence[int]) -> list[int]:
 
 def _permuted(call: Call, x: Value, order: Sequence[int]) -> Call:
     result = Value(tuple([x.shape[axis] for axis in order]), x.dtype)
-    return Call(built_in("permute"), (x, tuple(order)), (result,), call.origin)
+    return ir.call_giving(result, "permute", x, tuple(order), origin=call.origin)
 
 
 def _untransposed(order: Sequence[int], key: Key) -> tuple[Key, list[int]] | None:

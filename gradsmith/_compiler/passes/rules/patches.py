@@ -8,30 +8,27 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from typing import cast
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value, primitives
 from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.rules import parts
-
-# The calls that give their first argument with a part changed.
-PUT = ir.Pattern("_slice_put | index_put | add_to_slice | add_at")
+from gradsmith._compiler.passes.rules.parts import Simpler, alike
 
 _SUM = ir.Pattern("add.Tensor(_, _, 1)")
 _ADDED = ir.Pattern("add_to_slice | add_at")
 SPARSE = ir.Pattern("_slice_backward | _index_backward")
-_SPREAD, _FULL, _SLICE = ir.Pattern("_spread"), ir.Pattern("full"), ir.Pattern("_slice")
-_SLICE_PUT, _SLICE_ADD = ir.Pattern("_slice_put"), ir.Pattern("add_to_slice")
+_SPREAD, _ZEROS = ir.Pattern("_spread"), ir.Pattern("full(_, 0)")
+_WRITE = ir.Pattern("_slice_put(_, key)")
 _NEAREST = 16  # How many additions back a cleared part is looked for.
 
-_RULES = ir.Rules[list[Call]]()
+_RULES = ir.Rules[Value | list[Call]]()
 
 
 @ir.stage
 def with_patches(graph: ir.Graph) -> ir.Graph:
     """Sums come first, since they look into regions for the zeros that the rules then make real."""
-    return ir.throughout(ir.throughout(graph, _summed), _rewritten)
+    return ir.throughout(ir.throughout(graph, _summed), functools.partial(ir.rewritten, _RULES))
 
 
 def _summed(graph: ir.Graph) -> ir.Graph:
@@ -79,13 +76,13 @@ class _Sums:
 
     def _added(self, call: ir.Node) -> Value | None:
         left, right = call.operands
-        if not left.shape or not _alike(left, right):
+        if not left.shape or not alike(left, right):
             return None
         for total, part in ((left, right), (right, left)):
             if (chain := self.chain(part)) is not None:
                 nested = [n for n in map(self._maker, chain) if isinstance(n, ir.Nested)]
                 made = {value for node in nested for value in node.outputs}
-                if not (made and ordering.depends([total], made, ordering.makers_in(self.nodes))):
+                if not (made and ordering.depends([total], made, ir.makers_in(self.nodes))):
                     return self.begun_with(total, chain)
         return None
 
@@ -134,12 +131,8 @@ def _addend(node: ir.Node, at: int) -> int | None:
     if isinstance(node, ir.Loop):
         places = [at] if at < node.carries else []
     else:
-        places = [p for p, given in enumerate(node.arguments) if _alike(given, node.outputs[at])]
+        places = [p for p, given in enumerate(node.arguments) if alike(given, node.outputs[at])]
     return next((p for p in places if all(_end_of(r, p) == at for r in node.regions)), None)
-
-
-def _alike(one: Value, other: Value) -> bool:
-    return (one.shape, one.dtype) == (other.shape, other.dtype)
 
 
 def _arm_begun_with(total: Value, arm: ir.Graph, at: int) -> ir.Graph:
@@ -174,89 +167,50 @@ def _end_of(region: ir.Graph, at: int) -> int | None:
             ):
                 return None
             value = node.outputs[end]
-        elif (_ADDED.fits(node) and not at) or (_SUM.fits(node) and _alike(value, node.outputs[0])):
+        elif (_ADDED.fits(node) and not at) or (_SUM.fits(node) and alike(value, node.outputs[0])):
             value = node.outputs[0]
         else:
             return None
     return None
 
 
-def _rewritten(graph: ir.Graph) -> ir.Graph:
-    if not any([isinstance(node, Call) and _RULES.covers(node) for node in graph.nodes]):
-        return graph
-    uses, names = ir.uses(graph), dict[Value, Value]()
-    makers: dict[Value, ir.Node] = {}
-    nodes: list[ir.Node] = []
-
-    def add(node: ir.Node) -> None:
-        node = ir.substituted(node, names) if names else node
-        found = _RULES.apply(node, uses, makers, makers=makers) if isinstance(node, Call) else None
-        if found is None and isinstance(node, Call) and _SLICE_PUT.fits(node):
-            found = cast(list[Call] | None, parts.RULES.apply(node, makers=makers))
-        for part in found or ():
-            add(part)
-        if found is None and isinstance(node, Call) and node.operator is primitives.DETACH:
-            names[node.outputs[0]] = node.operands[0]
-            uses[node.operands[0]] += uses[node.outputs[0]]
-        elif found is None:
-            makers.update(dict.fromkeys(node.outputs, node))
-            nodes.append(node)
-
-    for node in graph.nodes:
-        add(node)
-    outputs = tuple([names.get(value, value) for value in graph.outputs])
-    return ir.without_dead_code(ir.Graph(graph.inputs, tuple(nodes), outputs))
-
-
 def _put(whole: Value, key: object, part: Value, like: Call, result: Value | None = None) -> Call:
-    outputs = like.outputs if result is None else (result,)
-    return Call(primitives.built_in("_slice_put"), (whole, key, part), outputs, like.origin)
+    result = result or like.outputs[0]
+    return ir.call_giving(result, "_slice_put", whole, key, part, origin=like.origin)
 
 
-def _zeros(like: Call) -> Call:
-    result = ir.like(like.outputs[0], {})
-    arguments = [*result.shape], 0, result.dtype
-    return Call(primitives.built_in("full"), arguments, (result,), like.origin)
-
-
-def _is_cleared(value: Value, makers: dict[Value, ir.Node]) -> bool:
-    node = makers.get(value)
-    is_fill = node is not None and _FULL.fits(node) and ir.key_of(node.arguments[1]) == 0
-    return is_fill or _is_zero(value)
+def _zeros(result: Value, like: Call) -> Call:
+    return ir.call_giving(result, "full", [*result.shape], 0, result.dtype, origin=like.origin)
 
 
 @_RULES.on("_spread(zero)")
-def _real_zeros(call: Call, *_: object, zero: Value) -> list[Call] | None:
-    is_zeros = _is_zero(zero) and call.outputs[0].shape
-    return [_zeros(call).replace(outputs=call.outputs)] if is_zeros else None
+def _real_zeros(call: Call, _: ir.Rewriting, zero: Value) -> Simpler:
+    return [_zeros(call.outputs[0], call)] if _is_zero(zero) and call.outputs[0].shape else None
 
 
 @_RULES.on("_slice_backward(values, _, key)")
-def _written_into_zeros(call: Call, *_: object, values: Value, key: object) -> list[Call]:
-    zeros = _zeros(call)
-    return [zeros, _put(zeros.outputs[0], key, values, call)]
+def _written_into_zeros(call: Call, _: ir.Rewriting, values: Value, key: object) -> Simpler:
+    zeros = ir.like(call.outputs[0], {})
+    return [_zeros(zeros, call), _put(zeros, key, values, call)]
 
 
 @_RULES.on("add_to_slice(total, key, part)")
 def _into_cleared_part(
-    call: Call,
-    uses: Counter[Value],
-    makers: dict[Value, ir.Node],
-    total: Value,
-    key: object,
-    part: Value,
-) -> list[Call] | None:
+    call: Call, walk: ir.Rewriting, total: Value, key: object, part: Value
+) -> Simpler:
     """The backward of a write clears a part, and that of a read of it then adds there."""
-    between: list[ir.Node] = []
-    while uses[total] == 1 and (node := makers.get(total)) and len(between) < _NEAREST:
-        if _SLICE_PUT.fits(node) and ir.key_of(node.arguments[1]) == ir.key_of(key):
-            if not _is_cleared(node.arguments[2], makers):
+    between: list[Call] = []
+    while walk.uses[total] == 1 and len(between) < _NEAREST:
+        if not isinstance(node := walk.makers.get(total), Call):
+            return None
+        if _WRITE.fits(node, bound={"key": key}):
+            if not (_is_zero(old := node.arguments[2]) or _ZEROS.fits(walk.makers.get(old))):
                 return None
             results = [*(ir.like(total, {}) for _ in between), call.outputs[0]]
-            uses.update(results[:-1])
+            walk.uses.update(results[:-1])
             made = [_put(node.operands[0], key, part, call, results[0])]
             for old, new, later in zip(results, results[1:], reversed(between), strict=False):
-                made.append(later.replace(arguments=(old, *later.arguments[1:]), outputs=(new,)))  # type: ignore[arg-type]
+                made.append(later.replace(arguments=(old, *later.arguments[1:]), outputs=(new,)))
             return made
         if not _ADDED.fits(node):
             return None
@@ -265,45 +219,33 @@ def _into_cleared_part(
     return None
 
 
-@_RULES.on("_slice_put(first := _slice_put(whole, source), key, part)")
+@_RULES.on("_slice_put(first := _slice_put(whole, key), key, part)")
 def _written_twice(
-    call: Call,
-    uses: Counter[Value],
-    _: object,
-    first: Value,
-    whole: Value,
-    source: object,
-    key: object,
-    part: Value,
-) -> list[Call] | None:
-    is_lost = uses[first] == 1 and ir.key_of(key) == ir.key_of(source)
-    return [_put(whole, key, part, call)] if is_lost else None
+    call: Call, walk: ir.Rewriting, first: Value, whole: Value, key: object, part: Value
+) -> Simpler:
+    return [_put(whole, key, part, call)] if walk.uses[first] == 1 else None
 
 
-@_RULES.on("_slice_put(whole, key, _slice(whole, source))")
-def _put_back(
-    call: Call, *_: object, whole: Value, key: object, source: object
-) -> list[Call] | None:
-    is_same = ir.key_of(key) == ir.key_of(source)
-    return [Call(primitives.DETACH, (whole,), call.outputs, call.origin)] if is_same else None
+@_RULES.on("_slice_put(whole, key, _slice(whole, key))")
+def _put_back(call: Call, _: ir.Rewriting, whole: Value, key: object) -> Simpler:
+    return whole
 
 
 @_RULES.on(
-    "_slice_put(whole, key, total := add.Tensor(_slice(whole, source), part, 1))",
-    "_slice_put(whole, key, total := add.Tensor(part, _slice(whole, source), 1))",
+    "_slice_put(whole, key, total := add.Tensor(_slice(whole, key), part, 1))",
+    "_slice_put(whole, key, total := add.Tensor(part, _slice(whole, key), 1))",
 )
 def _added_in_place(
-    call: Call,
-    uses: Counter[Value],
-    _: object,
-    whole: Value,
-    key: object,
-    total: Value,
-    source: object,
-    part: Value,
-) -> list[Call] | None:
-    if uses[total] != 1 or ir.key_of(key) != ir.key_of(source) or not total.shape:
+    call: Call, walk: ir.Rewriting, whole: Value, key: object, total: Value, part: Value
+) -> Simpler:
+    if walk.uses[total] != 1 or not total.shape:
         return None
     if len(part.shape) > len(total.shape) or part.dtype != whole.dtype:
         return None
     return [Call(primitives.ADD_TO_SLICE, (whole, key, part), call.outputs, call.origin)]
+
+
+@_RULES.on("_slice_put")
+def _into_one_write(call: Call, walk: ir.Rewriting) -> Simpler:
+    """The rules above make writes that simplification has not seen."""
+    return parts.RULES.apply(call, makers=walk.makers)

@@ -31,7 +31,7 @@ def _may_fit(node: ir.Node) -> bool:
 
 def _late(graphs: Sequence[ir.Graph]) -> list[ir.Graph]:
     nodes = [node for graph in graphs for node in graph.nodes]
-    makers = {value: node for node in nodes for value in node.outputs}
+    makers = ir.makers_in(nodes)
     readers: dict[ir.Value, list[ir.Node | None]] = defaultdict(list)
     for node in nodes:
         for value in node.operands:

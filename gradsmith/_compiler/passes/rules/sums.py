@@ -5,52 +5,39 @@ The gradient of anything that was broadcast is such a sum.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value
+from gradsmith._compiler.passes.rules.parts import Simpler, instead
 
 _LARGE = 1 << 12  # Elements.
-_RULES = ir.Rules[list[Call]]()
+_RULES = ir.Rules[Value | list[Call]]()
 
 
 @ir.stage
 def summed_early(program: ir.Program) -> ir.Program:
     """Only the backward changes, so the value has the user's own order of operations."""
-    backward = program.backward and ir.throughout(program.backward, _early)
-    return ir.Program(program.forward, backward)
+    early = functools.partial(ir.rewritten, _RULES)
+    return ir.Program(program.forward, program.backward and ir.throughout(program.backward, early))
 
 
-def _early(graph: ir.Graph) -> ir.Graph:
-    makers = {value: node for node in graph.nodes for value in node.outputs}
-
-    def changed(node: ir.Node) -> Iterator[ir.Node]:
-        found = None
-        if isinstance(node, Call) and _RULES.covers(node) and node.is_static:
-            terms = node.operands[0]
-            if terms.size >= _LARGE and terms.dtype.kind == "f":
-                found = _RULES.apply(node, makers=makers)
-        yield from [node] if found is None else [*changed(found[0]), found[1]]
-
-    result = ir.spliced(graph, changed)
-    return graph if result.nodes == graph.nodes else ir.without_dead_code(result)
-
-
-def _pair(call: Call, terms: Value, name: str, *others: object) -> list[Call]:
+def _pair(call: Call, terms: Value, name: str, *others: object) -> Simpler:
+    """The sum of these terms, and then a call of it, if there are enough for that to pay."""
+    summed = call.operands[0]
+    if not call.is_static or summed.size < _LARGE or summed.dtype.kind != "f":
+        return None
     total = ir.call("sum", terms, *call.arguments[1:], origin=call.origin)
-    return [
-        total,
-        Call(ir.primitives.built_in(name), (*total.outputs, *others), call.outputs, call.origin),
-    ]
+    return [total, *instead(call, name, *total.outputs, *others)]
 
 
 @_RULES.on("sum(neg(x), _, _, None)")
-def _of_negated(call: Call, x: Value) -> list[Call]:
+def _of_negated(call: Call, _: ir.Rewriting, x: Value) -> Simpler:
     return _pair(call, x, "rsub.Scalar", 0, 1)
 
 
-@_RULES.on("sum(matmul(rows, matrix), dim, _, None)")
-def _of_rows(call: Call, rows: Value, matrix: Value, dim: tuple[int, ...]) -> list[Call] | None:
-    is_plain = rows.is_static and len(rows.shape) == len(matrix.shape) == 2 and dim in ((0,), [0])
-    is_cheaper = is_plain and rows.size <= 2 * call.operands[0].size
+@_RULES.on("sum(product := matmul(rows, matrix), [0], _, None)")
+def _of_rows(call: Call, _: ir.Rewriting, product: Value, rows: Value, matrix: Value) -> Simpler:
+    is_plain = rows.is_static and product.is_static and len(rows.shape) == len(matrix.shape) == 2
+    is_cheaper = is_plain and rows.size <= 2 * product.size
     return _pair(call, rows, "matmul", matrix) if is_cheaper else None

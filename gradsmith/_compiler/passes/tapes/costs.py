@@ -35,7 +35,7 @@ class Costs:
     def steps(self, node: ir.Nested) -> int:
         if not isinstance(node, ir.Scan):
             return _UNKNOWN if isinstance(node, ir.Loop) else 1
-        length = node.arguments[node.carries].shape[0] if node.length is None else node.length
+        length = node.walked[0].shape[0] if node.length is None else node.length
         return max(1, _guess(length))
 
     def saving(self, value: ir.Value) -> float:
@@ -48,11 +48,9 @@ class Costs:
         result = node.outputs[0]
         if self.is_native:
             return 0.3 + additions * (0.1 * self.elements(result) if result.shape else 0.3)
-        return (
-            (500 * additions or 150) + 0.6 * additions * self.elements(result)
-            if result.shape
-            else 25
-        )
+        if not result.shape:
+            return 25
+        return (500 * additions or 150) + 0.6 * additions * self.elements(result)
 
     def recorded(self, region: ir.Graph) -> int:
         """The bytes that one run of a region pushes on tapes."""

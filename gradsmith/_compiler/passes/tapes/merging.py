@@ -10,7 +10,6 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from gradsmith._compiler import ir
 from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.simplification import Rewriter
-from gradsmith._compiler.passes.tapes.records import is_reversed
 
 Constants = dict[Hashable, ir.Value]
 
@@ -20,9 +19,7 @@ def merged(
 ) -> tuple[ir.Nested, dict[ir.Value, ir.Value]] | None:
     """The one node, and those outputs of the two that it gives as others. None if there is none."""
     if isinstance(host, ir.Loop) and isinstance(guest, ir.Loop) and _keep_step(host, guest):
-        direct = {*guest.arguments[guest.carries : guest.varying]} & {*host.outputs[host.carries :]}
-        others = [*guest.arguments[: guest.carries], *guest.arguments[guest.varying :]]
-        others += [value for value in guest.arguments if value not in direct]
+        others = [*guest.firsts, *guest.invariants, *({*guest.walked} - {*host.stacks})]
         if not ordering.depends(others, {*host.outputs}, makers):
             return _loops(host, guest, constants)
     elif isinstance(host, ir.Branch) and isinstance(guest, ir.Branch):
@@ -35,28 +32,25 @@ def merged(
 
 def _keep_step(host: ir.Loop, guest: ir.Loop) -> bool:
     """Two Whiles seem to if they begin alike. `_loops` finds out whether they go on so."""
-    if is_reversed(host) != is_reversed(guest):
+    if host.reverse != guest.reverse:
         return False
     if isinstance(guest, ir.While):
         return isinstance(host, ir.While) and host.arguments[0] is guest.arguments[0]
-    read, stacks = {*guest.arguments[guest.carries : guest.varying]}, {
-        *host.outputs[host.carries :]
-    }
+    read, stacks = {*guest.walked}, {*host.stacks}
     if isinstance(host, ir.While):
         return bool(read) and read <= stacks
-    if not read.isdisjoint([*stacks, *host.arguments[host.carries : host.varying]]):
+    if not read.isdisjoint([*stacks, *host.walked]):
         return True
-    lengths = [getattr(loop, "length", None) for loop in (host, guest)]
-    begin_alike = not {*host.arguments[: host.carries]}.isdisjoint(guest.arguments[: guest.carries])
-    return begin_alike and lengths[0] is not None and lengths[0] == lengths[1]
+    begin_alike = not {*host.firsts}.isdisjoint(guest.firsts)
+    return begin_alike and host.length is not None and host.length == guest.length
 
 
 def _loops(
     host: ir.Loop, guest: ir.Loop, constants: Constants
 ) -> tuple[ir.Nested, dict[ir.Value, ir.Value]] | None:
-    own, other = host.body, ordering.fresh(guest.body)
+    own, other = host.body, ir.fresh(guest.body)
     ours, theirs = (_parts(loop, body) for loop, body in ((host, own), (guest, other)))
-    rows = dict(zip(host.outputs[host.carries :], own.outputs[host.carries :], strict=True))
+    rows = dict(zip(host.stacks, own.outputs[host.carries :], strict=True))
     rows.update({outer: inner for inner, outer in ours[1]})
     names = {inner: rows[outer] for inner, outer in theirs[1] if outer in rows}
     carries = ours[0] + theirs[0]
@@ -72,7 +66,7 @@ def _loops(
     outputs = interleaved(host.outputs, guest.outputs)
     node = host.with_regions([body], arguments=arguments, outputs=outputs, **counts)
     # Carries that begin alike are taken to stay so, until a step shows that they do not.
-    leaders = _leaders(node.arguments[: node.carries])
+    leaders = _leaders(node.firsts)
     while True:
         same = {inputs[at]: inputs[first] for at, first in enumerate(leaders) if at != first}
         region = _Merger(other.nodes, constants).region(body, node, {**names, **same})
@@ -109,7 +103,7 @@ def _branches(
     outputs = (*host.outputs, *guest.outputs)
     node = host.replace(arguments=(*host.arguments, *extra), outputs=outputs)
     arms = []
-    for own, other in zip(host.regions, map(ordering.fresh, guest.regions), strict=True):
+    for own, other in zip(host.regions, map(ir.fresh, guest.regions), strict=True):
         made = dict(zip(host.outputs, own.outputs, strict=True))
         pairs = list(zip(other.inputs, guest.arguments, strict=True))
         names = {inner: made[outer] for inner, outer in pairs if outer in made}
@@ -134,7 +128,7 @@ class _Merger(Rewriter):
         """`names` has what stands for some of its inputs, which may be made by the host's nodes."""
         self.learn(region, node)
         nodes: list[ir.Node] = []
-        made = ordering.makers_in(region.nodes)
+        made = ir.makers_in(region.nodes)
         waiting = {inner: value for inner, value in names.items() if value in made}
         self.replaced.update({v: self.resolved(w) for v, w in names.items() if v not in waiting})
         for part in region.nodes:
@@ -150,8 +144,7 @@ class _Merger(Rewriter):
         value = self.replaced.get(value, value)
         if value.constant is None:
             return value
-        key = value.shape, value.dtype, value.constant.tobytes()
-        return self.constants.setdefault(key, value)
+        return self.constants.setdefault(ir.contents_of(value.constant), value)
 
     def stays_apart(self, call: ir.Call) -> bool:
         return False
@@ -164,7 +157,7 @@ class _Merger(Rewriter):
 
     def nested(self, node: ir.Nested, nodes: list[ir.Node]) -> None:
         hosts = [at for at, other in enumerate(nodes) if other.regions] if self.is_guest else []
-        makers = ordering.makers_in(nodes) if hosts else {}
+        makers = ir.makers_in(nodes) if hosts else {}
         for at in sorted(hosts, key=lambda at: -_likeness(nodes[at], node)):
             if found := merged(nodes[at], node, makers, self.constants):
                 nodes[at], repeats = found

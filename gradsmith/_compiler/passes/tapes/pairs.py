@@ -65,12 +65,12 @@ class _Pairs:
         is_segment: bool,
     ) -> tuple[list[ir.Node], list[ir.Node]] | None:
         """The nodes for the place of each. None leaves the backward its stacks of carries."""
-        makers, late = ordering.makers_in(nodes), {*forward.outputs, *seeds}
+        makers, late = ir.makers_in(nodes), {*forward.outputs, *seeds}
         for node in nodes[nodes.index(forward) + 1 :]:
             if node.is_random or not late.isdisjoint(node.operands):
                 late.update(node.outputs)
-        read = {*backward.arguments[backward.carries : backward.varying]}
-        stacks = read & {*forward.outputs[forward.carries :]}
+        read = {*backward.walked}
+        stacks = read & {*forward.stacks}
         known = {*backward.arguments} - late
         if isinstance(forward, ir.While):  # It can take on no sequence.
             known -= read
@@ -82,7 +82,7 @@ class _Pairs:
             halves = splitting.split(backward, prices, stacks, costs)
         if halves is None or (size := _recorded(halves, costs)) > BUDGET:
             return None
-        if steps * size > BUDGET and not is_segment and not records.is_reversed(forward):
+        if steps * size > BUDGET and not is_segment and not forward.reverse:
             if not stacks:  # Each step can be computed again by itself.
                 return None
             state = sum(map(costs.bytes, checkpoints.state_of(forward, stacks)))
@@ -94,7 +94,7 @@ class _Pairs:
             body = self.taped(simplification.simplified(loop.regions[0], False), is_segment=True)
             return first, [*before, loop.replace(body=body)]
         *before, guest = halves.first
-        makers.update(ordering.makers_in(before))
+        makers.update(ir.makers_in(before))
         if (found := merging.merged(forward, guest, makers, self.constants)) is None:
             return None
         return [found[0]], [*before, halves.second]
@@ -108,14 +108,14 @@ def _forward_of(node: ir.Node, earlier: list[ir.Node]) -> ir.Loop | None:
     """The loop whose stacks this one reads from their end, or else whose sequences it does."""
     if not isinstance(node, ir.Scan):
         return None
-    read, loops = {*node.arguments[node.carries : node.varying]}, []
+    read, loops = {*node.walked}, []
     for other in reversed(earlier):
         if ordering.is_finish(other):
             break
-        if isinstance(other, ir.Loop) and records.is_reversed(other) != node.reverse:
-            if not read.isdisjoint(other.outputs[other.carries :]):
+        if isinstance(other, ir.Loop) and other.reverse != node.reverse:
+            if not read.isdisjoint(other.stacks):
                 loops.append((0, other))
-            elif not read.isdisjoint(other.arguments[other.carries : other.varying]):
+            elif not read.isdisjoint(other.walked):
                 loops.append((1 + (other.origin != node.origin), other))
     return min(loops, key=lambda pair: pair[0])[1] if loops else None
 
@@ -125,9 +125,9 @@ def _counted(graph: ir.Graph) -> ir.Graph:
     loops = [node for node in graph.nodes if isinstance(node, ir.While)]
     changes: dict[ir.Node, list[ir.Node]] = {}
     for loop in loops:
-        stacks = {*loop.outputs[loop.carries :]}
+        stacks = {*loop.stacks}
         readers = [node for node in graph.nodes if not stacks.isdisjoint(node.operands)]
-        extents = [n for n in readers if getattr(n, "operator", None) is primitives.EXTENT]
+        extents = [n for n in readers if n.operator is primitives.EXTENT]
         if extents and extents == readers and stacks.isdisjoint(graph.outputs):
             if not any(node.arguments[1] for node in extents):
                 counting, _, total = records.with_counter(loop)
@@ -139,7 +139,7 @@ def _counted(graph: ir.Graph) -> ir.Graph:
 def _pushing_early(graph: ir.Graph) -> ir.Graph:
     """A record is made as soon as its values are, which may then be written over."""
     nodes = list(graph.nodes)
-    for push in [node for node in nodes if getattr(node, "operator", None) is primitives.PUSH]:
+    for push in [node for node in nodes if node.operator is primitives.PUSH]:
         at, needed = nodes.index(push), {*push.operands, *push.sizes}
         del nodes[at]
         while at and needed.isdisjoint(nodes[at - 1].outputs):

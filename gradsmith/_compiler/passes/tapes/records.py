@@ -48,9 +48,7 @@ def counting(start: Number, stop: Number, step: int, origin: ir.Origin | None) -
     elif ir.key_of((start, step)) != (0, 1):
         length = ir.Size((), INTEGER)
     result = ir.Value((length,), INTEGER)
-    return ir.Call(
-        primitives.built_in("arange.start"), (start, stop, step, INTEGER), (result,), origin
-    )
+    return ir.call_giving(result, "arange.start", start, stop, step, INTEGER, origin=origin)
 
 
 def with_counter(loop: ir.Loop) -> tuple[ir.Loop, ir.Value, ir.Value]:
@@ -58,32 +56,8 @@ def with_counter(loop: ir.Loop) -> tuple[ir.Loop, ir.Value, ir.Value]:
     body = loop.body
     taken, total = ir.Value((), INTEGER, name="steps"), ir.Value((), INTEGER)
     more = ir.call("add.Tensor", taken, integer(1), 1, origin=loop.origin)
-    body = ir.Graph(body.inputs, (*body.nodes, more), body.outputs)
-    loop = loop.with_regions([body])
-    return (
-        with_carry(loop, integer(0), taken, more.outputs[0], total),
-        taken,
-        total,
-    )
-
-
-def with_carry(
-    loop: ir.Loop, first: ir.Value, old: ir.Value, new: ir.Value, last: ir.Value
-) -> ir.Loop:
-    def inserted(values: tuple[ir.Value, ...], value: ir.Value) -> tuple[ir.Value, ...]:
-        return (*values[: loop.carries], value, *values[loop.carries :])
-
-    body = loop.body
-    return loop.with_regions(
-        [ir.Graph(inserted(body.inputs, old), body.nodes, inserted(body.outputs, new))],
-        carries=loop.carries + 1,
-        arguments=inserted(loop.arguments, first),
-        outputs=inserted(loop.outputs, last),
-    )
-
-
-def is_reversed(loop: ir.Loop) -> bool:
-    return isinstance(loop, ir.Scan) and loop.reverse
+    loop = loop.with_regions([ir.Graph(body.inputs, (*body.nodes, more), body.outputs)])
+    return loop.with_carry(integer(0), taken, more.outputs[0], total), taken, total
 
 
 def histories(graph: ir.Graph) -> set[ir.Value]:
@@ -91,12 +65,11 @@ def histories(graph: ir.Graph) -> set[ir.Value]:
     ways: dict[ir.Value, bool] = {}
     for node in graph.nodes:
         if isinstance(node, ir.Loop):
-            read = node.arguments[node.carries : node.varying]
-            others = (*node.arguments[: node.carries], *node.arguments[node.varying :])
-            for value in (*others, *(v for v in read if ways.get(v) == is_reversed(node))):
+            along = [value for value in node.walked if ways.get(value) == node.reverse]
+            for value in (*node.firsts, *node.invariants, *along):
                 ways.pop(value, None)
-            ways.update(dict.fromkeys(node.outputs[node.carries :], is_reversed(node)))
-        elif ways and getattr(node, "operator", None) is not primitives.EXTENT:
+            ways.update(dict.fromkeys(node.stacks, node.reverse))
+        elif ways and node.operator is not primitives.EXTENT:
             for value in node.operands:
                 ways.pop(value, None)
     return {*ways} - {*graph.outputs}

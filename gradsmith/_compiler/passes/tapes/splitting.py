@@ -67,10 +67,11 @@ def _split_loop(
     push = records.push(before, cut.saved)
     region, outer = ordering.closed([before, *rows], [*cut.early, push], push.outputs)
     arguments = (*empty.outputs, *(given[value] for value in (*rows, *outer)))
-    first = ir.Scan(region, loop.length, not loop.reverse, 1, len(rows), arguments, (after,))
+    course = loop.length, not loop.reverse
+    first = ir.Scan(region, *course, 1, len(rows), arguments, (after,), loop.origin)
     control: list[ir.Node] = []
-    if loop.length is None and loop.arguments[count].dtype.kind != "i":  # Its rows may go unread.
-        control.append(records.counting(0, loop.arguments[count].shape[0], 1, loop.origin))
+    if loop.length is None and loop.walked[0].dtype.kind != "i":  # Its rows may go unread.
+        control.append(records.counting(0, loop.walked[0].shape[0], 1, loop.origin))
     counters = [call.outputs[0] for call in control]
     pop = records.pop(before, cut.saved)
     inputs = [*body.inputs[:count], before, *(ir.Value((), c.dtype) for c in counters)]
@@ -79,10 +80,9 @@ def _split_loop(
         body=_after(pop, [*inputs, *body.inputs[count:]], cut.late, outputs),
         carries=count + 1,
         sequences=loop.sequences + len(counters),
-        arguments=(*loop.arguments[:count], after, *counters, *loop.arguments[count:]),
-        outputs=(*loop.outputs[:count], records.tape(), *loop.outputs[count:]),
+        arguments=(*loop.firsts, after, *counters, *loop.arguments[count:]),
+        outputs=(*loop.outputs[:count], records.tape(), *loop.stacks),
     )
-    first = first.replace(origin=loop.origin)
     return Halves([*control, empty, first], ir.trimmed(second, loop.outputs))
 
 
@@ -111,7 +111,7 @@ def _split_branch(branch: ir.Branch, prices: Prices, costs: Costs) -> Halves | N
                 early.append(records.push(early[-1].outputs[0], cut.saved))
                 pop = records.pop(inputs[0], cut.saved)
             outputs = [*early[-1].outputs]
-        firsts.append(ordering.fresh(ir.Graph(tuple(own), tuple(early), tuple(outputs))))
+        firsts.append(ir.fresh(ir.Graph(tuple(own), tuple(early), tuple(outputs))))
         seconds.append(_after(pop, [*arm.inputs, *inputs], cut.late, arm.outputs))
     given = tuple([branch.arguments[at] for at in places])
     first = branch.with_regions(firsts, arguments=given, outputs=passed)
@@ -133,13 +133,13 @@ def _after(
     later = [*inputs, *(pop.outputs if pop else ())]
     unread = [ir.like(v, {}) if v in later[at + 1 :] else v for at, v in enumerate(inputs)]
     nodes = ordering.ordered([pop, *nodes] if pop else nodes)  # A repeated node goes to its reader.
-    return ordering.fresh(ir.Graph(tuple(unread), nodes, tuple(outputs)))
+    return ir.fresh(ir.Graph(tuple(unread), nodes, tuple(outputs)))
 
 
 def _cut(region: ir.Graph, given: Prices, pushed: Collection[ir.Value], costs: Costs) -> _Cut:
     """The inputs in `given` are known. Those that are not `pushed` can be had at their price."""
     prices = {value: costs.saving(value) if value in pushed else p for value, p in given.items()}
-    lengths, history = ordering.lengths_in(region), records.histories(region)
+    lengths, history = ordering.lengths_in(region.nodes), records.histories(region)
     early: list[ir.Node] = []
     late: list[ir.Node] = []
 
@@ -177,7 +177,7 @@ def _network(
     nodes: Sequence[ir.Node], wanted: Sequence[ir.Value], known: Prices, kept: Prices, costs: Costs
 ) -> Iterator[cuts.Edge]:
     """On the sink's side are the values that the second half has, and the nodes that it repeats."""
-    makers = ordering.makers_in(nodes)
+    makers = ir.makers_in(nodes)
     for value in wanted:
         yield value, cuts.SINK, NEVER
     for value in known:

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value
+from gradsmith._compiler.passes.rules.parts import Simpler, instead
 
 _PRODUCT = ir.Pattern("matmul | mm | mv | dot")
 _SLICE = ir.Pattern("_slice")
-_GRAM = ir.Pattern("(matmul | mm)((transpose | permute)(x), x)")
+_GRAMS = ir.Rules[Value | list[Call]]()
 _ALL = slice(None)
 _FEWEST_STEPS = 8
 _MOST_WASTE = 4  # Elements of the large product, for each that the loop reads.
@@ -37,24 +38,21 @@ class _Factor(NamedTuple):
         return int(self.whole.shape[1 - self.summed]) if self.picks else 1
 
 
+@ir.stage
 def gathered(graph: ir.Graph) -> ir.Graph:
-    return ir.throughout(graph, lambda part: _with_grams(ir.spliced(part, _before)))
+    return ir.throughout(graph, lambda part: ir.rewritten(_GRAMS, ir.spliced(part, _before)))
 
 
-def _with_grams(graph: ir.Graph) -> ir.Graph:
+@_GRAMS.on("(matmul | mm)(transpose(x, first, second), x)")
+def _gram(call: Call, _: ir.Rewriting, x: Value, first: int, second: int) -> Simpler:
     """`x.T @ x` is symmetric, which halves its work and that of its gradient."""
-    makers = {value: node for node in graph.nodes for value in node.outputs}
+    is_plain = call.is_static and len(x.shape) == 2 and x.dtype.kind == "f"
+    return instead(call, "_gram", x) if is_plain and (first - second) % 2 else None
 
-    def changed(node: ir.Node) -> list[ir.Node]:
-        if isinstance(node, Call) and node.is_static and _GRAM.fits(node, makers):
-            x = node.operands[1]
-            turn: tuple[Any, ...] = makers[node.operands[0]].arguments[1:]
-            is_turned = (turn[0] - turn[1]) % 2 if len(turn) == 2 else turn[0][0] % 2
-            if len(x.shape) == 2 and x.dtype.kind == "f" and is_turned:
-                return [ir.call("_gram", x, origin=node.origin).replace(outputs=node.outputs)]
-        return [node]
 
-    return ir.spliced(graph, changed)
+@_GRAMS.on("(matmul | mm)(permute(x, order), x)")
+def _permuted_gram(call: Call, walk: ir.Rewriting, x: Value, order: list[int]) -> Simpler:
+    return _gram(call, walk, x, order[0], 0)
 
 
 def _before(loop: ir.Node) -> Iterator[ir.Node]:
@@ -64,7 +62,7 @@ def _before(loop: ir.Node) -> Iterator[ir.Node]:
     body, steps, split = loop.body, loop.length or 0, loop.varying
     given = list(zip(body.inputs, loop.arguments, strict=True))
     rows, fixed = dict(given[loop.carries : split]), dict(given[split:])
-    makers = {value: node for node in body.nodes for value in node.outputs}
+    makers = ir.makers_in(body.nodes)
     nodes: list[ir.Node] = []
     for node in body.nodes:
         factors = [
@@ -84,9 +82,7 @@ def _before(loop: ir.Node) -> Iterator[ir.Node]:
         else:
             inner, key = Value(table.shape, table.dtype), (*first.picks, *second.picks)
             fixed[inner] = table
-            nodes.append(
-                Call(ir.primitives.built_in("_slice"), (inner, key), node.outputs, node.origin)
-            )
+            nodes.append(ir.call_giving(node.outputs[0], "_slice", inner, key, origin=node.origin))
     if len(rows) + len(fixed) > len(given) - loop.carries:
         inputs, arguments = zip(*given[: loop.carries], *rows.items(), *fixed.items(), strict=True)
         body = ir.Graph(inputs, tuple(nodes), body.outputs)
@@ -121,9 +117,8 @@ def _factor(
     if type(span) is not slice or ir.values_in([span]) or None in key:
         return None
     places = operand.shape[side] if rank == 2 else 1
-    if (
-        type(places) is not int
-    ):  # A triangle has half the elements. Of other shapes nothing is known.
+    if type(places) is not int:
+        # A triangle has half the elements. Of other shapes nothing is known.
         places = whole.shape[1 - summed] / 2 * (len(ir.values_in([pick])) == 1)
     return _Factor(whole, summed, span, (pick,), places)
 
@@ -140,20 +135,22 @@ def _repays(first: _Factor, second: _Factor, steps: int) -> bool:
     return is_used and size <= max(_LARGEST, first.whole.size, second.whole.size)
 
 
-def _product(first: _Factor, second: _Factor, origin: ir.Origin | None) -> list[Call]:
-    calls: list[Call] = []
-
-    def made(name: str, *arguments: object) -> Value:
-        calls.append(ir.call(name, *arguments, origin=origin))
-        return calls[-1].outputs[0]
+def _product(first: _Factor, second: _Factor, origin: ir.Origin | None) -> list[ir.Node]:
+    calls = ir.Builder(origin=origin)
 
     def operand(factor: _Factor, summed: int) -> Value:
         part = factor.whole
         if factor.span != _ALL:
-            part = made("_slice", part, (*[_ALL] * factor.summed, factor.span))
-        return made("transpose", part, 0, 1) if factor.picks and factor.summed != summed else part
+            part = calls.made("_slice", part, (*[_ALL] * factor.summed, factor.span))
+        return (
+            calls.made("transpose", part, 0, 1)
+            if factor.picks and factor.summed != summed
+            else part
+        )
 
     right = operand(second, 0)
     is_same = second.picks and first[:3] == second[:3]
-    made("matmul", made("transpose", right, 0, 1) if is_same else operand(first, 1), right)
-    return calls
+    calls.made(
+        "matmul", calls.made("transpose", right, 0, 1) if is_same else operand(first, 1), right
+    )
+    return calls.nodes

@@ -9,18 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.rules.identities import RESHAPE
 
 Shape = tuple[int, ...]
 Shapes = Mapping[int, Shape]  # By position.
 
-_RESHAPE = ir.Pattern(RESHAPE[1:-1])
-_VIEW = ir.Pattern(f"_slice | permute | {RESHAPE[1:-1]}")
+_RESHAPE = ir.Pattern(RESHAPE)
+_VIEW = ir.Pattern(f"_slice | permute | {RESHAPE}")
 _WRITE = ir.Pattern("_slice_put | index_put")
 
 
+@ir.stage
 def as_written(graph: ir.Graph) -> ir.Graph:
     if not any([node.regions for node in graph.nodes]):
         return graph
@@ -29,7 +28,7 @@ def as_written(graph: ir.Graph) -> ir.Graph:
 
 def _with_own_views(graph: ir.Graph) -> ir.Graph:
     """A branch that is given an array and a view of it takes that view itself."""
-    views = ordering.makers_in(n for n in graph.nodes if _VIEW.fits(n) and n.is_static)
+    views = ir.makers_in(n for n in graph.nodes if _VIEW.fits(n) and n.is_static)
 
     def changed(node: ir.Node) -> list[ir.Node]:
         if not isinstance(node, ir.Nested):
@@ -63,12 +62,12 @@ def _is_reshape(node: ir.Node | None) -> bool:
 
 
 def _reshape(value: ir.Value, result: ir.Value, origin: ir.Origin | None) -> ir.Call:
-    return ir.Call(primitives.built_in("reshape"), (value, result.shape), (result,), origin)
+    return ir.call_giving(result, "reshape", value, result.shape, origin=origin)
 
 
 def _written_shapes(region: ir.Graph) -> dict[int, Shape]:
     """For the outputs that are a written array, reshaped."""
-    makers, shapes = ordering.makers_in(region.nodes), {}
+    makers, shapes = ir.makers_in(region.nodes), {}
     for at, value in enumerate(region.outputs):
         written = value
         while _is_reshape(maker := makers.get(written)):

@@ -1,4 +1,4 @@
-"""Integer arithmetic on tensors with no axes, as the same arithmetic on sizes.
+"""The tracer's one rewrite: integer arithmetic on tensors with no axes, as arithmetic on sizes.
 
 `x[i + 1]` adds tensors. If the sum turns out to be an index, it is made again from the size `i`, so
 that its bounds are known and equal indices are one.

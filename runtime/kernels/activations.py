@@ -37,7 +37,7 @@ TANH_CUBIC = 0.044715 * TANH_LINEAR
 TANH_SATURATED = 30.0  # Beyond this the sigmoid is 0 or 1 even in float64.
 
 
-def gate(values: np.ndarray, mask: np.ndarray, out: np.ndarray | None = None) -> Any:
+def gate(values: np.ndarray, mask: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """`np.where(mask, values, 0)` for arrays of one shape, ten times faster.
 
     The bits are multiplied as integers, so that a closed gate stops infinities and NaN too.
@@ -52,7 +52,7 @@ def gate(values: np.ndarray, mask: np.ndarray, out: np.ndarray | None = None) ->
     return out
 
 
-def relu(x: np.ndarray) -> Any:
+def relu(x: np.ndarray) -> np.ndarray:
     kind = x.dtype.kind
     if kind in "bc":
         raise TypeError(f"expected real numbers, got {x.dtype}")
@@ -62,7 +62,7 @@ def relu(x: np.ndarray) -> Any:
     return x.clip(0, np.inf, layouts.empty_like(x))
 
 
-def relu_backward(grad: np.ndarray, result: np.ndarray) -> Any:
+def relu_backward(grad: np.ndarray, result: np.ndarray) -> np.ndarray:
     if result.size < _BLOCK and result.ndim:  # `gate` without the pool and its layouts.
         bits = grad.view(_INTEGER_OF_SIZE[grad.itemsize])
         return np.multiply(bits, result != _zero(result.dtype)).view(grad.dtype)
@@ -71,21 +71,21 @@ def relu_backward(grad: np.ndarray, result: np.ndarray) -> Any:
     return gate(layouts.arranged_like(grad, result), mask)
 
 
-def scale(values: np.ndarray, factors: np.ndarray) -> Any:
+def scale(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """The product, in the layout of `factors`."""
     if not isinstance(factors, np.ndarray) or factors.size < _BLOCK:
         return factors * values
     return _in_blocks(np.multiply, [factors, values])[0]
 
 
-def dropout(x: np.ndarray, kept: np.ndarray, factor: float) -> Any:
+def dropout(x: np.ndarray, kept: np.ndarray, factor: float) -> np.ndarray:
     x, kept = _broadcast(x, kept)
     result = np.multiply(x, kept, layouts.empty_like(x))
     result *= factor
     return result
 
 
-def leaky_scale(values: np.ndarray, x: np.ndarray, slope: float) -> Any:
+def leaky_scale(values: np.ndarray, x: np.ndarray, slope: float) -> np.ndarray:
     """`values` where `x` is positive and `slope * values` elsewhere."""
     if not 0 <= slope <= 1:
         return np.where(x > 0, values, values * slope)
@@ -96,7 +96,7 @@ def leaky_scale(values: np.ndarray, x: np.ndarray, slope: float) -> Any:
 
 
 @np.errstate(all="ignore")
-def gelu(x: np.ndarray) -> tuple[Any, Any]:
+def gelu(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`x Phi(x)` and its slope, which shares nearly all of the work."""
     if x.dtype == np.float64:
         from scipy.special import ndtr
@@ -131,7 +131,7 @@ def gelu(x: np.ndarray) -> tuple[Any, Any]:
 
 
 @np.errstate(all="ignore")
-def gelu_tanh(x: np.ndarray) -> Any:
+def gelu_tanh(x: np.ndarray) -> np.ndarray:
     def block(source: np.ndarray, out: np.ndarray) -> None:
         np.square(source, out)
         np.divide(source, _inverse_gate(source, out, out), out)
@@ -140,7 +140,7 @@ def gelu_tanh(x: np.ndarray) -> Any:
 
 
 @np.errstate(all="ignore")
-def gelu_tanh_backward(grad: np.ndarray, x: np.ndarray) -> Any:
+def gelu_tanh_backward(grad: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Computed afresh: it is cheap, and a saved slope would be among a model's largest arrays."""
     if x.dtype == np.float16:
         return gelu_tanh_backward(grad.astype(np.float32), x.astype(np.float32)).astype(x.dtype)
@@ -167,7 +167,7 @@ def gelu_tanh_backward(grad: np.ndarray, x: np.ndarray) -> Any:
 
 
 @np.errstate(all="ignore")
-def silu(x: np.ndarray) -> Any:
+def silu(x: np.ndarray) -> np.ndarray:
     def block(source: np.ndarray, out: np.ndarray) -> None:
         np.exp(np.negative(source, out), out)
         out += 1
@@ -177,7 +177,7 @@ def silu(x: np.ndarray) -> Any:
 
 
 @np.errstate(all="ignore")
-def silu_backward(grad: np.ndarray, x: np.ndarray) -> Any:
+def silu_backward(grad: np.ndarray, x: np.ndarray) -> np.ndarray:
     """`grad s (1 + x (1 - s))`, where s is the sigmoid of x."""
 
     def block(
@@ -195,7 +195,7 @@ def silu_backward(grad: np.ndarray, x: np.ndarray) -> Any:
     return _in_blocks(block, [x, grad], spare=1)[0]
 
 
-def _inverse_gate(x: np.ndarray, square: np.ndarray, out: np.ndarray) -> Any:
+def _inverse_gate(x: np.ndarray, square: np.ndarray, out: np.ndarray) -> np.ndarray:
     """1 + exp(-LINEAR x - CUBIC x^3)."""
     np.multiply(square, -TANH_CUBIC, out)
     out -= TANH_LINEAR
@@ -206,7 +206,7 @@ def _inverse_gate(x: np.ndarray, square: np.ndarray, out: np.ndarray) -> Any:
 
 
 @functools.cache
-def _zero(dtype: np.dtype) -> Any:
+def _zero(dtype: np.dtype) -> np.ndarray:
     """Converting a Python number takes a third of a call on a small array."""
     return np.zeros((), dtype)
 
@@ -217,7 +217,7 @@ def _broadcast(a: np.ndarray, b: np.ndarray) -> Sequence[Any]:
 
 def _in_blocks(
     work: Callable[..., object], inputs: Sequence[Any], results: int = 1, spare: int = 0
-) -> list[Any]:
+) -> list[np.ndarray]:
     """New arrays, laid out as the first input is, which `work` fills a piece at a time.
 
     It takes matching pieces of the inputs and the results, and then `spare` ones of scratch memory.

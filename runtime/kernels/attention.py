@@ -35,7 +35,7 @@ def attention(
     mask: np.ndarray | None,
     causal: bool,
     scale: float,
-) -> tuple[Any, Any]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The result, and for `attention_backward` the blocks' weights in one row or an empty array.
 
     The weights are kept only while they are no larger than the other arrays that backward needs,
@@ -69,7 +69,7 @@ def attention_backward(
     kept: np.ndarray,
     causal: bool,
     scale: float,
-) -> tuple[Any, Any, Any]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The gradients of query, key and value."""
     if 0 in grad.strides:  # BLAS cannot read a broadcast operand.
         grad = buffers.copy(grad)
@@ -101,7 +101,7 @@ def attention_backward(
 @np.errstate(all="ignore")
 def attention_weights(
     query: np.ndarray, key: np.ndarray, mask: np.ndarray | None, causal: bool, scale: float
-) -> Any:
+) -> np.ndarray:
     """The whole matrix of weights, with a row for each query."""
     result = buffers.zeros((*query.shape[:-1], key.shape[-2]), query.dtype)
     bias = _bias(mask, query, key)
@@ -145,7 +145,7 @@ def _weights(
     queries: Index,
     keys: Index,
     out: np.ndarray,
-) -> Any:
+) -> np.ndarray:
     np.matmul(key[keys], _columns(query[queries], scale), out)
     if bias is not None:
         out += bias[(*queries[:-1], keys[-2])].swapaxes(-1, -2)
@@ -165,7 +165,7 @@ def _columns(rows: np.ndarray, scale: float) -> np.ndarray:
     return np.multiply(rows.mT, scale, buffers.empty(rows.mT.shape, rows.dtype))
 
 
-def _bias(mask: np.ndarray | None, query: np.ndarray, key: np.ndarray) -> Any:
+def _bias(mask: np.ndarray | None, query: np.ndarray, key: np.ndarray) -> np.ndarray | None:
     """The mask as a term to add to the scores."""
     if mask is None:
         return None
@@ -175,7 +175,7 @@ def _bias(mask: np.ndarray | None, query: np.ndarray, key: np.ndarray) -> Any:
 
 
 @functools.cache
-def _future(dtype: np.dtype) -> Any:
+def _future(dtype: np.dtype) -> np.ndarray:
     """-inf where the key, by row, comes after the query, by column, and NaN elsewhere.
 
     `fmin` passes over NaN, so it hides even a score that is NaN, and leaves the others alone.

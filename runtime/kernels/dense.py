@@ -1,14 +1,13 @@
 """The affine layer, as single matrix products however many leading axes its input has."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from runtime.kernels import buffers, layouts, summation
+from runtime.kernels import layouts, products, summation
 
 
-def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) -> Any:
+def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
     """`x @ weight.T + bias`, for a matrix `weight` and a vector `bias`."""
     if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1]:
         raise ValueError(
@@ -28,28 +27,24 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) ->
     return result
 
 
-def project(x: np.ndarray, matrix: np.ndarray) -> Any:
+def project(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`x @ matrix`."""
     if x.ndim != 2:
         return project(_rows(x), matrix).reshape(*x.shape[:-1], matrix.shape[1])
-    if len(x) * matrix.shape[1] * x.itemsize < buffers.SMALLEST:
-        return x.dot(matrix)
-    if 0 in x.strides:  # BLAS cannot read a broadcast operand, such as the gradient of a sum.
-        x = buffers.copy(x)
-    return np.matmul(x, matrix, buffers.empty((len(x), matrix.shape[1]), np.result_type(x, matrix)))
+    return products.matmul(x, matrix)
 
 
-def outer_sum(a: np.ndarray, b: np.ndarray) -> Any:
+def outer_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The outer products of the last axes of `a` and `b`, summed over all other axes."""
     return project(a.T, b) if a.ndim == 2 else project(_rows(a).T, _rows(b))
 
 
-def row_sum(x: np.ndarray) -> Any:
+def row_sum(x: np.ndarray) -> np.ndarray:
     """The sum over all axes but the last."""
     if x.ndim != 2:
         x = _rows(x)
     return summation.ones(len(x), x.dtype).dot(x)
 
 
-def _rows(x: np.ndarray) -> Any:
+def _rows(x: np.ndarray) -> np.ndarray:
     return layouts.as_matrix(x, math.prod(x.shape[:-1]), x.shape[-1])

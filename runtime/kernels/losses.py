@@ -1,7 +1,6 @@
 """Losses, and the checks of their labels. Scores are matrices with one row for each label."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ KEPT_BYTES = 1 << 23
 _BLOCK_BYTES = 1 << 19
 
 
-def pick_labels(scores: np.ndarray, labels: np.ndarray, ignore_index: int) -> Any:
+def pick_labels(scores: np.ndarray, labels: np.ndarray, ignore_index: int) -> np.ndarray:
     """Each row's score at its label, and zero where the label is ignored."""
     columns, ignored = _columns(scores.shape, labels, ignore_index)
     picked = scores[np.arange(len(columns)), columns]
@@ -22,7 +21,9 @@ def pick_labels(scores: np.ndarray, labels: np.ndarray, ignore_index: int) -> An
     return picked
 
 
-def spread_labels(values: np.ndarray, labels: np.ndarray, classes: int, ignore_index: int) -> Any:
+def spread_labels(
+    values: np.ndarray, labels: np.ndarray, classes: int, ignore_index: int
+) -> np.ndarray:
     """The transpose of `pick_labels`."""
     result = buffers.zeros((len(labels), classes), values.dtype)
     (rows,) = np.nonzero(labels != ignore_index)
@@ -30,7 +31,7 @@ def spread_labels(values: np.ndarray, labels: np.ndarray, classes: int, ignore_i
     return result
 
 
-def one_hot(labels: np.ndarray, classes: int) -> Any:
+def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
     if labels.dtype.kind not in "iu":
         raise TypeError(f"expected integer labels, got {labels.dtype}")
     if classes == -1:
@@ -48,7 +49,7 @@ def one_hot(labels: np.ndarray, classes: int) -> Any:
 @np.errstate(all="ignore")
 def cross_entropy(
     scores: np.ndarray, labels: np.ndarray, ignore_index: int, reduction: str
-) -> tuple[Any, Any]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The loss, and for `cross_entropy_backward` each row's slopes or an empty array."""
     if scores.dtype.kind != "f":
         raise TypeError(f"expected floating-point scores, got {scores.dtype}")
@@ -81,7 +82,7 @@ def cross_entropy_backward(
     slopes: np.ndarray,
     ignore_index: int,
     reduction: str,
-) -> Any:
+) -> np.ndarray:
     ignored = labels == ignore_index
     skipped = int(np.count_nonzero(ignored))
     if reduction == "none":
@@ -106,7 +107,7 @@ def cross_entropy_backward(
 
 
 @np.errstate(all="ignore")
-def binary_cross_entropy(p: np.ndarray, target: np.ndarray) -> Any:
+def binary_cross_entropy(p: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Each logarithm stops at -100, so that a certain and wrong prediction has a finite loss."""
     for name, values in (("input", p), ("target", target)):
         if not np.all((values >= 0) & (values <= 1)):
@@ -114,7 +115,7 @@ def binary_cross_entropy(p: np.ndarray, target: np.ndarray) -> Any:
     return (target - 1) * np.maximum(np.log1p(-p), -100) - target * np.maximum(np.log(p), -100)
 
 
-def floored_variance(variance: np.ndarray, eps: float) -> Any:
+def floored_variance(variance: np.ndarray, eps: float) -> np.ndarray:
     if np.any(variance < 0):
         raise ValueError("gaussian_nll_loss: var has negative entries")
     return np.maximum(variance, eps)
@@ -126,7 +127,7 @@ def ctc_states(
     lengths: np.ndarray,
     shape: tuple[int, ...],
     blank: int,
-) -> Any:
+) -> np.ndarray:
     """Each target as a row of labels with blanks between and around them, padded with blanks."""
     time, batch, classes = shape
     if any(array.dtype.kind not in "iu" for array in (targets, durations, lengths)):
@@ -150,7 +151,9 @@ def ctc_states(
     return states
 
 
-def _row_losses(scores: np.ndarray, columns: np.ndarray, out: np.ndarray | None) -> tuple[Any, Any]:
+def _row_losses(
+    scores: np.ndarray, columns: np.ndarray, out: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's loss, and its gradient, which is written to `out` unless that is None."""
     rows, classes = scores.shape
     if not rows:
@@ -172,7 +175,7 @@ def _row_losses(scores: np.ndarray, columns: np.ndarray, out: np.ndarray | None)
     return np.log(others) - shifted, slopes
 
 
-def _pooled(like: np.ndarray) -> Any:
+def _pooled(like: np.ndarray) -> np.ndarray | None:
     """Memory for a result, or None if it is so small that NumPy finds some faster."""
     return buffers.empty(like.shape, like.dtype) if like.nbytes >= buffers.SMALLEST else None
 
@@ -183,7 +186,9 @@ def _in_blocks(work: Callable[[slice], None], scores: np.ndarray) -> None:
     threads.each(work, blocks, threads.count(len(blocks)))
 
 
-def _columns(shape: tuple[int, ...], labels: np.ndarray, ignore_index: int) -> tuple[Any, Any]:
+def _columns(
+    shape: tuple[int, ...], labels: np.ndarray, ignore_index: int
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The checked labels with 0 for those that are ignored, and a mask of those or None."""
     if labels.dtype != np.int64:
         if labels.dtype.kind not in "iu":

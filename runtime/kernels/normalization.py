@@ -20,7 +20,7 @@ def standardize(
     axes: tuple[int, ...],
     eps: float,
     center: bool,
-) -> tuple[Any, Any, Any]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The result, and the mean and the biased variance with their axes kept.
 
     Without `center` the mean is zero and the variance is the mean square.
@@ -57,7 +57,7 @@ def standardize_backward(
     axes: tuple[int, ...],
     eps: float,
     center: bool,
-) -> tuple[Any, Any]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The gradients of `x` and of the weight. Without a weight, the second is empty."""
     if x.dtype == np.float16:
         wide = standardize_backward(*_widened(grad, x, weight), mean, variance, axes, eps, center)
@@ -88,7 +88,7 @@ def standardize_backward(
     return unit, grad_weight
 
 
-def sum_to(x: np.ndarray, shape: tuple[int, ...]) -> Any:
+def sum_to(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The sum over the axes along which `shape` broadcasts to that of `x`."""
     return summation.total(x, _broadcast_axes(shape, x.ndim)).reshape(shape)
 
@@ -109,6 +109,6 @@ def _constant_along(weight: np.ndarray, rank: int, axes: tuple[int, ...]) -> boo
     return set(axes) <= set(_broadcast_axes(weight.shape, rank))
 
 
-def _widened(a: Any, b: Any, c: Any) -> tuple[Any, Any, Any]:
+def _widened(a: Any, b: Any, c: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     a, b, c = (None if array is None else array.astype(np.float32) for array in (a, b, c))
     return a, b, c

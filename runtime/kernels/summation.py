@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,21 +13,21 @@ _LONGEST_RUN = 1 << 17
 _SMALL = 1 << 11
 
 
-def total(x: np.ndarray, axes: tuple[int, ...]) -> Any:
+def total(x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     """The sum over `axes`, which are not negative."""
     if x.size < _SMALL:
         return np.add.reduce(x, axes, keepdims=True)
     return _contract(axes, x)
 
 
-def inner(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> Any:
+def inner(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     """The sum of `a * b` over `axes`, for arrays of one shape."""
     if a.size < _SMALL:
         return np.add.reduce(a * b, axes, keepdims=True)
     return _contract(axes, a, b)
 
 
-def peak(x: np.ndarray, axis: int) -> Any:
+def peak(x: np.ndarray, axis: int) -> np.ndarray:
     """The maximum along `axis`, which is not negative and not empty."""
     if x.size >= _SMALL and x.shape[axis] <= 32 and x.strides[axis] == x.itemsize:
         across = np.maximum.reduce(buffers.copy(np.moveaxis(x, axis, 0)), 0)
@@ -39,12 +38,12 @@ def peak(x: np.ndarray, axis: int) -> Any:
 
 
 @functools.lru_cache(maxsize=16)
-def ones(count: int, dtype: np.dtype) -> Any:
+def ones(count: int, dtype: np.dtype) -> np.ndarray:
     """A shared vector. A product with it is the fastest sum over one axis of a matrix."""
     return np.ones(count, dtype)
 
 
-def _contract(axes: tuple[int, ...], *factors: np.ndarray) -> Any:
+def _contract(axes: tuple[int, ...], *factors: np.ndarray) -> np.ndarray:
     shape, dtype = factors[0].shape, factors[0].dtype
     if math.prod(shape[axis] for axis in axes) > _LONGEST_RUN or dtype == np.float16:
         terms = factors[0] if len(factors) == 1 else np.multiply(*factors)

@@ -24,15 +24,14 @@ from runtime.operators import registry
 # Analysing the formulas would take seconds, and the generated code is what is tested.
 CATALOG = loading._declarations()
 TABLE = Table("derivatives.yaml", CATALOG.imports, (), CATALOG)
+# The engine reads this mark beside the cone that it names, and its sample names none.
+MARK = "_at_tip"
 FAMILIES = {}
-for entry in CATALOG.entries:
+for entry in (entry for entry in CATALOG.entries if entry.schema.name != MARK):
     FAMILIES.setdefault(entry.family, []).append((entry, False))
     if entry.complex:
         FAMILIES.setdefault(f"complex {entry.family}", []).append((entry, True))
 
-# The engine reads this mark beside the cone that it names, and its sample names none. So it is not
-# batched, compiled or exported here.
-MARK = "_at_tip"
 # Their parameters would differ between members that share a draw, which `vmap` refuses.
 DRAWS = {"normal.Tensor", "bernoulli", "poisson", "binomial", "multinomial"}
 DRAWS |= {"_multinomial_counts", "_von_mises", "_log_gamma_noise", "_noise"}
@@ -193,16 +192,16 @@ def test_a_batch_gives_what_a_loop_gives(family):
         if case.name in DRAWS:
             with pytest.raises(RuntimeError, match="share each draw"):
                 batched(case)
-        elif case.varying and case.name != MARK:
+        elif case.varying:
             for got, expected in zip(*batched(case), strict=True):
                 assert_allclose(got.numpy(), expected.numpy(), 1e-9, 1e-10, True, case.name)
 
 
 class Batch:
-    """The cases that can be traced, as one function."""
+    """The cases of a family, as one function."""
 
     def __init__(self, family):
-        self.cases = [case for case in cases(family) if case.name != MARK]
+        self.cases = cases(family)
         self.inputs = [tensor for case in self.cases for tensor in case.inputs]
         self.weights = [weight for case in self.cases for weight in case.weights]
         self.names = [f"{c.name}, output" for c in self.cases for _ in c.weights]

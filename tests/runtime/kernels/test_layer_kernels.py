@@ -55,6 +55,11 @@ def test_linear_takes_any_leading_axes(shape):
     np.testing.assert_allclose(dense.row_sum(result), rows.sum(0))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_single_feature_of_zero_does_not_hide_an_infinite_weight():
+    assert np.isnan(dense.linear(np.zeros((1, 1)), np.full((2, 1), np.inf))).all()
+
+
 @pytest.mark.parametrize(("shape", "dim"), [((3, 4), 0), ((700, 5), -1), ((2, 40, 50), 1)])
 def test_softmax_and_its_logarithm_do_not_overflow(shape, dim):
     rng = np.random.default_rng(1)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 
 class DType:
@@ -61,11 +62,11 @@ def scalar_type(value: object) -> Any:
     return np.dtype(value)
 
 
-def public_dtype(dtype: Any) -> DType:
+def public_dtype(dtype: DTypeLike) -> DType:
     return PUBLIC[np.dtype(dtype)]
 
 
-def default_dtype() -> Any:
+def default_dtype() -> np.dtype:
     return _default
 
 
@@ -74,7 +75,7 @@ def get_default_dtype() -> DType:
     return PUBLIC[_default]
 
 
-def set_default_dtype(dtype: Any) -> None:
+def set_default_dtype(dtype: DTypeLike) -> None:
     """Choose the dtype that Python floats become."""
     global _default
     if scalar_type(dtype) not in REAL:
@@ -82,13 +83,13 @@ def set_default_dtype(dtype: Any) -> None:
     _default = scalar_type(dtype)
 
 
-def number_dtype(number: complex) -> Any:
+def number_dtype(number: complex) -> np.dtype:
     if isinstance(number, int):
         return _BOOL if isinstance(number, bool) else _INT64
     return _default if isinstance(number, float) else np.promote_types(_default, np.complex64)
 
 
-def promote_types(first: np.dtype, second: np.dtype) -> Any:
+def promote_types(first: np.dtype, second: np.dtype) -> np.dtype:
     """Unlike in NumPy, an integer never widens a floating-point type."""
     if first == second:
         return first
@@ -112,7 +113,7 @@ def result_type(operands: Iterable[Any]) -> Any:
     return _combine(ranks[0], _combine(ranks[1], ranks[2]))
 
 
-def _combine(higher: np.dtype | None, lower: np.dtype | None) -> Any:
+def _combine(higher: np.dtype | None, lower: np.dtype | None) -> np.dtype | None:
     if higher is None or lower is None:
         return lower if higher is None else higher
     if _CATEGORY[lower.kind] <= _CATEGORY[higher.kind]:

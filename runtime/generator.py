@@ -17,7 +17,7 @@ _FIELDS = 5
 class Generator:
     """A stream of random numbers (PCG64). The numbers are not PyTorch's; the distributions are."""
 
-    def __init__(self, device: Any = "cpu") -> None:
+    def __init__(self, device: object = "cpu") -> None:
         if str(device) != "cpu":
             raise RuntimeError(f"Generator: the only device is 'cpu', got {device!r}")
         self._numpy = np.random.default_rng(0)
@@ -67,7 +67,7 @@ def default_generator() -> Generator:
     return _default[0]
 
 
-def numpy_generator(value: Any) -> Any:
+def numpy_generator(value: object) -> Any:
     """What a `forward` gets for a `Generator?` argument."""
     value = default_generator() if value is None else value
     if isinstance(value, Generator):

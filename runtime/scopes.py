@@ -66,7 +66,7 @@ class Scope:
     def at_end(self, undo: Callable[[], object]) -> None:
         _thread.entries.append((self, _stamp(), undo))
 
-    def _leave(self, entries: list[_Entry], watch: list[object], *exception: Any) -> bool | None:
+    def _leave(self, entries: list[_Entry], watch: list[object], *exception: object) -> bool | None:
         at = len(entries) - 1
         while at >= 0 and entries[at][0] is not self:  # Generators may leave out of order.
             at -= 1
@@ -95,7 +95,7 @@ class errstate(Scope):
 
     __slots__ = ("_call", "_errors")
 
-    def __init__(self, *, call: Any = None, **errors: Any) -> None:
+    def __init__(self, *, call: Callable[..., object] | None = None, **errors: str) -> None:
         self._call, self._errors = call, errors
 
     def __enter__(self) -> None:

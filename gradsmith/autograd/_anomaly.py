@@ -97,7 +97,7 @@ def _check_finite(node: Node, run: Callable[[], Sequence[Any]]) -> Sequence[Any]
     return grads
 
 
-def _report(node: Node, name: str, array: Any) -> str:
+def _report(node: Node, name: str, array: np.ndarray) -> str:
     bad = ~np.isfinite(array)
     kind = "nan" if np.isnan(array).any() else "infinite"
     lines = [

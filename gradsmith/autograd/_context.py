@@ -20,7 +20,7 @@ class Call:
     can be given that tensor as it is then: with its history, and with its tangents.
     """
 
-    def __init__(self, function: Any, needs_input_grad: tuple[bool, ...]) -> None:
+    def __init__(self, function: type, needs_input_grad: tuple[bool, ...]) -> None:
         self.function, self.needs_input_grad = function, needs_input_grad
         self.materialize = True
         self.attributes: dict[str, Any] = {}
@@ -39,7 +39,12 @@ class FunctionCtx:
 
     __slots__ = ("__call", "__dict__", "__marks", "__tensors", "__weakref__")
 
-    def __init__(self, call: Call, marks: Any = None, tensors: Any = None) -> None:
+    def __init__(
+        self,
+        call: Call,
+        marks: dict[str, Sequence[Tensor | None]] | None = None,
+        tensors: tuple[Sequence[str | None], dict[str, Tensor]] | None = None,
+    ) -> None:
         self.__call, self.__marks, self.__tensors = call, marks, tensors
         self.__dict__ = call.attributes
 
@@ -131,7 +136,7 @@ def _is_alias(tensor: Tensor, payloads: Sequence[Any]) -> bool:
     return tensor._edge is None and any(shares_memory(tensor._payload, p) for p in payloads)
 
 
-def _may_vary(value: Any, read_values: bool) -> bool:
+def _may_vary(value: object, read_values: bool) -> bool:
     if isinstance(value, Tensor):
         return value.dtype.kind in "fc"
     if isinstance(value, np.ndarray | np.generic):

@@ -13,7 +13,7 @@ from runtime.dispatch.boxes import has_tangent, is_batched
 from runtime.dispatch.gradients import Gradients, fitted
 from runtime.errors import describe
 from runtime.graph import escapes
-from runtime.graph.nodes import AccumulateGrad, Node, Refusal
+from runtime.graph.nodes import AccumulateGrad, Edges, Node, Refusal, Values
 from runtime.graph.recording import announce, mode
 from runtime.memory import write_log
 from runtime.operators.registry import ops
@@ -86,7 +86,7 @@ class FunctionNode(Node):
                 known[role] = leaf
         return known
 
-    def on_tensors(self, grad: Any, wanted: Any, values: Any, options: Any) -> list[Any]:
+    def on_tensors(self, grad: Any, wanted: Edges, values: Any, options: Values) -> list[Any]:
         call, known = self.call, self._by_role(values)
         moving = any(self in level.saved_tangents for level in tuple(saved.open_levels))
         guard = Guard(call, "backward", self.edges, moving)
@@ -113,7 +113,7 @@ class FunctionNode(Node):
             for at, edge in zip(self.positions, wanted, strict=False)
         ] + [None] * len(closed)
 
-    def _incoming(self, grad: Any) -> list[Any]:
+    def _incoming(self, grad: Tensor | Gradients) -> list[Any]:
         """A gradient for each output: a copy, since the user's code may write to it."""
         call = self.call
         arrived = grad if type(grad) is Gradients else [grad]
@@ -127,7 +127,7 @@ class FunctionNode(Node):
         return incoming
 
 
-def _checked(name: str, position: int, grad: Any, edge: Node) -> Tensor | None:
+def _checked(name: str, position: int, grad: object, edge: Node) -> Tensor | None:
     if grad is None:
         return None
     if isinstance(grad, Tensor) and grad.dtype.kind in ("f", edge.dtype.kind):

@@ -24,7 +24,7 @@ class GradcheckError(RuntimeError):
 
 def gradcheck(
     func: Callable[..., Any],
-    inputs: Any,
+    inputs: object,
     *,
     eps: float = 1e-6,
     atol: float = 1e-5,
@@ -125,7 +125,13 @@ class _Check:
     """Holds `J @ directions` by differences, for each output and input, to compare both modes."""
 
     def __init__(
-        self, func: Any, inputs: list[Any], eps: float, atol: float, rtol: float, fast: bool
+        self,
+        func: Callable[..., object],
+        inputs: list[Any],
+        eps: float,
+        atol: float,
+        rtol: float,
+        fast: bool,
     ) -> None:
         self.func, self.inputs, self.atol, self.rtol, self.fast = func, inputs, atol, rtol, fast
         self.rng = np.random.default_rng(0)
@@ -140,7 +146,7 @@ class _Check:
             raise BadValue("gradcheck: the function returned no floating-point tensor to check")
         self.numerical = {at: self._differences(at, eps) for at in self.variables}
 
-    def _basis(self, width: int) -> Any:
+    def _basis(self, width: int) -> np.ndarray:
         if not self.fast or not width:
             return np.eye(width)
         direction = self.rng.normal(size=(1, width))
@@ -189,7 +195,7 @@ class _Check:
                         f"gradients for input {at}"
                     )
 
-    def _pulled(self, output: Tensor, seed: Any) -> dict[int, Any]:
+    def _pulled(self, output: Tensor, seed: np.ndarray) -> dict[int, Any]:
         if output._edge is None:
             return {at: np.zeros(_width(x)) for at, x in self.variables.items()}
         variables = list(self.variables.values())
@@ -213,7 +219,9 @@ class _Check:
             for k, analytical in self._by_output(columns).items():
                 self._compare("Forward-mode Jacobian", k, at, analytical, self.numerical[at][k])
 
-    def _compare(self, what: str, output: int, at: int, analytical: Any, numerical: Any) -> None:
+    def _compare(
+        self, what: str, output: int, at: int, analytical: np.ndarray, numerical: np.ndarray
+    ) -> None:
         with errstate(invalid="ignore"):
             wrong = ~(np.abs(analytical - numerical) <= self.atol + self.rtol * np.abs(numerical))
         if wrong.any():
@@ -226,7 +234,7 @@ class _Check:
             )
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, tuple | list) else [value]
 
 
@@ -242,7 +250,7 @@ def _differentiated(inputs: Sequence[Any]) -> list[int]:
     return positions
 
 
-def _outputs(result: Any) -> dict[int, Tensor]:
+def _outputs(result: object) -> dict[int, Tensor]:
     """Those that can have a derivative. One that has no graph is checked to be constant."""
     outputs = enumerate(_listed(result))
     return {k: y for k, y in outputs if isinstance(y, Tensor) and y.dtype.kind in "fc"}
@@ -252,11 +260,11 @@ def _width(tensor: Tensor) -> int:
     return tensor.numel() * (2 if tensor.is_complex() else 1)
 
 
-def _reals(tensor: Tensor) -> Any:
+def _reals(tensor: Tensor) -> np.ndarray:
     values = tensor._array if tensor._box is None else tensor._box.concrete("gradcheck")
     return np.array(values, complex if tensor.is_complex() else float).reshape(-1).view(float)
 
 
-def _shaped(reals: Any, like: Tensor) -> Tensor:
+def _shaped(reals: np.ndarray, like: Tensor) -> Tensor:
     values = np.array(reals).view(complex if like.is_complex() else float)
     return wrap(values.astype(like.dtype.dtype).reshape(like.shape))

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradsmith.autograd._sizes import readable_bytes, saved_arrays
 from runtime.errors import BadType, BadValue, describe
@@ -158,7 +158,7 @@ def draw(
     return Picture(shapes, arrows)
 
 
-def _like(value: Any) -> str:
+def _like(value: Node) -> str:
     return f"{value.dtype}{list(value.shape)}"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runtime.autograd import forward_mode
 from runtime.errors import BadType, BadValue, describe
@@ -58,7 +58,7 @@ def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTens
     return UnpackedDualTensor(ops.clone(found.primal(tensor)), ops.clone(tangent))
 
 
-def _level(call: str, level: int | None) -> Any:
+def _level(call: str, level: int | None) -> forward_mode.Level:
     if not mode.levels:
         raise RuntimeError(f"{call} must be called inside `with forward_ad.dual_level():`")
     if level is not None and not 0 <= level < len(mode.levels):

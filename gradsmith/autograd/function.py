@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from gradsmith._tensors import is_wrapped
 from gradsmith.autograd._closures import advice
@@ -39,7 +39,7 @@ class Function:
     backward: Any  # (ctx, *output_gradients), to a gradient for each input.
     jvp: Any  # (ctx, *input_tangents), to a tangent for each output.
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
+    def __init_subclass__(cls, **keywords: object) -> None:
         super().__init_subclass__(**keywords)
         if "vjp" in vars(cls):
             if "backward" in vars(cls):
@@ -49,11 +49,11 @@ class Function:
             cls.backward = classmethod(_no_backward)
         cls._node_class = type(f"{cls.__name__}Backward", (FunctionNode,), {"__doc__": None})
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
         raise RuntimeError(f"call {type(self).__name__}.apply(...), and not an instance")
 
     @classmethod
-    def apply(cls, *arguments: Any, **keywords: Any) -> Any:
+    def apply(cls, *arguments: object, **keywords: object) -> Any:
         """Run `forward`, and record `backward` as its derivative."""
         if not hasattr(cls, "forward"):
             raise NotImplementedError(f"{cls.__name__} has no forward")
@@ -77,7 +77,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Run a `backward` outside the graph. Differentiating its result is then an error."""
 
     @functools.wraps(backward)
-    def outside_the_graph(ctx: FunctionCtx, *grads: Any) -> Any:
+    def outside_the_graph(ctx: FunctionCtx, *grads: object) -> Any:
         escapes.note()
         with switched(enabled=False):
             return backward(ctx, *grads)
@@ -85,11 +85,13 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
     return outside_the_graph
 
 
-def _no_backward(function: type, ctx: FunctionCtx, *grads: Any) -> Any:
+def _no_backward(function: type, ctx: FunctionCtx, *grads: object) -> NoReturn:
     raise NotImplementedError(f"{function.__name__} has no backward, so it has no gradient")
 
 
-def _by_position(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def _by_position(
+    function: type[Function], arguments: Sequence[Any], keywords: dict[str, Any]
+) -> Sequence[Any]:
     separate = hasattr(function, "setup_context")
     if not keywords and not separate:
         return arguments
@@ -101,7 +103,7 @@ def _by_position(function: Any, arguments: Sequence[Any], keywords: dict[str, An
     return bound.args[len(context) :]
 
 
-def _refuse_hidden_tensors(function: Any, inputs: Sequence[Any]) -> None:
+def _refuse_hidden_tensors(function: type[Function], inputs: Sequence[Any]) -> None:
     for at, value in enumerate(inputs):
         for item in general.contents(value) if isinstance(value, list | tuple | dict) else ():
             tensor = item.__gradsmith_tensor__() if is_wrapped(item) else item
@@ -115,7 +117,9 @@ def _refuse_hidden_tensors(function: Any, inputs: Sequence[Any]) -> None:
                 )
 
 
-def _apply(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor], list[Any], bool]:
+def _apply(
+    function: type[Function], inputs: list[Any]
+) -> tuple[Call, dict[str, Tensor], list[Any], bool]:
     """The call, each role's tensor, the outputs, and whether those came as a tuple."""
     level = boxes.interpreter_for([value for value in inputs if isinstance(value, Tensor)])
     if not isinstance(level, Level):
@@ -141,7 +145,7 @@ def _apply(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor], l
     return call, known, outputs, several
 
 
-def _on_each_member(function: Any, inputs: list[Any]) -> tuple[list[Any], bool]:
+def _on_each_member(function: type[Function], inputs: list[Any]) -> tuple[list[Any], bool]:
     """The user's code may need values, so under `vmap` it is given one member at a time."""
     seen: dict[str, Any] = {}
 
@@ -162,7 +166,9 @@ def _by_role(inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[str, Any]:
     return roles | {f"output {at}": value for at, value in enumerate(outputs)}
 
 
-def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor], list[Any], bool]:
+def _forward(
+    function: type[Function], inputs: list[Any]
+) -> tuple[Call, dict[str, Tensor], list[Any], bool]:
     given = [value._edge for value in inputs if isinstance(value, Tensor)]
     call = Call(function, tuple(isinstance(v, Tensor) and v._edge is not None for v in inputs))
     marks: dict[str, Any] = {}

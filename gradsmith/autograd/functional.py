@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from runtime.autograd import forward_mode
-from runtime.autograd.backward import grad
+from runtime.autograd.backward import Tensors, grad
 from runtime.autograd.batching import jacobians
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import mode, switched
@@ -24,7 +24,11 @@ _Function = Callable[..., Any]
 
 
 def vjp(
-    func: _Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+    func: _Function,
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and `v` times its Jacobian."""
     call = _Call("vjp", func, inputs, create_graph, strict)
@@ -33,7 +37,11 @@ def vjp(
 
 
 def jvp(
-    func: _Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+    func: _Function,
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and its Jacobian times `v`."""
     primals = _tensors("jvp", "inputs", inputs)
@@ -55,7 +63,7 @@ def jvp(
 
 def jacobian(
     func: _Function,
-    inputs: Any,
+    inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
@@ -85,7 +93,7 @@ def jacobian(
 
 def hessian(
     func: _Function,
-    inputs: Any,
+    inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
@@ -101,21 +109,29 @@ def hessian(
 
 
 def vhp(
-    func: _Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+    func: _Function,
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
 ) -> tuple[Any, Any]:
     """The scalar `func(*inputs)`, and `v` times its Hessian."""
     return _hessian_product("vhp", func, inputs, v, create_graph, strict)
 
 
 def hvp(
-    func: _Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+    func: _Function,
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
 ) -> tuple[Any, Any]:
     """The scalar `func(*inputs)`, and its Hessian times `v`. By symmetry that is `vhp`."""
     return _hessian_product("hvp", func, inputs, v, create_graph, strict)
 
 
 def _hessian_product(
-    name: str, func: _Function, inputs: Any, v: Any, create_graph: bool, strict: bool
+    name: str, func: _Function, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool
 ) -> tuple[Any, Any]:
     call = _Call(name, func, inputs, create_graph, strict)
     products = call.pull(call.gradient(), _vectors(name, v, call.variables), create_graph)
@@ -126,7 +142,7 @@ class _Call:
     """One recorded call, on copies of the inputs that have nodes of their own."""
 
     def __init__(
-        self, name: str, func: _Function, inputs: Any, create_graph: bool, strict: bool
+        self, name: str, func: _Function, inputs: Tensors, create_graph: bool, strict: bool
     ) -> None:
         self.name, self.inputs, self.strict = name, inputs, strict
         # Forward mode outside this call differentiates its results, whatever was asked for.
@@ -137,7 +153,9 @@ class _Call:
             self.result = func(*(ops.clone(x.requires_grad_()) for x in self.variables))
         self.outputs = _tensors(name, "outputs", self.result)
 
-    def pull(self, outputs: Sequence[Tensor], vectors: Any, create_graph: bool) -> list[Tensor]:
+    def pull(
+        self, outputs: Sequence[Tensor], vectors: Sequence[Tensor] | None, create_graph: bool
+    ) -> list[Tensor]:
         found: Sequence[Any] = [None] * len(self.variables)
         constant = [at for at, output in enumerate(outputs) if output._edge is None]
         if constant and self.strict:
@@ -168,7 +186,7 @@ class _Call:
         return _like(self.result, [v if self.create_graph else make(v._payload) for v in values])
 
 
-def _by_columns(func: _Function, inputs: Any, create_graph: bool, strict: bool) -> Any:
+def _by_columns(func: _Function, inputs: Tensors, create_graph: bool, strict: bool) -> Any:
     primals = _tensors("jacobian", "inputs", inputs)
     _check_real(primals)
     results = []
@@ -192,11 +210,11 @@ def _tensors(name: str, what: str, value: Any) -> list[Tensor]:
     return items
 
 
-def _like(model: Any, values: Sequence[Any]) -> Any:
+def _like(model: object, values: Sequence[Any]) -> Any:
     return tuple(values) if isinstance(model, tuple | list) else values[0]
 
 
-def _vectors(name: str, v: Any, partners: Sequence[Tensor]) -> list[Tensor]:
+def _vectors(name: str, v: Tensors | None, partners: Sequence[Tensor]) -> list[Tensor]:
     if v is None and len(partners) == 1 and partners[0].numel() == 1:
         return [ops.ones_like(partners[0])]
     vectors = _tensors(name, "v", v) if v is not None else []

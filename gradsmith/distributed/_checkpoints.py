@@ -48,7 +48,7 @@ def read(path: Path, shapes: Mapping[str, Any]) -> dict[str, Any]:
     return saved
 
 
-def shape_of(value: Any) -> tuple[int, ...] | None:
+def shape_of(value: object) -> tuple[int, ...] | None:
     return tuple(value.shape) if isinstance(value, Tensor) else None
 
 
@@ -68,7 +68,7 @@ def check_options(path: Path, saved: list[dict[str, Any]], optimizer: Optimizer)
         )
 
 
-def _each(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+def _each(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, kind):
         return change(value)
     if isinstance(value, Mapping):
@@ -78,7 +78,7 @@ def _each(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     return value
 
 
-def _bare(model: Module) -> Any:
+def _bare(model: Module) -> Module:
     return model.module if isinstance(model, DistributedDataParallel) else model
 
 
@@ -147,7 +147,7 @@ def load_checkpoint(
             check_options(path, saved["options"], optimizer)
         return _each(saved, Tensor, announce)
 
-    def received(value: Any, like: Any = None) -> Any:
+    def received(value: object, like: Any = None) -> Any:
         def receive(item: _Announced) -> Tensor:
             array = arrays[item.number] if arrays else np.empty(item.shape, item.dtype)
             tensor = wrap(group.broadcast(array))

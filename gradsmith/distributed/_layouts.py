@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Shape = tuple[int, ...]
 
@@ -23,7 +24,7 @@ def integers(what: str, values: Any) -> tuple[int, ...]:
 class ProcessMesh:
     """An array of ranks. Each of its dimensions can split one axis of a tensor."""
 
-    def __init__(self, ranks: Any) -> None:
+    def __init__(self, ranks: ArrayLike) -> None:
         array = np.array(ranks)
         if not array.ndim or not array.size:
             raise ValueError(f"a mesh is an array of at least one rank, got {ranks!r}")
@@ -149,6 +150,6 @@ def replicated(shape: Sequence[int], mesh: ProcessMesh) -> TensorSpec:
     return TensorSpec(shape, (-1,) * len(shape), mesh)
 
 
-def local_bytes(spec: TensorSpec, dtype: Any) -> int:
+def local_bytes(spec: TensorSpec, dtype: np.dtype) -> int:
     """The most that one rank holds of this tensor."""
     return math.prod(spec.local_shape()) * int(dtype.itemsize)

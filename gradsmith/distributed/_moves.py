@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from gradsmith.distributed._layouts import TensorSpec, laid_out, local_bytes
 
@@ -28,7 +30,7 @@ class Move(NamedTuple):
     before: TensorSpec
     after: TensorSpec
 
-    def communication(self, dtype: Any) -> Communication | None:
+    def communication(self, dtype: np.dtype) -> Communication | None:
         if self.kind == "slice" or self.before.mesh.shape[self.dim] == 1:
             return None
         nbytes = max(local_bytes(self.before, dtype), local_bytes(self.after, dtype))

@@ -17,12 +17,14 @@ from gradsmith.distributed._layouts import block_sizes
 from gradsmith.distributed._moves import Communication
 from gradsmith.distributed._sharding.shards import made_plain, spec_of
 from runtime.graph.recording import mode
-from runtime.tensor import Tensor
+from runtime.tensor import Array, Tensor
 
 __all__ = ["all_gather", "all_reduce", "all_to_all", "broadcast", "reduce_scatter"]
 
 
-def _sizes(call: str, tensor: Any, group: Group, axis: int | None, *options: Any) -> list[int]:
+def _sizes(
+    call: str, tensor: Tensor, group: Group, axis: int | None, *options: object
+) -> list[int]:
     """Each rank's size along `axis`, once it is clear that they agree in all else.
 
     MPI checks none of this: it would read beyond a buffer, or wait for ever.
@@ -43,7 +45,7 @@ def _sizes(call: str, tensor: Any, group: Group, axis: int | None, *options: Any
     return [size for _, size in calls]
 
 
-def _axis(call: str, tensor: Any, dim: int) -> int:
+def _axis(call: str, tensor: Tensor, dim: int) -> int:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{call}: expected a Tensor, got {type(tensor).__name__}")
     if not -tensor.dim() <= dim < tensor.dim():
@@ -54,7 +56,7 @@ def _axis(call: str, tensor: Any, dim: int) -> int:
 def _collective(
     kind: str, tensor: Tensor, apply: Callable[[Any], Any], transpose: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    def noted(array: Any) -> Any:
+    def noted(array: Array) -> np.ndarray:
         result = apply(np.asarray(array))
         note(Communication(kind, None, max(array.nbytes, result.nbytes)))
         return result
@@ -127,7 +129,9 @@ def all_to_all(
     return _exchange(tensor, group, (split, leaving), (join, arriving))
 
 
-def _exchange(tensor: Tensor, group: Group, leaving: Any, arriving: Any) -> Tensor:
+def _exchange(
+    tensor: Tensor, group: Group, leaving: tuple[int, list[int]], arriving: tuple[int, list[int]]
+) -> Tensor:
     return _collective(
         "all_to_all",
         tensor,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,13 @@ from runtime.dispatch import boxes, layouts
 from runtime.dispatch.boxes import has_tangent
 from runtime.dispatch.saved import Savers
 from runtime.errors import BadType, BadValue, describe
-from runtime.graph.nodes import AccumulateGrad, Node
+from runtime.graph.nodes import AccumulateGrad, Edges, Node, Values
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.operators import meaning
 from runtime.operators.arguments import plain_array
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor, make, wrap
+from runtime.tensor import Array, Tensor, make, wrap
 
 Argnums = int | Sequence[int]
 
@@ -49,14 +49,14 @@ class Variable(Node):
         tensor._edge = self
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[()]:
+    def on_arrays(grad: Array, wanted: Edges, saved: Values, options: Values) -> tuple[()]:
         return ()
 
 
 class Boundary:
     """One call of a transform."""
 
-    def __init__(self, name: str, arguments: Any) -> None:
+    def __init__(self, name: str, arguments: object) -> None:
         self.name = name
         self.numpy = not any([isinstance(leaf, Tensor) for leaf in _trees.leaves(arguments)])
         self.start = write_log.tick()
@@ -76,7 +76,7 @@ class Boundary:
         array = plain_array(value if isinstance(value, np.ndarray) else np.asarray(value))
         return wrap(array if array.ndim else array[()])
 
-    def inputs(self, tree: Any) -> list[Tensor]:
+    def inputs(self, tree: object) -> list[Tensor]:
         """Copies of the values to differentiate by, so that the function may write to them."""
         tensors = [
             self.tensor(leaf, "an input to differentiate by") for leaf in _trees.leaves(tree)
@@ -90,7 +90,7 @@ class Boundary:
         return [layouts.exact_copy(tensor) for tensor in tensors]
 
     def directions(
-        self, like: Any, tree: Any, partners: Sequence[Tensor], what: str
+        self, like: object, tree: object, partners: Sequence[Tensor], what: str
     ) -> list[Tensor]:
         """Copies of tangents or cotangents, each with the shape and dtype of its partner."""
         found = []
@@ -105,7 +105,7 @@ class Boundary:
             found.append(ops._cast(tensor, partner.dtype))
         return found
 
-    def shown(self, like: Any, tensors: Iterable[Tensor]) -> Any:
+    def shown(self, like: object, tensors: Iterable[Tensor]) -> Any:
         """The nest that the function is given."""
         if self.numpy:
             tensors = map(for_numpy, tensors, map(is_scalar, _trees.leaves(like)))
@@ -122,7 +122,7 @@ class Boundary:
         self,
         function: Callable[..., Any],
         arguments: Sequence[Any],
-        keywords: Any = None,
+        keywords: Mapping[str, object] | None = None,
         draws: bool = False,
     ) -> Any:
         """The user's function. It is rewritten where it has NumPy's meaning, or is traced, or where
@@ -195,11 +195,11 @@ class Boundary:
         array = np.asarray(values) if fresh else np.array(values)
         return array[()] if scalar and not array.ndim else array
 
-    def returned_like(self, like: Any, tensors: Iterable[Tensor], fresh: bool = False) -> Any:
+    def returned_like(self, like: object, tensors: Iterable[Tensor], fresh: bool = False) -> Any:
         pairs = zip(tensors, _trees.leaves(like), strict=True)
         return _trees.rebuilt(like, [self.returned(t, is_scalar(v), fresh) for t, v in pairs])
 
-    def returned_aux(self, aux: Any, change: Callable[[Tensor], Tensor] = lambda t: t) -> Any:
+    def returned_aux(self, aux: object, change: Callable[[Tensor], Tensor] = lambda t: t) -> Any:
         def handed_back(value: Any) -> Any:
             if isinstance(value, Tensor):
                 value = change(value)

@@ -51,7 +51,9 @@ def _jvp(
     return (*results, boundary.returned_aux(aux, level.primal)) if has_aux else results
 
 
-def tangents_for(boundary: Boundary, primals: Any, tangents: Any) -> list[Tensor]:
+def tangents_for(
+    boundary: Boundary, primals: Sequence[object], tangents: Sequence[object]
+) -> list[Tensor]:
     if not isinstance(primals, tuple | list):
         raise BadType(
             f"{boundary.name}: primals must be a tuple with one item for each argument, got "

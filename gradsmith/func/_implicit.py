@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradsmith.autograd._context import FunctionCtx
 from gradsmith.autograd.function import Function
 from runtime.dispatch.boxes import detach, has_tangent
 from runtime.graph.recording import mode
@@ -86,11 +87,11 @@ class _Linear(Function):
         return wrap(np.array(product(given, adjoint), given.dtype))
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Any, ...]:
         return _Linear.apply(grad, ctx.product, not ctx.adjoint), None, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+    def jvp(ctx: FunctionCtx, tangent: Tensor, *_: None) -> Tensor:
         return _Linear.apply(tangent, ctx.product, ctx.adjoint)
 
 
@@ -104,7 +105,7 @@ class _Remainder(Function):
         return ops.zeros((), dtype=dtype)
 
     @staticmethod
-    def slope(ctx: Any, factor: Tensor, dtype: Any) -> Tensor:
+    def slope(ctx: FunctionCtx, factor: Tensor, dtype: np.dtype) -> Tensor:
         if not ctx.zeros:
             raise RuntimeError(ctx.reason)
         # A zero that depends on both, and stays zero whatever their values are.
@@ -112,12 +113,12 @@ class _Remainder(Function):
         return rest * ops._cast(ops.sum(ops.nan_to_num(ops.real(factor), 0.0, 0.0, 0.0)), dtype)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Any, ...]:
         (cause,) = ctx.saved_tensors
         return ops.expand(_Remainder.slope(ctx, grad, cause.dtype), cause.shape), None, None, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+    def jvp(ctx: FunctionCtx, tangent: Tensor, *_: None) -> Tensor:
         if probing.get():
             return ops.zeros((), dtype=ctx.dtype)
         return _Remainder.slope(ctx, tangent, ctx.dtype)
@@ -125,5 +126,5 @@ class _Remainder(Function):
 
 class _Undefined(_Remainder):
     @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+    def jvp(ctx: FunctionCtx, tangent: Tensor, *_: None) -> Tensor:
         return ops.full((), math.nan, dtype=ctx.dtype)

@@ -40,8 +40,8 @@ def _jacrev(
     func: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
-    arguments: Any,
-    keywords: Any,
+    arguments: Sequence[object],
+    keywords: dict[str, object],
 ) -> Any:
     boundary = Boundary(name, (arguments, keywords))
     selection = Selection(name, argnums, arguments)
@@ -76,8 +76,8 @@ def _jacfwd(
     func: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
-    arguments: Any,
-    keywords: Any,
+    arguments: Sequence[object],
+    keywords: dict[str, object],
 ) -> Any:
     boundary = Boundary(name, (arguments, keywords))
     selection = Selection(name, argnums, arguments)
@@ -135,7 +135,7 @@ def _hvp(func: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[An
     return results[0] if len(results) == 1 else results
 
 
-def _nested(boundary: Boundary, output: Any, inputs: Any, blocks: list[list[Tensor]]) -> Any:
+def _nested(boundary: Boundary, output: object, inputs: object, blocks: list[list[Tensor]]) -> Any:
     rows = [[boundary.returned(block, fresh=True) for block in row] for row in blocks]
     return _trees.rebuilt(output, [_trees.rebuilt(inputs, row) for row in rows])
 

@@ -50,7 +50,7 @@ def transposed(pullback: Pullback) -> Pull | None:
     return push
 
 
-def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
+def linearize(func: Callable[..., Any], *primals: object) -> tuple[Any, Callable[..., Any]]:
     """`(output, push)`, where `push(*tangents)` is the derivative of `func` along the tangents.
 
     Unlike `jvp`, `push` does not compute `func` again, unless its derivative needs foreign code.
@@ -60,7 +60,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
     like, linear = _trees.skeleton(pullback.output), transposed(pullback)
     point = boundary.returned_like(primals, boundary.inputs(primals), fresh=True)
 
-    def push(*tangents: Any) -> Any:
+    def push(*tangents: object) -> Any:
         if linear is None:
             return jvp(func, point, tangents)[1]
         directions = boundary.directions(point, tangents, pullback.variables, "tangents")

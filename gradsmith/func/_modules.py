@@ -99,7 +99,7 @@ def _listed(dicts: Any) -> Sequence[Any]:
     return [dicts] if isinstance(dicts, Mapping) else dicts
 
 
-def _merged(dicts: Any) -> dict[str, Any]:
+def _merged(dicts: object) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for values in _listed(dicts):
         if not isinstance(values, Mapping):
@@ -110,7 +110,7 @@ def _merged(dicts: Any) -> dict[str, Any]:
     return merged
 
 
-def _report(dicts: Any, name: str, value: Any) -> None:
+def _report(dicts: object, name: str, value: object) -> None:
     for values in _listed(dicts):
         if name in values and isinstance(values, MutableMapping):
             values[name] = value
@@ -139,7 +139,7 @@ def _tied(given: dict[str, Any], originals: dict[str, Any]) -> dict[str, Any]:
     return given | {n: given[chosen[id(old)]] for n, old in originals.items() if id(old) in chosen}
 
 
-def _unwrapped(tree: Any) -> Any:
+def _unwrapped(tree: object) -> Any:
     """Modules are written for tensors, so arrays with NumPy's meaning stop here."""
     leaves = _trees.leaves(tree)
     if not any(map(is_wrapped, leaves)):

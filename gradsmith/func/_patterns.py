@@ -35,7 +35,7 @@ def filled(like: Any, entries: Any) -> Any:
     return copy.deepcopy(like, {id(like.data): entries})
 
 
-def entries_like(like: Any, matrix: Any, what: str) -> Any:
+def entries_like(like: object, matrix: Any, what: str) -> Any:
     """The entries of a tangent or a cotangent, in the order of those of `like`."""
     if not is_sparse(type(matrix)):
         return matrix

@@ -14,7 +14,7 @@ from runtime.operators.arguments import is_wrapped
 from runtime.tensor import Tensor
 
 
-def deriving(tree: Any) -> list[Any]:
+def deriving(tree: object) -> list[Any]:
     """The dataclasses in a nest whose `__post_init__` has added to what they were given."""
     return [
         record
@@ -33,7 +33,7 @@ def after_deriving(
 ) -> Callable[..., Any]:
     """`function`, once each `__post_init__` has run again. `called` makes a callable rewritten."""
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: object, **keywords: object) -> Any:
         for record in records:
             before, names = _values(record), _derived(record)
             is_repeatable = record.__post_init__.__code__.co_argcount == 1
@@ -51,6 +51,6 @@ def after_deriving(
     return call
 
 
-def _values(record: Any) -> list[Any]:
+def _values(record: object) -> list[Any]:
     leaves = [v.__gradsmith_tensor__() if is_wrapped(v) else v for v in _trees.leaves(record)]
     return [v.detach().clone() if isinstance(v, Tensor) else v for v in leaves]

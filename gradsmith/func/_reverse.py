@@ -31,7 +31,7 @@ class Pullback:
     """
 
     def __init__(
-        self, boundary: Boundary, function: Callable[[Any], Any], inputs: Any, has_aux: bool
+        self, boundary: Boundary, function: Callable[[Any], Any], inputs: object, has_aux: bool
     ) -> None:
         self.boundary = boundary
         tensors = boundary.inputs(inputs)
@@ -70,12 +70,18 @@ class Pullback:
 class Pull:
     """What `vjp` returns. A graph cannot be pickled, so another process records it again."""
 
-    def __init__(self, func: Any, primals: Any, has_aux: bool, pullback: Pullback) -> None:
+    def __init__(
+        self,
+        func: Callable[..., object],
+        primals: Sequence[object],
+        has_aux: bool,
+        pullback: Pullback,
+    ) -> None:
         self.func, self.has_aux, self.pullback = func, has_aux, pullback
         self.like = _trees.skeleton(pullback.output)
         self.inputs = _trees.rebuilt(primals, _trees.leaves(primals))
 
-    def __call__(self, cotangents: Any, retain_graph: bool = True) -> tuple[Any, ...]:
+    def __call__(self, cotangents: object, retain_graph: bool = True) -> tuple[Any, ...]:
         pullback, boundary = self.pullback, self.pullback.boundary
         seeds = boundary.directions(self.like, cotangents, pullback.outputs, "cotangents")
         boundary.attached = False
@@ -87,7 +93,9 @@ class Pull:
         return _recorded_again, (Shipped(self.func), self.inputs, self.has_aux, outputs)
 
 
-def _recorded_again(shipped: Shipped, primals: Any, has_aux: bool, outputs: list[Tensor]) -> Pull:
+def _recorded_again(
+    shipped: Shipped, primals: Sequence[object], has_aux: bool, outputs: list[Tensor]
+) -> Pull:
     pull: Pull = vjp(shipped.function, *primals, has_aux=has_aux)[1]
     for old, new in zip(outputs, pull.pullback.outputs, strict=True):
         if old.shape != new.shape or not ops.isclose(old, new, equal_nan=True).all():
@@ -98,7 +106,7 @@ def _recorded_again(shipped: Shipped, primals: Any, has_aux: bool, outputs: list
     return pull
 
 
-def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(func: Callable[..., Any], *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`(output, pull)`, and `aux` last if `has_aux`.
 
     `pull(cotangents)` gives a tuple with the product of the cotangents and each primal's Jacobian.
@@ -116,8 +124,8 @@ def _value_and_gradient(
     func: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
-    arguments: Any,
-    keywords: Any,
+    arguments: Sequence[object],
+    keywords: dict[str, object],
 ) -> Any:
     boundary = Boundary(name, (arguments, keywords) if keywords else arguments)
     selection = Selection(name, argnums, arguments)
@@ -161,7 +169,7 @@ def derivative(
     shipped = Shipped(func)
 
     @functools.wraps(func, updated=())
-    def differentiated(*arguments: Any, **keywords: Any) -> Any:
+    def differentiated(*arguments: object, **keywords: object) -> Any:
         return transform(name, shipped.function, argnums, has_aux, arguments, keywords)
 
     options = getattr(transform, "args", ())

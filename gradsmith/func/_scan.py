@@ -18,8 +18,8 @@ from runtime.tensor import Tensor
 
 def scan(
     func: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    init: object,
+    xs: object = None,
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
@@ -72,7 +72,7 @@ def _length(sequences: list[Any], length: int | None) -> int:
     return lengths.pop()
 
 
-def _shape(value: Any) -> tuple[int, ...]:
+def _shape(value: object) -> tuple[int, ...]:
     return tuple(getattr(value, "shape", ()))
 
 

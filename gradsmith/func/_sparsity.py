@@ -33,7 +33,9 @@ class _Finder:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Finder, (self.twice,)
 
-    def __call__(self, name: str, func: Any, argnums: Argnums, has_aux: bool, *call: Any) -> Any:
+    def __call__(
+        self, name: str, func: Callable[..., object], argnums: Argnums, has_aux: bool, *call: Any
+    ) -> Any:
         from gradsmith.func._sparse.matrices import matrix
 
         func = grad(func, argnums) if self.twice else func

@@ -37,7 +37,7 @@ def staged(
     run = _run  # cloudpickle sends no global.
 
     @functools.wraps(transformed, updated=())
-    def compiled(*arguments: Any, **keywords: Any) -> Any:
+    def compiled(*arguments: object, **keywords: object) -> Any:
         return run(own, transformed, moving, arguments, keywords)
 
     vars(compiled)["_lineage"] = own
@@ -79,7 +79,7 @@ def derived(
     several, root, direct = type(argnums) is not int, lineage.root, _directly
 
     @functools.wraps(derivative, updated=())
-    def gradient(*arguments: Any, **keywords: Any) -> Any:
+    def gradient(*arguments: object, **keywords: object) -> Any:
         may = is_plain and not keywords and max(moving) < len(arguments)
         if not (found := may and direct(root, arguments, moving)):
             return derivative(*arguments, **keywords)

@@ -29,19 +29,19 @@ _has_members: Callable[[type], bool] = functools.lru_cache(maxsize=64)(
 )
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     return _patterns.is_sparse(type(value))
 
 
-def is_record(value: Any) -> bool:
+def is_record(value: object) -> bool:
     return type(value) not in _COMMON and _is_dataclass(type(value))
 
 
-def is_nest(value: Any) -> bool:
+def is_nest(value: object) -> bool:
     return isinstance(value, _NESTS) or (type(value) not in _COMMON and _has_members(type(value)))
 
 
-def _is_flat(value: Any) -> bool:
+def _is_flat(value: object) -> bool:
     """A quick test for the commonest nest, which is a function's arguments."""
     return type(value) is tuple and _COMMON.issuperset(map(type, value))
 
@@ -62,7 +62,7 @@ def _members(record: Any) -> dict[str, Any]:
     return {n: v for n, v in attributes(record).items() if n in floats or _is_continuous(v)}
 
 
-def _is_continuous(value: Any) -> bool:
+def _is_continuous(value: object) -> bool:
     if is_nest(value):
         return any(map(_is_continuous, leaves(value)))
     if isinstance(value, np.ndarray | np.generic):
@@ -70,13 +70,13 @@ def _is_continuous(value: Any) -> bool:
     return isinstance(value, float | complex | Tensor) or is_wrapped(value)
 
 
-def settings(record: Any) -> dict[str, Any]:
+def settings(record: object) -> dict[str, Any]:
     """What a dataclass holds beside its leaves."""
     members = _members(record)
     return {name: value for name, value in attributes(record).items() if name not in members}
 
 
-def records(tree: Any) -> list[Any]:
+def records(tree: object) -> list[Any]:
     """The dataclasses in a nest, inner ones first."""
     if _is_flat(tree) or not is_nest(tree):
         return []
@@ -92,7 +92,7 @@ def _items(nest: Any) -> Iterable[Any]:
     return [nest.data] if is_sparse(nest) else _members(nest).values()
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     if type(tree) is tuple and _COMMON.issuperset(map(type, tree)):
         return list(tree)
     if tree is None or type(tree) in _COMMON or not is_nest(tree):
@@ -100,7 +100,7 @@ def leaves(tree: Any) -> list[Any]:
     return [leaf for item in _items(tree) for leaf in leaves(item)]
 
 
-def rebuilt(like: Any, values: Iterable[Any]) -> Any:
+def rebuilt(like: object, values: Iterable[Any]) -> Any:
     """A nest like `like`, with `values` for its leaves. No `__post_init__` is run."""
     return _filled(like, iter(values))
 
@@ -127,12 +127,12 @@ def _filled(like: Any, supply: Iterator[Any]) -> Any:
     return result
 
 
-def skeleton(tree: Any) -> Any:
+def skeleton(tree: object) -> Any:
     """The nest without its leaves, safe from later changes to it."""
     return rebuilt(tree, [0.0] * len(leaves(tree)))
 
 
-def leaves_like(like: Any, tree: Any, what: str) -> list[Any]:
+def leaves_like(like: object, tree: object, what: str) -> list[Any]:
     """The leaves of `tree` in the order of those of `like`, which must be nested alike."""
     if isinstance(like, dict):
         if isinstance(tree, dict) and tree.keys() == like.keys():
@@ -154,7 +154,7 @@ def leaves_like(like: Any, tree: Any, what: str) -> list[Any]:
     raise BadValue(f"{what} must be {described(like)}, and is {described(tree)}")
 
 
-def described(tree: Any) -> str:
+def described(tree: object) -> str:
     if isinstance(tree, dict):
         return f"a dict with the keys {list(tree)}"
     if isinstance(tree, _NESTS):

@@ -29,8 +29,8 @@ _FEWEST = 8  # Members that repay a batch.
 
 def vmap(
     func: Callable[..., Any],
-    in_dims: Any = 0,
-    out_dims: Any = 0,
+    in_dims: object = 0,
+    out_dims: object = 0,
     randomness: str = "error",
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
@@ -48,7 +48,7 @@ def vmap(
     shipped, run = Shipped(func), _mapped
 
     @functools.wraps(func, updated=())
-    def mapped(*arguments: Any, **keywords: Any) -> Any:
+    def mapped(*arguments: object, **keywords: object) -> Any:
         return run(shipped.function, in_dims, out_dims, randomness, chunk_size, arguments, keywords)
 
     return _staging.staged(mapped, func, ("vmap", in_dims, out_dims, randomness, chunk_size))
@@ -63,8 +63,8 @@ def check_randomness(name: str, randomness: object) -> None:
 
 def _mapped(
     func: Callable[..., Any],
-    in_dims: Any,
-    out_dims: Any,
+    in_dims: object,
+    out_dims: object,
     randomness: str,
     chunk_size: int | None,
     arguments: tuple[Any, ...],
@@ -101,7 +101,13 @@ def _parted(members: np.ndarray, choices: np.ndarray | None) -> list[Group]:
 
 class _Call:
     def __init__(
-        self, func: Any, arguments: Any, keywords: Any, in_dims: Any, out_dims: Any, randomness: str
+        self,
+        func: Callable[..., object],
+        arguments: tuple[object, ...],
+        keywords: dict[str, object],
+        in_dims: object,
+        out_dims: object,
+        randomness: str,
     ) -> None:
         self.func, self.arguments, self.keywords = func, arguments, keywords
         self.out_dims, self.randomness = out_dims, randomness
@@ -127,7 +133,7 @@ class _Call:
         self.draws = Rewinder() if randomness == "same" else None
         self.level = 0  # That of the latest batch.
 
-    def _stack(self, name: str, leaf: Any, dim: int) -> Tensor:
+    def _stack(self, name: str, leaf: object, dim: int) -> Tensor:
         if not (isinstance(leaf, Tensor | np.ndarray) or is_wrapped(leaf)):
             raise BadValue(
                 f"vmap: in_dims is {dim} for {name}, which is {describe(leaf)} and no array. Give "

@@ -33,7 +33,7 @@ class Eager:
         self.own: dict[int, Any] = {}  # By id, the tensors that may be written in place.
         self.waiting: dict[Node, list[Any]] = {}  # Shares and ZERO, which are in no sum.
 
-    def add(self, edge: Node, grad: Any, source: int) -> None:
+    def add(self, edge: Node, grad: object, source: int) -> None:
         """Take a gradient for `edge` from the node whose stamp is `source`."""
         if isinstance(grad, Patch):
             if edge.rule.view is None or not self._added_behind_views(edge, grad):
@@ -110,7 +110,7 @@ class Sorted(Eager):
         super().__init__(tensors)
         self.arrivals: dict[Node, list[tuple[int, Any]]] = {}
 
-    def add(self, edge: Node, grad: Any, source: int) -> None:
+    def add(self, edge: Node, grad: object, source: int) -> None:
         self.arrivals.setdefault(edge, []).append((source, grad))
 
     def take(self, node: Node) -> Any:

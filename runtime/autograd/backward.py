@@ -115,7 +115,7 @@ def _listed(call: str, name: str, value: Any) -> list[Tensor]:
     return items
 
 
-def _inputs(call: str, value: Any) -> list[Tensor]:
+def _inputs(call: str, value: object) -> list[Tensor]:
     inputs = _listed(call, "inputs", value.values() if isinstance(value, Mapping) else value)
     for position, tensor in enumerate(inputs):
         if tensor._edge is None:
@@ -127,7 +127,9 @@ def _inputs(call: str, value: Any) -> list[Tensor]:
     return inputs
 
 
-def _roots_and_seeds(call: str, outputs: Any, given: Any) -> tuple[list[Tensor], list[Tensor]]:
+def _roots_and_seeds(
+    call: str, outputs: Tensors, given: Seeds
+) -> tuple[list[Tensor], list[Tensor]]:
     roots = _listed(call, "outputs" if call == "grad" else "tensors", outputs)
     if given is None:
         given = [None] * len(roots)
@@ -143,7 +145,7 @@ def _roots_and_seeds(call: str, outputs: Any, given: Any) -> tuple[list[Tensor],
     return [root for root, _ in live], [_seed(call, root, seed) for root, seed in live]
 
 
-def _seed(call: str, root: Tensor, seed: Any) -> Tensor:
+def _seed(call: str, root: Tensor, seed: object) -> Tensor:
     like = root._payload
     if seed is None:
         if root.numel() != 1 or like.dtype.kind != "f":

@@ -11,7 +11,7 @@ from runtime.autograd.zeros.marks import is_marked, live_in, marked, unmarked
 from runtime.autograd.zeros.masks import Mask, all_of, any_of, settled, tainted
 from runtime.autograd.zeros.motion import Motion
 from runtime.dispatch import general
-from runtime.dispatch.gradients import ZERO, Gradients, each_gradient, has_nan
+from runtime.dispatch.gradients import ZERO, Gradient, Gradients, each_gradient, has_nan
 from runtime.dispatch.writes import CopySlices
 from runtime.errors import OpaqueObject
 from runtime.graph.nodes import Node, Share
@@ -34,7 +34,7 @@ class _Paired(Eager):
         super().__init__(tensors=True)
         self.lanes = [Visitor(kind(False), None, False, False) for _ in _Pair._fields]
 
-    def add(self, edge: Node, grad: Any, source: int) -> None:
+    def add(self, edge: Node, grad: object, source: int) -> None:
         for lane, part in zip(self.lanes, self._pair(grad), strict=True):
             lane.accumulator.add(edge, part, source)
 
@@ -87,7 +87,7 @@ class Careful(Visitor):
         return super().visit(node, wanted)
 
     def once(
-        self, node: Node, step: str, given: Any, action: Callable[[Any], Any], like: Any = None
+        self, node: Node, step: str, given: Any, action: Callable[[Any], Any], like: object = None
     ) -> Any:
         if step == "kept" and self.keeps_marks and node in (self.targets or ()):
             self.captured[node] = _as_flow(given)
@@ -97,12 +97,12 @@ class Careful(Visitor):
                 self.done[node, step] = action(each_gradient(given, self._plain, self.tensors))
         return _marked_like(self.done[node, step], like)
 
-    def _plain(self, grad: Any) -> Any:
+    def _plain(self, grad: object) -> Any:
         if not isinstance(grad, Tensor):
             return grad
         return unmarked(grad) if self.tensors else unmarked(grad)._array
 
-    def _run(self, node: Node, grad: Any, wanted: Any, owned: bool) -> Sequence[Any]:
+    def _run(self, node: Node, grad: object, wanted: Any, owned: bool) -> Sequence[Any]:
         if not node.repeatable:
             return self._mended(node, grad, wanted, super()._run(node, grad, wanted, False))
         grad = each_gradient(grad, _as_flow, True)
@@ -116,7 +116,9 @@ class Careful(Visitor):
             return each_gradient(list(results), lambda r: _limited(r, live_in(grad)), True)
         return results
 
-    def _mended(self, node: Node, grad: Any, wanted: Any, results: Sequence[Any]) -> Sequence[Any]:
+    def _mended(
+        self, node: Node, grad: object, wanted: Any, results: Sequence[Any]
+    ) -> Sequence[Any]:
         """What a user's backward gave, less the NaN that it made of exact zeros.
 
         It takes a second call to follow those, so the first must have shown no effect.
@@ -149,7 +151,7 @@ class Careful(Visitor):
         ]
 
 
-def _as_flow(grad: Any) -> Tensor:
+def _as_flow(grad: Gradient) -> Tensor:
     """A formula may return a constant, such as `zeros_like(grad)`."""
     tensor = grad if isinstance(grad, Tensor) else wrap(grad)
     if is_marked(tensor) and tensor._box.flows:

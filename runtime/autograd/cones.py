@@ -27,9 +27,9 @@ from typing import Any, NamedTuple
 from runtime.autograd.zeros.marks import is_marked, live_in, marked, unmarked
 from runtime.autograd.zeros.masks import may_hold
 from runtime.dispatch import saved
-from runtime.dispatch.boxes import detach
+from runtime.dispatch.boxes import Interpreter, detach
 from runtime.dispatch.gradients import ZERO, fitted
-from runtime.graph.nodes import Node
+from runtime.graph.nodes import Edges, Node, Values
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.operators.registry import ops
@@ -95,8 +95,8 @@ def corrected(
     run: Callable[..., Gradients],
     markers: Sequence[Node],
     nodes: Collection[Node],
-    roots: Any,
-    seeds: Any,
+    roots: Sequence[Tensor],
+    seeds: Sequence[Tensor],
     **options: Any,
 ) -> Gradients:
     """The engine's `run`, with what the tips add to it. The graph is retained."""
@@ -184,7 +184,7 @@ def replayed(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) ->
         _replays.setdefault(node, []).append((since, [tensor._edge for tensor in outputs]))
 
 
-def body(node: Node, grad: Tensor, wanted: Any, values: Sequence[Any]) -> Sequence[Any]:
+def body(node: Node, grad: Tensor, wanted: Edges, values: Sequence[Any]) -> Sequence[Any]:
     """What stands for `on_tensors` at a cone or a marker."""
     found = _found.get()
     if node.rule is marker:
@@ -215,12 +215,14 @@ def body(node: Node, grad: Tensor, wanted: Any, values: Sequence[Any]) -> Sequen
     return list(map(_sum, _marked(node, grad, wanted, values, node.options), parts, wanted))
 
 
-def pushed(node: Node, level: Any, direction: Sequence[Tensor]) -> None:
+def pushed(node: Node, level: Interpreter, direction: Sequence[Tensor]) -> None:
     """Note that a level of forward mode has left this cone's tips in that direction."""
     _pushed[_by_operators(node)] = level, [ops.clone(detach(part)) for part in direction]
 
 
-def _marked(node: Node, grad: Tensor, wanted: Any, values: Any, options: Any) -> Sequence[Any]:
+def _marked(
+    node: Node, grad: Tensor, wanted: Edges, values: Sequence[Any], options: Values
+) -> Sequence[Any]:
     """A cone's gradients, marked so that a second pass finds what it needs."""
     global marker
     grads = node.on_tensors(grad, wanted, values, options)
@@ -298,6 +300,6 @@ def _counts(values: Tensor) -> bool:
     return values._edge is not None or may_hold(values != 0)
 
 
-def _sum(total: Any, part: Any, edge: Node | None) -> Any:
+def _sum(total: object, part: object, edge: Node | None) -> Any:
     terms = [fitted(term, edge) for term in (total, part) if edge and isinstance(term, Tensor)]
     return functools.reduce(ops.add, terms) if terms else ZERO

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator as builtin
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.promotion import keeps_floats
 from runtime.scopes import QUIET
-from runtime.tensor import Tensor, wrap
+from runtime.tensor import Array, Tensor, wrap
 
 FEW = 24  # Elements that Python goes through sooner than NumPy can start.
 NUMBERS = frozenset({int, float})
@@ -36,7 +36,7 @@ class Small(Dual):
     zeros = 0
     is_lent = False  # Whether `tangent` has been asked for.
 
-    def __init__(self, level: Interpreter, value: Any, slope: Any) -> None:
+    def __init__(self, level: Interpreter, value: Array, slope: Array) -> None:
         self.interpreter, self.value, self.slope = level, value, slope
         self.shape, self.dtype = value.shape, value.dtype
         if type(value) is np.ndarray:
@@ -119,7 +119,9 @@ class Diagonal:
         slope = QUIET.copy().run(self._sum, left, right, self.saved(values), self.options(values))
         return self._small(level, result, slope, left or right, left and right)
 
-    def _sum(self, left: Small | None, right: Small | None, saved: Any, options: Any) -> Any:
+    def _sum(
+        self, left: Small | None, right: Small | None, saved: Sequence[Any], options: Sequence[Any]
+    ) -> Any:
         first: Any = left and self.body(left.slope, _FIRST, saved, options)[0]
         second: Any = right and self.body(right.slope, _SECOND, saved, options)[1]
         if left is None or right is None:
@@ -127,7 +129,7 @@ class Diagonal:
         return first + second if hasattr(first, "dtype") and hasattr(second, "dtype") else None
 
     def _small(
-        self, level: Interpreter, result: Any, slope: Any, box: Small, other: Small | None
+        self, level: Interpreter, result: Array, slope: Any, box: Small, other: Small | None
     ) -> Small | None:
         """The box for a result, unless its slope has a NaN or a zero that is not known to be exact."""
         kind, dtype = type(slope), box.dtype
@@ -158,7 +160,7 @@ class Diagonal:
         return found
 
 
-def taker(names: Sequence[str], taken: Any) -> Callable[[list[Any]], Sequence[Any]]:
+def taker(names: Sequence[str], taken: Iterable[str]) -> Callable[[list[Any]], Sequence[Any]]:
     """The function that picks these values, or fields of them such as `self.dtype`."""
     parts = [name.partition(".") for name in taken]
     positions = [names.index(name) for name, _, _ in parts]

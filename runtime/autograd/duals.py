@@ -17,7 +17,7 @@ from runtime.dispatch.boxes import (
 from runtime.dispatch.gradients import has_nan
 from runtime.dispatch.saved import buffers_of
 from runtime.operators.registry import ops
-from runtime.tensor import ARRAYS, Tensor, make
+from runtime.tensor import ARRAYS, Payload, Tensor, make
 
 
 class TooWide(BaseException):
@@ -67,13 +67,13 @@ class Dual(Box):
     def concrete(self, purpose: str) -> Any:
         return self.primal if isinstance(self.primal, ARRAYS) else self.primal.concrete(purpose)
 
-    def detached(self) -> Any:
+    def detached(self) -> Payload:
         return self.primal if isinstance(self.primal, ARRAYS) else self.primal.detached()
 
     def arrays(self) -> Iterable[Any]:
         return buffers_of(self.primal)
 
-    def aliases(self, source: Any) -> bool:
+    def aliases(self, source: Payload) -> bool:
         return views.shares_memory(
             self.primal, source.primal if isinstance(source, Dual) else source
         )

@@ -189,7 +189,7 @@ def _alone(node: Any, retain_graph: bool) -> bool:
     return True
 
 
-def _box_has_nan(grad: Any) -> bool:
+def _box_has_nan(grad: object) -> bool:
     """Ranks must all start again or none, and only a sharded gradient is the same for all."""
     if isinstance(grad, list | tuple):
         return any(map(_box_has_nan, grad))

@@ -113,7 +113,12 @@ class Level(ShortPaths):
         return duals
 
     def _pushed(
-        self, operator: Operator, arguments: Any, primals: Any, tangents: Any, outputs: Any
+        self,
+        operator: Operator,
+        arguments: Sequence[Any],
+        primals: list[Any],
+        tangents: list[Any],
+        outputs: list[Tensor],
     ) -> tuple[list[tuple[Any, Mask]], bool]:
         """Each output's tangent with its mask, and whether the outputs may jump.
 
@@ -146,7 +151,12 @@ class Level(ShortPaths):
         return list(zip(values, masks, strict=True)), jumps
 
     def _one_sided(
-        self, cone: Operator, primals: Any, tangents: Any, output: Tensor, tangent: Tensor
+        self,
+        cone: Operator,
+        primals: list[Any],
+        tangents: list[Any],
+        output: Tensor,
+        tangent: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """A cone's output and tangent as `runtime.autograd.cones` needs them, if a derivative may follow."""
         is_nested = self in mode.levels[1:]

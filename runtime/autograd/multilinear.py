@@ -13,7 +13,7 @@ from runtime.memory.ownership import fresh
 from runtime.operators.operator import Operator
 from runtime.operators.promotion import keeps_floats
 from runtime.scopes import QUIET
-from runtime.tensor import Tensor
+from runtime.tensor import Array, Tensor
 
 
 def on_small(level: Interpreter, operator: Operator, given: Sequence[Any]) -> Small | None:
@@ -55,7 +55,7 @@ def on_small(level: Interpreter, operator: Operator, given: Sequence[Any]) -> Sm
     return Small(level, result if result.ndim else result[()], slope) if is_full(slope) else None
 
 
-def is_full(tangent: Any) -> bool:
+def is_full(tangent: Array) -> bool:
     """Whether it is a number or a short vector, with no zero and no NaN."""
     if tangent.ndim > 1 or tangent.size >= FEW:
         return False

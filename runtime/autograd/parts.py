@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from runtime.dispatch import views, writes
+from runtime.dispatch.gradients import Gradient
 from runtime.dispatch.regions import Region, Step
 from runtime.facts.notation import BATCH, parsed
 from runtime.graph.nodes import Edges, Node, Values
@@ -24,7 +25,7 @@ _LARGE_MEMBER = 1 << 6
 _MOST_STEPS = 3
 
 
-def is_large(shape: tuple[int, ...], grad: Any) -> bool:
+def is_large(shape: tuple[int, ...], grad: Gradient) -> bool:
     """Whether a sum of this shape is worth writing to. In a batch it stands for many."""
     return math.prod(shape) >= (LARGE if getattr(grad, "_box", None) is None else _LARGE_MEMBER)
 

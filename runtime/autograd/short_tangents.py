@@ -29,7 +29,7 @@ from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import QUIET
-from runtime.tensor import ARRAYS, Tensor, make, new_object, wrap
+from runtime.tensor import ARRAYS, Array, Tensor, make, new_object, wrap
 
 _OPTIONS = frozenset({bool, str, type(None)})
 _REAL = ((), ("same",), ("real",), ("float",))  # The rules for dtypes that keep a real one.
@@ -205,7 +205,7 @@ class ShortPaths(Interpreter):
                 live = any_of([box.lasting_mask() for box in boxes])
         return None if live is None else self._boxed(primal, total, live)
 
-    def _boxed(self, primal: np.ndarray, tangent: Any, live: Mask) -> Dual:
+    def _boxed(self, primal: np.ndarray, tangent: Array, live: Mask) -> Dual:
         if primal.ndim < 2 and primal.size < FEW:
             if (count := np.count_nonzero(tangent)) == _count(live, primal.size):
                 box = Small(self, primal, tangent)
@@ -331,13 +331,13 @@ class ShortPaths(Interpreter):
         return view
 
 
-def _in_memory(result: Tensor) -> Any:
+def _in_memory(result: Tensor) -> np.ndarray:
     """`write_log.addressable`, for a result that no node has saved."""
     is_array = type(result._array) is np.ndarray
     return write_log.addressable(result) if is_array else np.array(result._array)
 
 
-def _stretched(tangent: Any, like: np.ndarray) -> Any:
+def _stretched(tangent: Array, like: np.ndarray) -> np.ndarray:
     if like.size >= LARGE:
         return np.broadcast_to(tangent, like.shape)
     stretched = np.empty_like(like)  # Filling it is quicker than making that view.
@@ -346,8 +346,8 @@ def _stretched(tangent: Any, like: np.ndarray) -> Any:
 
 
 def _tangents(
-    operator: Operator, rule: object, primals: list[Any], outputs: Any, tangents: list[Any]
-) -> Any:
+    operator: Operator, rule: object, primals: list[Any], outputs: list[Tensor], tangents: list[Any]
+) -> Sequence[Any]:
     if rule == "linear":
         return by_linearity(operator, primals, tangents)
     if rule == "product":
@@ -368,7 +368,7 @@ def _reached(
     output: int,
     tangents: list[Any],
     boxes: list[Dual],
-    tangent: Any,
+    tangent: Array,
 ) -> Mask | None:
     """The mask of a call that is not known to be pointwise. NaN goes wherever a linear map reaches."""
     if operator.kind >= {"pointwise", "selection"}:
@@ -396,7 +396,7 @@ def _reached(
     return settled(wrap(live)) if rule == "linear" or np.count_nonzero(live) == count else None
 
 
-def _mask(tangent: Any, boxes: list[Dual], exact: list[Any] | None) -> Mask | None:
+def _mask(tangent: Array, boxes: list[Dual], exact: list[Any] | None) -> Mask | None:
     """That of a pointwise call. `exact` has its terms, if the zeros of their slopes are exact."""
     if has_nan(tangent):
         return None
@@ -418,7 +418,7 @@ def _has_only_exact_zeros(box: Dual) -> bool:
     return values is not None and bool(np.count_nonzero(values) == _count(box.live, values.size))
 
 
-def _plain_tangent(box: Dual) -> Any:
+def _plain_tangent(box: Dual) -> Array | None:
     """Its values, only to be read, unless it is in a box or a graph."""
     if type(box) is Small and not box.is_lent:
         return box.slope

@@ -11,19 +11,21 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from runtime.autograd import cones, leaves, parts
 from runtime.autograd.accumulators import Eager
 from runtime.dispatch import boxes, saved
 from runtime.dispatch.gradients import ZERO, Gradient, Gradients, fitted, zeros
 from runtime.dispatch.writes import CopySlices
 from runtime.errors import describe
-from runtime.graph.nodes import AccumulateGrad, Edges, Node, Port
+from runtime.graph.nodes import AccumulateGrad, Edges, Node, Port, Values
 from runtime.graph.recording import mode
 from runtime.kernels import blocks, buffers
 from runtime.kernels.patches import Patch
 from runtime.memory.ownership import unshared
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor, wrap
+from runtime.tensor import Shape, Tensor, wrap
 
 
 class Spoiled(BaseException):
@@ -57,7 +59,12 @@ class Visitor:
             self.callbacks.pop(next(iter(self.callbacks)))()
 
     def once(
-        self, node: Node, step: str, given: Any, action: Callable[[Any], Any], like: Any = None
+        self,
+        node: Node,
+        step: str,
+        given: object,
+        action: Callable[[Any], Any],
+        like: object = None,
     ) -> Any:
         """`action(given)`, which a user can notice. Its result, if any, replaces the gradient `like`."""
         if self.is_spoiled is not None and self.is_spoiled(given):
@@ -100,7 +107,7 @@ class Visitor:
         dense = [self._dense(item, edge) for item, edge in zip(grads, wanted, strict=True)]
         return self.once(node, "after", [dense, grad], lambda both: self._after(node, *both), dense)
 
-    def _monitored(self, node: Node, grad: Any, wanted: Edges, owned: bool) -> Sequence[Any]:
+    def _monitored(self, node: Node, grad: object, wanted: Edges, owned: bool) -> Sequence[Any]:
         if not mode.monitors or type(node) is Port:
             return self._run(node, grad, wanted, owned)
 
@@ -114,7 +121,7 @@ class Visitor:
             run = functools.partial(monitor, node, run)
         return run()
 
-    def _run(self, node: Node, grad: Any, wanted: Edges, owned: bool) -> Sequence[Any]:
+    def _run(self, node: Node, grad: object, wanted: Edges, owned: bool) -> Sequence[Any]:
         if node.repeatable:
             return self._body(node, wanted, grad, owned)
         return self.once(node, "body", grad, lambda given: list(self._body(node, wanted, given)))
@@ -140,7 +147,9 @@ class Visitor:
             )
         return node.on_arrays(grad, wanted, values, node.options)
 
-    def _in_place(self, node: Node, wanted: Edges, grad: Any, values: Any) -> Sequence[Any] | None:
+    def _in_place(
+        self, node: Node, wanted: Edges, grad: Any, values: Values
+    ) -> Sequence[Any] | None:
         """The results of a small view, index or write on tensors, at the cost of that part alone."""
         own = self.accumulator.own
         is_own = own.pop(id(grad), None) is grad
@@ -161,7 +170,7 @@ class Visitor:
             return cones.body(node, grad, wanted, values)
         return node.on_tensors(grad, wanted, values, node.options)
 
-    def _keep(self, node: Node, owned: bool, grad: Any) -> None:
+    def _keep(self, node: Node, owned: bool, grad: Gradient) -> None:
         if type(node) is AccumulateGrad and self.accumulate:
             return self._into_leaf(node, grad, owned)
         target = None if self.targets is None else self.targets.get(node)
@@ -177,7 +186,7 @@ class Visitor:
         """A copy for a hook, which may keep it or write to it without reaching another branch."""
         return ops.clone(grad) if self.tensors else wrap(buffers.copy(grad))
 
-    def _returned(self, value: Any, shape: Any, dtype: Any) -> Any:
+    def _returned(self, value: object, shape: Shape, dtype: np.dtype) -> Any:
         """What a hook gave back, checked."""
         payload = value._payload if isinstance(value, Tensor) else None
         if payload is None or payload.shape != shape or payload.dtype != dtype:
@@ -187,7 +196,7 @@ class Visitor:
             )
         return value if self.tensors else buffers.copy(payload)
 
-    def _hooked(self, node: Node, grad: Any) -> Any:
+    def _hooked(self, node: Node, grad: Gradient) -> Gradient:
         assert node.extras is not None
         for hook in node.extras.called("gradient"):
             shown = self._shown(grad)
@@ -195,7 +204,7 @@ class Visitor:
             grad = self._returned(shown if result is None else result, node.shape, node.dtype)
         return grad
 
-    def _replaced(self, result: Any, shown: tuple[Any, ...], likes: Sequence[Any]) -> list[Any]:
+    def _replaced(self, result: object, shown: tuple[Any, ...], likes: Sequence[Any]) -> list[Any]:
         result = shown if result is None else result
         if not isinstance(result, tuple | list) or len(result) != len(shown):
             raise RuntimeError(f"a node's hook must return {len(shown)} gradients, or None")
@@ -204,11 +213,11 @@ class Visitor:
             for value, like in zip(result, likes, strict=True)
         ]
 
-    def _shown_all(self, grad: Any) -> tuple[Any, ...]:
+    def _shown_all(self, grad: object) -> tuple[Any, ...]:
         grads = grad if isinstance(grad, list) else [grad]
         return tuple(None if item is None else self._shown(item) for item in grads)
 
-    def _before(self, node: Node, grad: Any) -> Any:
+    def _before(self, node: Node, grad: object) -> Any:
         assert node.extras is not None
         for hook in node.extras.called("before"):
             shown = self._shown_all(grad)
@@ -218,7 +227,7 @@ class Visitor:
                 (grad,) = self._replaced(hook(shown), shown, [(node.shape, node.dtype)])
         return grad
 
-    def _after(self, node: Node, grads: list[Any], grad: Any) -> list[Any]:
+    def _after(self, node: Node, grads: list[Any], grad: object) -> list[Any]:
         assert node.extras is not None
         likes = [edge and (edge.shape, edge.dtype) for edge in node.edges]
         for hook in node.extras.called("after"):
@@ -226,7 +235,7 @@ class Visitor:
             grads = self._replaced(hook(shown, self._shown_all(grad)), shown, likes)
         return grads
 
-    def _dense(self, grad: Any, edge: Node | None) -> Any:
+    def _dense(self, grad: object, edge: Node | None) -> Any:
         if edge is None or grad is None:
             return None
         if grad is not ZERO and not isinstance(grad, Patch):

@@ -99,7 +99,7 @@ class Box:
         """The mask of the elements that a tangent moves. `runtime.autograd.zeros.masks` has its type."""
         return self.has_tangent()
 
-    def detached(self) -> Any:
+    def detached(self) -> Payload:
         """The payload of `detach()`."""
         return self
 
@@ -107,7 +107,7 @@ class Box:
         """The arrays inside that can be written in place, for the version check."""
         return ()
 
-    def strided(self) -> Any:
+    def strided(self) -> np.ndarray | None:
         """An ndarray that lies in memory as this payload seems to, if there is one."""
         return next((array for array in self.arrays() if array.shape == self.shape), None)
 
@@ -115,7 +115,7 @@ class Box:
         """A box of the same values, which seems to have these strides."""
         return self
 
-    def aliases(self, source: Any) -> bool:
+    def aliases(self, source: Payload) -> bool:
         """Whether this, a view operator's result, shares memory with its input's payload."""
         return True
 
@@ -148,14 +148,14 @@ def is_mapped() -> bool:
     return found is not None
 
 
-def unbatched_generator(value: Any) -> Any:
+def unbatched_generator(value: object) -> Any:
     """The generator for an operator's short path, which a TypeError makes it leave."""
     if batch.get() is not None:
         raise TypeError
     return numpy_generator(value)
 
 
-def detach(value: Any) -> Any:
+def detach(value: object) -> Any:
     """A constant of a formula's own choosing, and so no gradient that a user has cut off."""
     if not isinstance(value, Tensor):
         return value

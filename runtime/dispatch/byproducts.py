@@ -15,7 +15,7 @@ from runtime.dispatch.boxes import Box, Interpreter
 from runtime.graph.nodes import Node, Refusal
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
-from runtime.tensor import Tensor, make
+from runtime.tensor import Payload, Tensor, make
 
 
 class _Unknown(Box, Interpreter):
@@ -23,7 +23,7 @@ class _Unknown(Box, Interpreter):
 
     level = sys.maxsize
 
-    def __init__(self, like: Any, reason: str) -> None:
+    def __init__(self, like: Payload, reason: str) -> None:
         self.interpreter, self.shape, self.dtype, self.reason = self, like.shape, like.dtype, reason
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:

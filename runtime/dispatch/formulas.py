@@ -10,11 +10,11 @@ import numpy as np
 
 from runtime.dispatch import boxes, general
 from runtime.dispatch.boxes import has_tangent
-from runtime.dispatch.gradients import ZERO
+from runtime.dispatch.gradients import ZERO, Expected
 from runtime.dispatch.objects import Pending
 from runtime.dtypes import scalar_type
 from runtime.errors import OpaqueObject
-from runtime.graph.nodes import Refusal
+from runtime.graph.nodes import Node, Refusal
 from runtime.graph.recording import mode
 from runtime.memory.ownership import as_array, read_only
 from runtime.operators import registry
@@ -39,7 +39,7 @@ def _mapped(value: object, kinds: type | tuple[type, ...], change: Callable[[Any
 
 
 def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: object, **keywords: object) -> Any:
         given = [_mapped(value, ARRAYS, wrap) for value in arguments]
         result = function(*given, **(keywords and _mapped(keywords, ARRAYS, wrap)))
         if type(result) is Tensor:
@@ -64,14 +64,18 @@ def _holds_object(value: object) -> bool:
     return not isinstance(value, (*ARRAYS, int, str, np.dtype, type(None)))
 
 
-def opaque_on_arrays(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def opaque_on_arrays(
+    function: Callable[..., Any], /, *arguments: object, **keywords: object
+) -> Any:
     """A call into foreign code, from a NumPy body."""
     function, arguments, keywords = _mapped((function, arguments, keywords), Pending, Pending._made)
     arguments, keywords = _mapped((arguments, keywords), ARRAYS, read_only)
     return _kept(function(*arguments, **keywords))
 
 
-def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def opaque(
+    entry: str, function: Callable[..., Any], /, *arguments: object, **keywords: object
+) -> Any:
     """The same from an operator body. The results refuse to be differentiated."""
     given: list[Tensor] = []
     _mapped(whole := (function, arguments, keywords), Tensor, given.append)
@@ -127,7 +131,7 @@ class Contiguous:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.__name__ = function, getattr(function, "__name__", "a function")
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: object, **keywords: object) -> Any:
         return self.function(*_dense(arguments), **_dense(keywords))
 
 
@@ -148,7 +152,7 @@ def stand_in_tensor(shape: tuple[int, ...], dtype: np.dtype) -> Any:
     return None if shape is None else ops.expand(ops.zeros((), dtype=dtype), shape)
 
 
-def sum_terms(edge: Any, *terms: Tensor | np.ndarray | None) -> Any:
+def sum_terms(edge: Node | Expected | None, *terms: Tensor | np.ndarray | None) -> Any:
     """The sum of the terms that are not None. One that is dropped may have set the shape."""
     present = [term for term in terms if term is not None]
     if not present:

@@ -227,7 +227,9 @@ def is_recorded(arguments: Sequence[Any]) -> bool:
     return mode.enabled and any([tensor._edge for tensor in tensors_in(arguments)])
 
 
-def _private(array: np.ndarray, operator: Operator, name: str, arguments: Sequence[Any]) -> Any:
+def _private(
+    array: np.ndarray, operator: Operator, name: str, arguments: Sequence[Any]
+) -> np.ndarray:
     """An ndarray operand, copied if its memory may outlive the call."""
     if mode.interceptor is not None:
         return array  # A trace reads its captured arrays afresh, so it needs the original.

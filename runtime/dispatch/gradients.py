@@ -14,7 +14,7 @@ from runtime.graph.nodes import Node
 from runtime.kernels import buffers, threads
 from runtime.kernels.patches import Patch
 from runtime.operators.registry import ops
-from runtime.tensor import ARRAYS, Array, Tensor
+from runtime.tensor import ARRAYS, Array, Shape, Tensor
 
 Gradient = Tensor | Array
 
@@ -64,13 +64,13 @@ class Gradients(list[Any]):
     def all_filled(self) -> list[Any]:
         return [self.filled(index) for index in range(len(self))]
 
-    def mapped(self, change: Any, tensors: bool) -> Gradients:
+    def mapped(self, change: Callable[[Any], object], tensors: bool) -> Gradients:
         grads = Gradients(self.likes, tensors)
         grads[:] = [grad if grad is None else change(grad) for grad in self]
         return grads
 
 
-def each_gradient(grad: Any, change: Callable[[Any], Any], tensors: bool) -> Any:
+def each_gradient(grad: object, change: Callable[[Any], Any], tensors: bool) -> Any:
     """`grad`, or each gradient in it, changed to a tensor or an array. None and ZERO stay."""
     if type(grad) is Gradients:
         return grad.mapped(change, tensors)
@@ -79,7 +79,7 @@ def each_gradient(grad: Any, change: Callable[[Any], Any], tensors: bool) -> Any
     return grad if grad is None or grad is ZERO else change(grad)
 
 
-def has_nan(grad: Any) -> bool:
+def has_nan(grad: object) -> bool:
     """Whether a gradient, or any in a list, holds a NaN."""
     if type(grad) is np.ndarray:
         if 0 < grad.size < 2 * _SHARE:
@@ -99,7 +99,7 @@ def has_nan(grad: Any) -> bool:
     return bool(grad != grad)
 
 
-def zeros(shape: Any, dtype: Any, tensors: bool) -> Any:
+def zeros(shape: Shape, dtype: np.dtype, tensors: bool) -> Any:
     return ops.zeros(shape, dtype=dtype) if tensors else buffers.zeros(shape, dtype)
 
 
@@ -112,7 +112,7 @@ def or_zeros(given: Any, like: Any) -> Any:
     return given
 
 
-def fitted(grad: Any, edge: Any) -> Any:
+def fitted(grad: object, edge: Node | Expected) -> Any:
     """Undo the broadcast and the cast that an input went through."""
     shape, dtype = edge.shape, edge.dtype
     if isinstance(grad, ARRAYS):
@@ -135,7 +135,7 @@ def fitted(grad: Any, edge: Any) -> Any:
     return grad if grad._payload.dtype == dtype else ops._cast(grad, dtype)
 
 
-def _broadcast_axes(shape: Any, source: Any) -> tuple[int, ...]:
+def _broadcast_axes(shape: Shape, source: Shape) -> tuple[int, ...]:
     """The axes of `shape` that were added or stretched to make it from `source`."""
     extra = len(shape) - len(source)
     # A source may have more axes, if they are ones, as in `x[0] = y[None]`.

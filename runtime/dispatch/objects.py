@@ -10,16 +10,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from runtime.dispatch import general
 from runtime.dispatch.boxes import Box, detach, innermost
-from runtime.graph.nodes import Node
+from runtime.graph.nodes import Edges, Node, Values
 from runtime.graph.recording import mode
 from runtime.operators import meaning
 from runtime.operators.arguments import MISSING, Held
 from runtime.operators.operator import Operator
-from runtime.tensor import Tensor, wrap
+from runtime.tensor import Array, Tensor, wrap
 
 Make = Callable[[Sequence[Any]], Any]
 _SOURCES = "sources of objects"  # No argument can have this name.
@@ -48,7 +48,7 @@ class Pending:
     def __getitem__(self, key: object) -> Pending:
         return self._then(lambda value: value[key])
 
-    def _refuse(self, *arguments: object, **keywords: object) -> Any:
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
         raise TypeError(
             "this Object comes from batched or traced tensors, so it can only be handed to an "
             "operator. Make what you need of it a Tensor output."
@@ -75,7 +75,7 @@ class ObjectOperator(Operator):
     """An entry with a `forward` and Objects. `objects` has the position of each such output."""
 
     def __init__(
-        self, schema: str, function: Any, objects: Mapping[str, int], **facts: Any
+        self, schema: str, function: Callable[..., Any], objects: Mapping[str, int], **facts: Any
     ) -> None:
         super().__init__(schema, function, **facts)
         self.objects, self.facts = objects, facts
@@ -150,7 +150,7 @@ class ObjectOperator(Operator):
                     cell.value = made
             return results
 
-        def function(*values: Any) -> Any:
+        def function(*values: object) -> Any:
             return inner.dispatch(*values)
 
         function.__module__ = self.function.__module__
@@ -181,7 +181,7 @@ class ObjectOperator(Operator):
         notes = (*stated.notes, *(name for name in more if name not in stated.notes))
 
         def body(method: Callable[..., Any]) -> Any:
-            def run(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+            def run(grad: object, wanted: Edges, saved: Values, options: Values) -> Any:
                 known = dict(zip(notes, options, strict=True))
                 known |= zip(saves, saved, strict=True)
                 sources = known[_SOURCES]
@@ -193,7 +193,7 @@ class ObjectOperator(Operator):
 
             return staticmethod(run)
 
-        def tangent(tangents: Any, values: Any, outputs: Any) -> Any:
+        def tangent(tangents: Values, values: Values, outputs: Sequence[Tensor]) -> Any:
             opened = [_opened(value, values[-1]) for value in values[: len(self.names)]]
             return stated.tangent(tangents, [*opened, *self._made(values)], outputs)
 
@@ -209,7 +209,7 @@ class ObjectOperator(Operator):
         return type(stated.__name__, (stated,), members)
 
 
-def _values_of(tensor: Tensor) -> Any:
+def _values_of(tensor: Tensor) -> Array:
     return detach(tensor)._array
 
 
@@ -219,7 +219,7 @@ def _as_tensors(saved: Any) -> Any:
     return saved if saved is None or isinstance(saved, Tensor) else wrap(saved)
 
 
-def _filled(outline: Any, arrays: Iterator[Any]) -> Any:
+def _filled(outline: object, arrays: Iterator[Any]) -> Any:
     if type(outline) is list:
         return [_filled(item, arrays) for item in outline]
     return next(arrays) if outline is Tensor else outline

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ import numpy as np
 from runtime.dispatch import byproducts
 from runtime.dispatch.boxes import Box
 from runtime.dtypes import NUMBERS
-from runtime.graph.nodes import Node
+from runtime.graph.nodes import Node, Values
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.memory.ownership import as_array, root_of
 from runtime.scopes import scope
-from runtime.tensor import ARRAYS, Symbolic, Tensor, make
+from runtime.tensor import ARRAYS, Payload, Symbolic, Tensor, make
 
 FREED = (
     "the values that {} saved were freed by an earlier backward pass. To go through a graph more "
@@ -29,7 +29,7 @@ FREED = (
 open_levels: list[Any] = []
 
 
-def each_saved(saved: Any, change: Callable[[Any], Any]) -> Any:
+def each_saved(saved: Values, change: Callable[[Any], Any]) -> Any:
     """`saved` with `change` applied to each value, inside lists too, but not to None or numbers."""
     if type(saved) in (tuple, list):
         return type(saved)([each_saved(item, change) for item in saved])
@@ -100,7 +100,7 @@ def tensors(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(restored)
 
 
-def by_input(node: Node, flat: Any) -> list[Any]:
+def by_input(node: Node, flat: Sequence[Any]) -> list[Any]:
     """One item for each input, from one for each edge. A `Tensor[]` input has a run of edges."""
     grouped, at = [], 0
     for name in node.inputs:
@@ -118,7 +118,7 @@ class Packed:
     """A saved value that a user's hook has taken into its care."""
 
     def __init__(
-        self, payload: Any, pack: Callable[[Tensor], Any], unpack: Callable[..., Any]
+        self, payload: Payload, pack: Callable[[Tensor], Any], unpack: Callable[..., Any]
     ) -> None:
         self.like = payload.shape, payload.dtype
         self.unpack = unpack
@@ -126,7 +126,7 @@ class Packed:
         with switched(enabled=False, observers=()):
             self.token = pack(make(payload))
 
-    def open(self) -> Any:
+    def open(self) -> Payload:
         tensor = self.unpack(self.token)
         if not isinstance(tensor, Tensor):
             raise TypeError(f"an unpack hook must return a Tensor, got {type(tensor).__name__}")
@@ -188,7 +188,7 @@ class Savers:
             return
         copies: dict[int, Any] = {}
 
-        def private(value: Any) -> Any:
+        def private(value: object) -> Any:
             if not isinstance(value, ARRAYS) or id(root_of(value)) not in ids:
                 return value
             if id(value) not in copies:

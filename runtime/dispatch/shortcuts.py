@@ -13,11 +13,12 @@ import numpy as np
 from runtime.dispatch.regions import Step
 from runtime.memory.ownership import root_of
 from runtime.operators import registry
+from runtime.tensor import Payload
 
 LONGEST = 5  # Steps. A longer chain is worth shortening.
 
 
-def shortened(steps: tuple[Step, ...], base: Any) -> tuple[Step, ...]:
+def shortened(steps: tuple[Step, ...], base: Payload) -> tuple[Step, ...]:
     """Steps that lead from the payload `base` to the same elements, and are fewer if they can be."""
     try:
         like = np.empty(base.shape, base.dtype)
@@ -33,7 +34,7 @@ def shortened(steps: tuple[Step, ...], base: Any) -> tuple[Step, ...]:
     return steps
 
 
-def _direct(whole: Any, view: Any) -> list[Step] | None:
+def _direct(whole: np.ndarray, view: np.ndarray) -> list[Step] | None:
     """The steps to `view`, if each of its axes runs along one axis of the row-major `whole`."""
     if view.dtype != whole.dtype or not view.size or not view.flags.writeable:
         return None

@@ -17,13 +17,14 @@ from typing import Any
 
 import numpy as np
 
+from runtime.dispatch.boxes import Box
 from runtime.dispatch.regions import Step
 from runtime.dispatch.shortcuts import LONGEST, shortened
 from runtime.graph.nodes import rebind
 from runtime.graph.recording import mode, switched
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
-from runtime.tensor import ARRAYS, Payload, Tensor, set_payload
+from runtime.tensor import ARRAYS, Array, Payload, Tensor, set_payload
 
 
 class View:
@@ -67,7 +68,7 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._view is None else tensor._view.base
 
 
-def shares_memory(payload: Any, source: Payload) -> bool:
+def shares_memory(payload: Array | Box, source: Payload) -> bool:
     if not isinstance(payload, ARRAYS):
         return bool(payload.aliases(source))
     if not isinstance(source, ARRAYS):
@@ -94,7 +95,12 @@ def note_detached(alias: Tensor, source: Tensor) -> None:
     _link(alias, source, None, "detach")
 
 
-def _link(view: Tensor, source: Tensor, step: Any, cut: str | None) -> None:
+def _link(
+    view: Tensor,
+    source: Tensor,
+    step: tuple[Operator, tuple[Any, ...], int] | None,
+    cut: str | None,
+) -> None:
     view._view = record = View()
     record.parent = parent = source._view
     record.step, record.path = step, None
@@ -153,7 +159,7 @@ def _refreshing(name: str) -> property:
         _refresh(view)
         return getattr(view, name)
 
-    def write(view: Any, value: object) -> None:
+    def write(view: Tensor, value: object) -> None:
         _refresh(view)
         setattr(view, name, value)
 

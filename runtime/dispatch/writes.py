@@ -15,7 +15,7 @@ from runtime.dispatch.gradients import ZERO
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import Savers
 from runtime.errors import BadType, BadValue, explained
-from runtime.graph.nodes import AccumulateGrad, Extras, Node, rebind
+from runtime.graph.nodes import AccumulateGrad, Edges, Extras, Node, Values, rebind
 from runtime.graph.recording import announce, mode, note_unrecorded, switched
 from runtime.memory import sharing, write_log
 from runtime.memory.ownership import as_array
@@ -31,7 +31,9 @@ class CopySlices(Node):
     saves = {"indices": inputs}  # noqa: RUF012
 
     @staticmethod
-    def on_arrays(grad: np.ndarray, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+    def on_arrays(
+        grad: np.ndarray, wanted: Edges, saved: Values, options: Values
+    ) -> tuple[Any, Any]:
         """The engine gives this node a buffer of its own, so the cost is that of the region."""
         region: Region = options[0]
         view = region.view_of_array(grad)
@@ -53,7 +55,7 @@ class CopySlices(Node):
         return grad, part
 
     @staticmethod
-    def on_tensors(grad: Tensor, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+    def on_tensors(grad: Tensor, wanted: Edges, saved: Any, options: Values) -> tuple[Any, Any]:
         region: Region = options[0]._replace(indices=saved[0] if saved else None)
         rest, part = grad, None
         if wanted[0] and not region.accumulate:
@@ -73,7 +75,7 @@ class CopyBackwards(Node):
 
     @staticmethod
     def on_arrays(
-        grad: Tensor | np.ndarray, wanted: Any, saved: Any, options: Any
+        grad: Tensor | np.ndarray, wanted: Edges, saved: Values, options: Values
     ) -> tuple[Any, Any]:
         return ZERO, grad
 
@@ -184,7 +186,7 @@ def history(base: Tensor, region: Region, value: Tensor) -> Node:
 
 
 def in_place(
-    function: Callable[..., Any], target: Tensor, /, *arguments: Any, **keywords: Any
+    function: Callable[..., Any], target: Tensor, /, *arguments: object, **keywords: object
 ) -> Any:
     """The in-place variant of an operator: its value, written over its first argument."""
     if mode.enabled and mode.savers is None:
@@ -203,8 +205,8 @@ def into(
     function: Callable[..., Any],
     out: Tensor | Sequence[Tensor],
     /,
-    *arguments: Any,
-    **keywords: Any,
+    *arguments: object,
+    **keywords: object,
 ) -> Any:
     """The `out=` variant of an operator."""
     if mode.enabled and mode.savers is None:

@@ -6,9 +6,8 @@ wrong history. Nothing in its result shows that, so those methods say so here.
 
 from __future__ import annotations
 
-from typing import Any
-
 from runtime.graph.recording import mode, switched
+from runtime.tensor import Tensor
 
 
 class Escapes:
@@ -18,7 +17,7 @@ class Escapes:
     history = False  # A history was cut, or recording was switched off.
 
 
-def note(tensor: Any = None) -> None:
+def note(tensor: Tensor | None = None) -> None:
     """This tensor's values are being used without its history. None stands for any tensor's."""
     escapes = mode.escapes
     if escapes is not None:

@@ -13,8 +13,10 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar
 
+import numpy as np
+
 from runtime.memory.write_log import tick
-from runtime.tensor import Tensor
+from runtime.tensor import Payload, Shape, Tensor
 
 _hook_ids = itertools.count()
 _extending = threading.RLock()  # Two threads may share a graph.
@@ -112,7 +114,7 @@ class Node:
     on_tensors: Any
     tangent: Any
 
-    def start(self, edges: tuple[Any, ...], shape: Any, dtype: Any) -> None:
+    def start(self, edges: tuple[Any, ...], shape: Shape | None, dtype: np.dtype | None) -> None:
         self.edges, self.shape, self.dtype = edges, shape, dtype
         self.saved, self.options, self.extras, self.seq = (), (), None, tick()
 
@@ -205,7 +207,7 @@ class Share:
     __slots__ = ("grad", "index")
     shape = NotImplemented  # Unlike any edge's, which takes it off the engine's short path.
 
-    def __init__(self, index: int, grad: Any) -> None:
+    def __init__(self, index: int, grad: object) -> None:
         self.index, self.grad = index, grad
 
 
@@ -215,7 +217,7 @@ class Port(Node):
     __slots__ = ()
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Edges, saved: Values, options: Values) -> tuple[Share]:
+    def on_arrays(grad: object, wanted: Edges, saved: Values, options: Values) -> tuple[Share]:
         return (Share(options[0], grad),)
 
     on_tensors = on_arrays
@@ -247,18 +249,18 @@ class Refusal(Node):
 
     __slots__ = ()
 
-    def __init__(self, edges: Sequence[Any], like: Any, reason: str) -> None:
+    def __init__(self, edges: Sequence[Any], like: Payload, reason: str) -> None:
         self.start(tuple(edges), like.shape, like.dtype)
         self.options = (reason,)
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Edges, saved: Values, options: Values) -> Any:
+    def on_arrays(grad: object, wanted: Edges, saved: Values, options: Values) -> Any:
         raise RuntimeError(options[0])
 
     on_tensors = on_arrays
 
 
-def producer(edge: Any) -> tuple[Any, int]:
+def producer(edge: Node) -> tuple[Any, int]:
     """The node behind an edge, and which of its outputs the edge is."""
     if type(edge) is Port:
         return edge.edges[0], edge.options[0]

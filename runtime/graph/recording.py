@@ -13,12 +13,12 @@ from runtime.graph.nodes import Edges, Node, Recorded, Values
 from runtime.memory.sharing import protected, shared
 from runtime.memory.write_log import tick
 from runtime.scopes import Scope
-from runtime.tensor import ARRAYS, Tensor, make, new_object
+from runtime.tensor import ARRAYS, Payload, Tensor, make, new_object
 
 
 def record(
-    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
-) -> Any:
+    backward: type[Node], result: Payload, edges: Edges, saved: Values = (), options: Values = ()
+) -> Tensor:
     """The tensor for `result`, with a new node behind it. This is the hot path."""
     dtype = result.dtype
     if dtype not in REAL:
@@ -39,8 +39,8 @@ def record(
 
 
 def record_for_savers(
-    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
-) -> Any:
+    backward: type[Node], result: Payload, edges: Edges, saved: Values = (), options: Values = ()
+) -> Tensor:
     """`record`, where saved values may be overwritten. NumPy code always runs so."""
     if not saved or result.dtype not in REAL:
         return record(backward, result, edges, saved, options)
@@ -50,8 +50,8 @@ def record_for_savers(
 
 
 def pass_over(
-    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
-) -> Any:
+    backward: type[Node], result: Payload, edges: Edges, saved: Values = (), options: Values = ()
+) -> Tensor:
     """Stands in for `record` where nothing is recorded, but `mode.unrecorded` is listening."""
     if result.dtype.kind in "fc":
         mode.unrecorded.update(edges)
@@ -65,8 +65,8 @@ def note_unrecorded(tensors: Sequence[Tensor]) -> None:
 
 
 def record_general(
-    backward: type[Node], result: Any, edges: Edges, saved: Values = (), options: Values = ()
-) -> Any:
+    backward: type[Node], result: Payload, edges: Edges, saved: Values = (), options: Values = ()
+) -> Tensor:
     """`record` for a payload of any kind, and with observers."""
     if result.dtype.kind not in "fc":
         return make(result)
@@ -161,7 +161,7 @@ class Mode(threading.local):
     def update(self) -> None:
         _apply(self.__dict__, {})
 
-    def swap(self, **changes: Any) -> dict[str, Any]:
+    def swap(self, **changes: object) -> dict[str, Any]:
         """Apply changes from now on, and return those that undo them. A block uses `switched`."""
         state = self.__dict__
         before = {name: state[name] for name in changes}
@@ -200,7 +200,7 @@ class switched(Scope):
 
     __slots__ = ("_changes",)
 
-    def __init__(self, **changes: Any) -> None:
+    def __init__(self, **changes: object) -> None:
         self._changes = changes
 
     def __enter__(self) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 
 from runtime.dtypes import PUBLIC
 from runtime.kernels import buffers
+from runtime.tensor import Array
 
 
-def root_of(array: Any) -> Any:
+def root_of(array: Array) -> Any:
     """The array that holds the memory which `array` is a view of, or `array` itself."""
     while (base := array.base) is not None:
         if not isinstance(base, np.ndarray):
@@ -26,7 +27,7 @@ def root_of(array: Any) -> Any:
     return array
 
 
-def _count(array: Any) -> tuple[int, int]:
+def _count(array: np.ndarray) -> tuple[int, int]:
     return getrefcount(array), getrefcount(array.base)
 
 
@@ -38,7 +39,7 @@ def _calibrate() -> tuple[int, int]:
 _ALONE, _BASE_ALONE = _calibrate()
 
 
-def unshared(array: Any) -> bool:
+def unshared(array: object) -> bool:
     """Whether one local variable of the caller is all that can reach this writable memory."""
     if getrefcount(array) > _ALONE or type(array) is not np.ndarray:
         return False
@@ -91,7 +92,7 @@ def fresh(value: Any) -> Any:
     return value
 
 
-def fresh_each(values: Any, count: int | None = None) -> list[Any]:
+def fresh_each(values: object, count: int | None = None) -> list[Any]:
     """`fresh` for each of several results."""
     if not isinstance(values, tuple | list) or count not in (None, len(values)):
         got = len(values) if isinstance(values, tuple | list) else f"one {type(values).__name__}"

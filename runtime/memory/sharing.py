@@ -19,7 +19,7 @@ from runtime.memory.snapshots import snapshot
 shared: dict[int, weakref.ref[Any]] = {}  # The buffers, by id.
 
 
-def share(array: np.ndarray, may_be_saved: bool) -> Any:
+def share(array: np.ndarray, may_be_saved: bool) -> np.ndarray:
     """A view of `array` for the other side to keep."""
     root = root_of(array)
     key = id(root)

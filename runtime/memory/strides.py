@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from runtime.kernels import buffers
-from runtime.tensor import Shape
+from runtime.tensor import Array, Shape
 
 Strides = tuple[int, ...]  # In bytes.
 Geometry = tuple[Shape, Strides]
@@ -53,13 +53,13 @@ def promise(array: np.ndarray, strides: Strides) -> None:
         promises[key] = strides, weakref.ref(array, functools.partial(promises.pop, key))
 
 
-def settled(array: np.ndarray) -> Any:
+def settled(array: np.ndarray) -> np.ndarray:
     """`array`, or a copy of it that has the strides which it was promised."""
     found = promises.get(id(array))
     return array if found is None else copy_with(array, found[0])
 
 
-def copy_with(array: Any, strides: Strides) -> Any:
+def copy_with(array: Array, strides: Strides) -> np.ndarray:
     """A copy with these strides, gaps and all. It is read-only if its elements overlap."""
     shape, itemsize = array.shape, array.itemsize
     if agree(shape, strides, dense(shape, tuple(range(len(shape))), itemsize)):
@@ -186,7 +186,7 @@ def by_rule(rule: str, shape: Shape, itemsize: int, *operands: Geometry) -> Stri
     return dense(shape, RULES[rule](shape, operands), itemsize)
 
 
-def lay_out(rule: str, result: np.ndarray, *operands: Any) -> None:
+def lay_out(rule: str, result: np.ndarray, *operands: object) -> None:
     """Promise a kernel's new result, which has two axes or more, the strides that `rule` gives."""
     if result.flags.c_contiguous and rule != "columns":
         for operand in operands:

@@ -22,7 +22,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from runtime.memory.ownership import root_of
 from runtime.memory.strides import promises, settled
-from runtime.tensor import ARRAYS, Tensor
+from runtime.tensor import ARRAYS, Array, Tensor
 
 tick = itertools.count(1).__next__
 latest = 0  # The last write's stamp. Nodes younger than it need no check.
@@ -107,7 +107,7 @@ def _bytes_of(root: np.ndarray) -> Any:
     return root.ravel("K").view(np.uint8)
 
 
-def addressable(tensor: Tensor) -> Any:
+def addressable(tensor: Tensor) -> np.ndarray:
     """A plain tensor's values as an ndarray that may be aliased, with the strides it is promised."""
     array = tensor._array
     if type(array) is not np.ndarray:
@@ -117,7 +117,7 @@ def addressable(tensor: Tensor) -> Any:
     return array
 
 
-def in_memory(tensor: Tensor) -> Any:
+def in_memory(tensor: Tensor) -> np.ndarray:
     """A plain tensor's values as an ndarray, which a NumPy scalar becomes once it is written."""
     array = tensor._array
     if type(array) is np.ndarray:
@@ -167,14 +167,14 @@ def note_write(array: np.ndarray, key: object = None) -> None:
             cells[... if key is None else key] = stamp
 
 
-def writable(tensor: Tensor) -> Any:
+def writable(tensor: Tensor) -> np.ndarray:
     """A plain tensor's ndarray, for a write that the graph is not to record."""
     array = addressable(tensor)
     note_write(array)
     return array
 
 
-def version(array: Any) -> int:
+def version(array: Array) -> int:
     log = _logs.get(id(root_of(array)))
     return log.version if log else 0
 

@@ -23,7 +23,7 @@ _OPERANDS = (Tensor, np.ndarray, *_SCALARS)
 def _late(name: str) -> Binary:
     """An operator as a global of this module, which is quicker to reach than through `ops`."""
 
-    def first_call(self: Tensor, other: Operand) -> Any:
+    def first_call(self: Tensor, other: Operand) -> Tensor:
         function = globals()[name] = getattr(ops, name)
         return function(self, other)
 
@@ -41,7 +41,7 @@ def _is_operand(value: object) -> bool:
     return isinstance(value, _OPERANDS) or is_wrapped(value)
 
 
-def _general(name: str, first: Any, second: Any) -> Any:
+def _general(name: str, first: object, second: object) -> Any:
     if _is_operand(first) and _is_operand(second):
         return getattr(ops, name)(first, second)
     return NotImplemented
@@ -58,7 +58,7 @@ def _reflected(name: str) -> Binary:
 def _comparison(name: str) -> Binary:
     with_scalar, with_tensor = f"{name}_scalar", f"{name}_tensor"
 
-    def compare(self: Tensor, other: Operand) -> Any:
+    def compare(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return getattr(ops, with_scalar)(self, other)
         return _general(with_tensor, self, other)

@@ -4,12 +4,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from runtime.autograd.backward import backward
+from runtime.autograd.backward import Tensors, backward
 from runtime.dispatch import boxes, views
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph import escapes
@@ -20,7 +20,7 @@ from runtime.methods.values import note_unseen
 from runtime.tensor import Tensor, make, set_payload, wrap
 
 
-def _edge_for(tensor: Tensor, call: str) -> Any:
+def _edge_for(tensor: Tensor, call: str) -> Node:
     note_unseen(None, f"{call}()")
     if tensor._edge is None:
         raise RuntimeError(f"{call}: this tensor does not require grad, so it gets no gradient")
@@ -112,7 +112,7 @@ class Autograd:
         gradient: Tensor | None = None,
         retain_graph: bool | None = None,
         create_graph: bool = False,
-        inputs: Any = None,
+        inputs: Tensors | Mapping[Any, Tensor] | None = None,
     ) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf, or of `inputs` alone."""
         backward(self, gradient, retain_graph, create_graph, inputs)

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,12 +14,12 @@ from runtime.devices import DeviceLike, check_device
 from runtime.memory import write_log
 from runtime.methods import creation
 from runtime.methods.values import note_unseen, values_of
-from runtime.tensor import Tensor, new_object, set_payload
+from runtime.tensor import Array, Tensor, new_object, set_payload
 
 _BOOKKEEPING = frozenset(("_box", "_grad", "_leaf", "_view", "_views", "_retains_grad"))
 
 
-def restore(kind: type[Tensor], array: Any, requires_grad: bool) -> Tensor:
+def restore(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
     """A leaf of this class. Pickles name this function, so it cannot move."""
     tensor = new_object(kind)
     tensor._array = array if array.flags.writeable else np.array(array)
@@ -27,7 +27,7 @@ def restore(kind: type[Tensor], array: Any, requires_grad: bool) -> Tensor:
     return tensor.requires_grad_(requires_grad)
 
 
-def _array(tensor: Tensor, purpose: str) -> Any:
+def _array(tensor: Tensor, purpose: str) -> Array:
     note_unseen(tensor, purpose)
     return write_log.addressable(tensor) if tensor._box is None else values_of(tensor, purpose)
 
@@ -63,10 +63,10 @@ class Construction:
         """`tensor(data)`, by default with this tensor's dtype."""
         return creation.tensor(data, self.dtype if dtype is None else dtype, device, requires_grad)
 
-    def new(self: Tensor, *sizes_or_data: Any) -> Tensor:
+    def new(self: Tensor, *sizes_or_data: object) -> Tensor:
         return creation.from_sizes_or_data(sizes_or_data, self.dtype)
 
-    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self: Any, protocol: SupportsIndex) -> tuple[Any, ...]:
         array = _array(self, "pickling")
         return restore, (type(self), array, self.requires_grad), _attributes(self) or None
 

@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runtime.errors import BadType, BadValue, GradientCut, describe
 from runtime.graph import escapes
@@ -39,7 +40,7 @@ def _cut(tensor: Tensor, purpose: str) -> Any:
     return value
 
 
-def _as_ndarray(tensor: Tensor, force: bool) -> Any:
+def _as_ndarray(tensor: Tensor, force: bool) -> np.ndarray:
     escapes.note(tensor)
     if not force and is_differentiated(tensor):
         raise RuntimeError(
@@ -68,7 +69,7 @@ class Conversion:
         return sharing.share(_as_ndarray(self, force), may_be_saved=True)
 
     def __array__(
-        self: Tensor, dtype: Any = None, copy: bool | None = None
+        self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
     ) -> np.ndarray[Any, Any]:
         return np.array(_as_ndarray(self, False) if copy else self.numpy(), dtype, copy=copy)
 

@@ -67,7 +67,7 @@ def _from_data(data: Any, dtype: np.dtype | None) -> Tensor:
     return _stacked(data, dtype) if has_tensors else wrap(np.array(data, dtype))
 
 
-def _foreign(data: object) -> Any:
+def _foreign(data: object) -> np.ndarray:
     if isinstance(data, str | bytes):
         raise TypeError(f"a tensor holds numbers, not {type(data).__name__}")
     return plain_array(data if isinstance(data, np.ndarray) else np.asarray(data))
@@ -131,7 +131,7 @@ def _on_memory_of(array: np.ndarray, is_private: bool) -> Tensor:
     return wrap(array.view() if is_private else sharing.share(array, may_be_saved=False))
 
 
-def from_dlpack(array: Any) -> Tensor:
+def from_dlpack(array: object) -> Tensor:
     """A tensor that shares the memory of any array on the CPU that has `__dlpack__`."""
     if not hasattr(array, "__dlpack__"):
         raise BadType(f"from_dlpack: {type(array).__name__} has no __dlpack__")
@@ -161,12 +161,12 @@ def factory(name: str, like: bool = False) -> Callable[..., Tensor]:
     """
 
     def create(
-        *arguments: Any,
+        *arguments: object,
         device: DeviceLike = None,
         requires_grad: bool = False,
         memory_format: str | None = None,
         out: Tensor | None = None,
-        **keywords: Any,
+        **keywords: object,
     ) -> Tensor:
         if device is not None or memory_format is not None:
             check_device(device)

@@ -84,7 +84,7 @@ def as_size(item: Any) -> Any:
     return item if size is None else size
 
 
-def _converted(item: Any) -> Any:
+def _converted(item: object) -> Any:
     if getattr(item, "dtype", None) != np.uint8:  # That is a mask.
         item = as_size(item)
     if item is None or item is ... or type(item) is int or isinstance(item, Symbolic):
@@ -143,7 +143,11 @@ def _resolve(tensor: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, list[Tensor 
 
 
 def _write(
-    name: str, target: Tensor, value: object, indices: Any = None, accumulate: bool = False
+    name: str,
+    target: Tensor,
+    value: object,
+    indices: Sequence[Tensor | None] | None = None,
+    accumulate: bool = False,
 ) -> None:
     try:
         overwrite(target, _as_value(value, target._payload.dtype), indices, accumulate)
@@ -200,11 +204,11 @@ class Indexing:
     def __reversed__(self: Tensor) -> Tensor:
         return ops.flip(self, (0,))
 
-    def where(self: Tensor, condition: Tensor, other: Any) -> Tensor:
+    def where(self: Tensor, condition: Tensor, other: Tensor | complex) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
         return ops.where(condition, self, other)
 
-    def copy_(self, src: Any, non_blocking: bool = False) -> Self:
+    def copy_(self, src: object, non_blocking: bool = False) -> Self:
         """Overwrite this tensor with `src`, broadcast and cast."""
         tensor: Any = self
         if getattr(src, "ndim", 0) > tensor.ndim:
@@ -223,7 +227,7 @@ class Indexing:
     def zero_(self) -> Self:
         return self.fill_(0)
 
-    def fill_diagonal_(self, fill_value: Any) -> Self:
+    def fill_diagonal_(self, fill_value: complex) -> Self:
         """Set the elements whose indices are all equal."""
         tensor: Any = self
         if tensor.ndim < 2 or (tensor.ndim > 2 and len(set(tensor.shape)) > 1):

@@ -4,7 +4,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from runtime.devices import CONTIGUOUS_FORMAT, check_memory_format
 from runtime.dispatch import layouts
@@ -19,7 +22,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, set_payload
 
 
-def _memory_of(tensor: Tensor) -> Any:
+def _memory_of(tensor: Tensor) -> np.ndarray:
     note_unseen(None, "reading an address")
     array = layouts.strided(tensor)
     if array is None:
@@ -27,7 +30,7 @@ def _memory_of(tensor: Tensor) -> Any:
     return array
 
 
-def _reshaped_in_place(tensor: Any, name: str, *options: Any) -> Any:
+def _reshaped_in_place(tensor: Any, name: str, *options: object) -> Any:
     """Turn a tensor into a view of what it was, which becomes a tensor of its own."""
     if tensor._edge is not None and tensor.is_leaf and mode.enabled:
         raise RuntimeError(f"{name}_: a leaf that requires grad cannot be changed in place")
@@ -108,7 +111,9 @@ class Layout:
         copy = ops.clone(self)
         return copy if memory_format == CONTIGUOUS_FORMAT else layouts.lay_out("first", copy, self)
 
-    def split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    def split(
+        self: Tensor, split_size: int | Sequence[int] | Tensor, dim: int = 0
+    ) -> tuple[Tensor, ...]:
         """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
         if isinstance(split_size, list | tuple) or getattr(split_size, "ndim", 0) > 0:
             return ops.split_with_sizes(self, split_size, dim)

@@ -6,6 +6,7 @@ Each is also the function of that name in `gradsmith`.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from runtime.tensor import Tensor
 
 def _distinct(
     tensor: Tensor, consecutive: bool, return_inverse: bool, return_counts: bool, dim: int | None
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     source = ops.reshape(tensor, (-1,)) if dim is None else tensor
     first, inverse, counts = ops._groups(ops.movedim(source, dim or 0, 0), consecutive)
     results = [ops.index_select(source, dim or 0, first)]
@@ -69,7 +70,9 @@ class Queries:
         """The first of each run of equal elements, or of equal slices along `dim`."""
         return _distinct(self, True, return_inverse, return_counts, dim)
 
-    def tensor_split(self: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    def tensor_split(
+        self: Tensor, indices_or_sections: int | Sequence[int] | Tensor | np.ndarray, dim: int = 0
+    ) -> tuple[Tensor, ...]:
         """Exactly so many views of nearly one size, or the views between these positions."""
         if isinstance(indices_or_sections, Tensor | np.ndarray):
             indices_or_sections = indices_or_sections.tolist()

@@ -30,7 +30,7 @@ class Sampling:
 
     def log_normal_(
         self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
-    ) -> Any:
+    ) -> Tensor:
         """With a logarithm that is normal with this mean and deviation."""
         logarithms = ops._normal(mean, std, self.shape, generator=generator, dtype=self.dtype)
         return self.copy_(logarithms.exp())
@@ -47,7 +47,9 @@ class Sampling:
         """The number of trials up to the first success."""
         return _refill(self, ops._geometric, p, generator=generator)
 
-    def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Generator | None = None) -> Any:
+    def bernoulli_(
+        self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+    ) -> Tensor:
         """One with probability `p`, a number or a tensor, and otherwise zero."""
         chances = p if hasattr(p, "expand") else ops.full((), p, dtype=float)
         return self.copy_(ops.bernoulli(chances.expand(self.shape), generator=generator))

@@ -13,7 +13,7 @@ _PLAIN = (Tensor, np.ndarray, np.generic, int, float, complex)
 
 
 class NumPyProtocols:
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> Any:
         if method == "__call__" and all(isinstance(value, _PLAIN) for value in inputs):
             if not kwargs:
                 if (operator := registry.ufunc_operator(ufunc)) is not None:
@@ -29,6 +29,8 @@ class NumPyProtocols:
                 return ufunc(*arrays, **kwargs)
         return self._other_ufunc(ufunc, method, inputs, kwargs)
 
-    def _other_ufunc(self, ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    def _other_ufunc(
+        self, ufunc: np.ufunc, method: str, inputs: tuple[object, ...], kwargs: dict[str, Any]
+    ) -> Any:
         """A call that is no single operator. `gradsmith` replaces this, and adds NumPy's functions."""
         return NotImplemented

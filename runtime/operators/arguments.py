@@ -85,7 +85,7 @@ def check_meaning(kind: type) -> None:
             )
 
 
-def plain_array(array: np.ndarray) -> Any:
+def plain_array(array: np.ndarray) -> np.ndarray:
     """`array` if a tensor can hold it."""
     if type(array) is not np.ndarray:
         kind: type = type(array)

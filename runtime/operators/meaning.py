@@ -55,7 +55,7 @@ def _unwrapped(operand: Any) -> Any:
     return operand.__gradsmith_tensor__() if is_wrapped(operand) else operand
 
 
-def call_for_numpy(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def call_for_numpy(function: Callable[..., Any], /, *arguments: object, **keywords: object) -> Any:
     context = contextvars.copy_context()
     context.run(by_numpy.set, True)
     result = context.run(function, *arguments, **keywords)
@@ -71,7 +71,7 @@ def factory(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same for an operator that needs no operand, and so may never reach the dispatcher."""
 
     @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: object, **keywords: object) -> Any:
         given = _leaves([*arguments, *keywords.values()])
         if (
             for_numpy

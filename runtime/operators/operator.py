@@ -35,7 +35,7 @@ class Operator:
         arguments: Mapping[str, str] | None = None,
         *,
         outputs: Sequence[str] = ("result",),
-        returns: Any = None,
+        returns: type | None = None,
         forward: Any = None,
         composite: Any = None,
         backward: type[Node] | None = None,
@@ -148,7 +148,7 @@ class Operator:
             tuple(line.replace("from . ", f"from {package} ") for line in imports),
         )
 
-    def bind(self, *arguments: Any, **keywords: Any) -> list[Any]:
+    def bind(self, *arguments: object, **keywords: object) -> list[Any]:
         """Every argument in schema order, with defaults filled in."""
         bound = self.signature.bind(*arguments, **keywords)
         bound.apply_defaults()
@@ -179,7 +179,7 @@ class Operator:
             *arguments[:split], **dict(zip(keywords, arguments[split:], strict=True))
         )
 
-    def excuse(self, error: Exception, *arguments: Any) -> None:
+    def excuse(self, error: Exception, *arguments: object) -> None:
         """Raise what went wrong in the short path, unless that only found its arguments not plain.
 
         It learns so from an AttributeError or a TypeError, before any of the table's code has run.
@@ -192,7 +192,7 @@ class Operator:
         raise self.failure(error, *arguments) from None
 
     def dispatch(
-        self, *arguments: Any, out: Any = None, spelling: dict[str, Any] | None = None
+        self, *arguments: object, out: object = None, spelling: dict[str, Any] | None = None
     ) -> Any:
         """Call the operator on anything at all, with every argument by position."""
         if out is not None:
@@ -240,10 +240,10 @@ class Operator:
         ]
         return tuple(saved), tuple([_noted(note, known) for note in self.backward.notes])
 
-    def failure(self, error: Exception, *arguments: Any) -> Exception:
+    def failure(self, error: Exception, *arguments: object) -> Exception:
         return explained(error, self.name.lstrip("_"), zip(self.names, arguments, strict=True))
 
-    def respelled(self, keywords: dict[str, Any], *arguments: Any) -> Any:
+    def respelled(self, keywords: dict[str, Any], *arguments: object) -> Any:
         """The call with NumPy's `axis` and `keepdims`, which PyTorch accepts too."""
         values = list(arguments)
         for key, value in keywords.items():
@@ -279,7 +279,7 @@ def _noted(note: str, known: Mapping[str, Any]) -> Any:
     return _metadata(known[name], field) if field else known[name]
 
 
-def _metadata(value: Any, field: str) -> Any:
+def _metadata(value: object, field: str) -> Any:
     if type(value) is list:
         return [_metadata(item, field) for item in value]
     payload = value._payload if isinstance(value, Tensor) else value

@@ -6,7 +6,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -160,7 +160,7 @@ class _LazyMethod:
         return function.__get__(instance, owner)
 
 
-def _refuse(message: str, *arguments: Any, **keywords: Any) -> Any:
+def _refuse(message: str, *arguments: object, **keywords: object) -> NoReturn:
     raise RuntimeError(message)
 
 

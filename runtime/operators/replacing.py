@@ -15,7 +15,7 @@ def standing_in(
     """`operator`, called as `original` is. `names` has its argument for each of the original's."""
     signature = inspect.signature(original)
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: object, **keywords: object) -> Any:
         given = signature.bind(*arguments, **keywords).arguments
         for name in given.keys() - names.keys():
             default = signature.parameters[name].default

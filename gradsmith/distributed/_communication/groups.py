@@ -46,7 +46,7 @@ def note(communication: Communication | None) -> None:
             log.append(communication)
 
 
-def _raw(array: np.ndarray) -> Any:
+def _raw(array: np.ndarray) -> np.ndarray:
     """The bytes of a C-ordered array, which MPI can move whatever its dtype."""
     return array.reshape(-1).view(np.uint8)
 
@@ -56,7 +56,7 @@ def _messages(flat: np.ndarray) -> list[Any]:
     return [flat[start : start + step] for start in range(0, flat.size, step)]
 
 
-def summable(dtype: np.dtype) -> Any:
+def summable(dtype: np.dtype) -> np.dtype:
     """MPI has no arithmetic in half precision."""
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
@@ -65,7 +65,7 @@ def _cut(array: np.ndarray, axis: int, sizes: Sequence[int]) -> list[Any]:
     return np.split(array, np.cumsum(sizes)[:-1], axis)
 
 
-def _joined(pieces: Sequence[Any], dtype: np.dtype) -> Any:
+def _joined(pieces: Sequence[Any], dtype: np.dtype) -> np.ndarray:
     return np.concatenate([piece.reshape(-1) for piece in pieces], dtype=dtype)
 
 
@@ -91,7 +91,7 @@ class Group:
     def __repr__(self) -> str:
         return f"<group of ranks {list(self.ranks)}>"
 
-    def __deepcopy__(self, memo: Any) -> Group:
+    def __deepcopy__(self, memo: dict[int, object]) -> Group:
         return self
 
     def _collective(self, what: str) -> contextlib.AbstractContextManager[None]:
@@ -126,14 +126,14 @@ class Group:
             raise outcome[1] or failure
         return value
 
-    def broadcast(self, array: np.ndarray, root: int = 0) -> Any:
+    def broadcast(self, array: np.ndarray, root: int = 0) -> np.ndarray:
         result = np.array(array, order="C")
         with self._collective("broadcast"):
             for message in _messages(_raw(result)):
                 self.comm.Bcast(message, root)
         return result
 
-    def all_reduce(self, array: np.ndarray, operation: str = "sum") -> Any:
+    def all_reduce(self, array: np.ndarray, operation: str = "sum") -> np.ndarray:
         total = np.array(array, summable(array.dtype), order="C")
         with self._collective("all_reduce"):
             how = self._operation(operation, total.dtype)
@@ -149,7 +149,7 @@ class Group:
             [self.comm.Iallreduce(in_place, m) for m in _messages(buffer)], self.ranks
         )
 
-    def all_gather(self, array: np.ndarray, axis: int, sizes: Sequence[int]) -> Any:
+    def all_gather(self, array: np.ndarray, axis: int, sizes: Sequence[int]) -> np.ndarray:
         """The ranks' arrays joined along `axis`, on which they have these sizes."""
         received, pieces = self._room(array, axis, sizes)
         sent = np.ascontiguousarray(array)
@@ -163,7 +163,7 @@ class Group:
             return received.reshape(sum(sizes), *array.shape[1:])
         return np.concatenate(pieces, axis)
 
-    def reduce_scatter(self, array: np.ndarray, axis: int, sizes: Sequence[int]) -> Any:
+    def reduce_scatter(self, array: np.ndarray, axis: int, sizes: Sequence[int]) -> np.ndarray:
         """This rank's block of the sum."""
         if array.size * summable(array.dtype).itemsize > LONGEST_MESSAGE:
             return _cut(self.all_reduce(array), axis, sizes)[self.index].copy()
@@ -184,7 +184,7 @@ class Group:
         leaving: Sequence[int],
         join: int,
         arriving: Sequence[int],
-    ) -> Any:
+    ) -> np.ndarray:
         """Send block i of axis `split` to rank i, and join what arrives along axis `join`."""
         blocks = _cut(array, split, leaving)
         _, pieces = self._room(blocks[self.index], join, arriving)

@@ -15,6 +15,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from types import TracebackType
 from typing import Any, NamedTuple
 
 _FAREWELL_TAG = 32_001
@@ -106,7 +107,9 @@ class Job:
         """A forked child inherits the hooks, and must not speak for its parent."""
         return os.getpid() == self._process and not self.mpi.Is_finalized()
 
-    def _raised(self, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    def _raised(
+        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
         self._report(kind, error, traceback)
         if self._is_live():
             self.abort(f"{kind.__name__}: {error}")

@@ -7,9 +7,9 @@ from typing import Any
 
 from runtime.autograd.duals import Dual
 from runtime.dispatch import general
-from runtime.graph.nodes import Node
+from runtime.graph.nodes import Edges, Node, Values
 from runtime.graph.recording import mode, record_general
-from runtime.tensor import ARRAYS, Tensor, make, wrap
+from runtime.tensor import ARRAYS, Array, Tensor, make, wrap
 
 
 class TransferBackward(Node):
@@ -21,11 +21,11 @@ class TransferBackward(Node):
         return f"{self.options[0]}Backward"
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any]:
+    def on_arrays(grad: Array, wanted: Edges, saved: Values, options: Values) -> tuple[Any]:
         return (options[1](wrap(grad))._array,)
 
     @staticmethod
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any]:
+    def on_tensors(grad: Any, wanted: Edges, saved: Any, options: Values) -> tuple[Any]:
         return (options[1](grad),)
 
 

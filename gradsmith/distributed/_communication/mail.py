@@ -20,7 +20,7 @@ class Mail:
         group.barrier()  # Unlike `Dup`, this notices a rank that never comes.
         self._comm: Any = pkl5.Intracomm(group.comm.Dup())
 
-    def send(self, rank: int, message: Any) -> None:
+    def send(self, rank: int, message: object) -> None:
         with job().waiting("a message to be taken", [rank]):
             self._comm.send(message, rank)
 

@@ -85,7 +85,7 @@ class _Reducer:
             bucket.missing, bucket.stale = set(map(id, bucket.parameters)), False
         self.finishing, self._sent = None, 0
 
-    def began(self, grad: Any = None) -> None:
+    def began(self, grad: Tensor | None = None) -> None:
         """A pass has reached the model. It may nest others, as checkpointing does."""
         if self.armed and self.finishing is None and mode.current_pass.accumulate:
             if mode.current_pass.create_graph:
@@ -138,7 +138,7 @@ def _remove_all(handles: list[Any]) -> None:
         handle.remove()
 
 
-def _if_alive(method: Any, *arguments: Any) -> None:
+def _if_alive(method: weakref.WeakMethod, *arguments: object) -> None:
     if (bound := method()) is not None:
         bound(*arguments)
 
@@ -147,7 +147,7 @@ def _signature(parameters: list[Tensor]) -> list[Any]:
     return [(id(p), id(p._edge), p._payload.shape, p._payload.dtype) for p in parameters]
 
 
-def _tensors_in(value: Any) -> list[Tensor]:
+def _tensors_in(value: object) -> list[Tensor]:
     found = []
     for item in contents(value):
         if isinstance(item, Tensor):
@@ -223,7 +223,7 @@ class DistributedDataParallel(Module):
             self._reducer = _Reducer(parameters, self.process_group, self.bucket_cap_mb * 2**20)
         return self._reducer
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: object, **kwargs: object) -> Any:
         # Checkpointing calls again from inside the pass that is being reduced.
         again = mode.current_pass is not None and self._reducer and self._reducer.finishing
         if again or not mode.enabled or self.process_group.size == 1:

@@ -50,13 +50,13 @@ class RemoteEmbedding(Module):
         self._token: Tensor | None = None  # It is `weight.grad` until someone clears that.
 
     @property
-    def _dtype(self) -> Any:
+    def _dtype(self) -> np.dtype:
         return self.weight._payload.dtype
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"
 
-    def _first_rows(self, start: int, stop: int, seed: int) -> Any:
+    def _first_rows(self, start: int, stop: int, seed: int) -> np.ndarray:
         shape = stop - start, self.embedding_dim
         if self._initializer is not None:
             given = self._initializer(start, stop)
@@ -95,7 +95,7 @@ class RemoteEmbedding(Module):
             result.grad_fn.register_prehook(lambda grads, keep=rows: None)
         return result
 
-    def _collect(self, wanted: Any, leaf: Any) -> None:
+    def _collect(self, wanted: np.ndarray, leaf: Tensor) -> None:
         if self._token is None or self.weight.grad is not self._token:
             self._used = []
             self.weight.grad = gs.zeros_like(self.weight)

@@ -15,7 +15,7 @@ from gradsmith.distributed._parameter_server.variables import VarDistributed
 from gradsmith.optim import SGD
 from runtime.memory import write_log
 from runtime.methods.values import values_of
-from runtime.tensor import Parameter, Tensor, wrap
+from runtime.tensor import Parameter, Shape, Tensor, wrap
 
 
 class Push(NamedTuple):
@@ -163,7 +163,9 @@ class Server:
         )
 
 
-def _mean(parts: Sequence[tuple[Any, Any]], shape: Any, dtype: np.dtype, count: int) -> Any:
+def _mean(
+    parts: Sequence[tuple[Any, Any]], shape: Shape, dtype: np.dtype, count: int
+) -> np.ndarray:
     total = np.zeros(shape, dtype)
     for where, grad in parts:
         total[where] += grad

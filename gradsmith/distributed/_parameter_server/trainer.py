@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping
+from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
@@ -177,7 +178,7 @@ class ParameterServer:
         if self.mode == "geo":
             self._shared = {name: np.array(p._array) for name, p in self._parameters.items()}
 
-    def _by_block(self, name: str, rows: Any) -> list[tuple[VarDistributed, slice, Any]]:
+    def _by_block(self, name: str, rows: np.ndarray) -> list[tuple[VarDistributed, slice, Any]]:
         """For each block of a table: which of these sorted rows it has, and where it has them."""
         found = []
         for var in self._blocks[name]:
@@ -251,7 +252,7 @@ class ParameterServer:
         self._expect("state_dict")
         return self._snapshot(with_state=False)[0]
 
-    def save(self, path: _checkpoints.Path, extra: Any = None) -> None:
+    def save(self, path: _checkpoints.Path, extra: object = None) -> None:
         """Write `state_dict()`, the optimizers' state and `extra` atomically, from one trainer."""
         self._expect("save")
         values, parts = self._snapshot(with_state=True)
@@ -286,12 +287,19 @@ class ParameterServer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
         if kind is None:  # After an exception the job must end, and not go on without us.
             self.close()
 
 
-def _check_options(optimizer: Any, servers: int, mode: str, placement: str, steps: Any) -> None:
+def _check_options(
+    optimizer: object, servers: int, mode: str, placement: str, steps: int | None
+) -> None:
     if not callable(optimizer):
         raise TypeError(
             "ParameterServer: optimizer must be a function of a list of parameters, such as "
@@ -337,7 +345,7 @@ def _cut(value: Any, var: VarDistributed) -> Any:
     return value.reshape(-1)[elements(var)].reshape(var.slice.shape)
 
 
-def _joined(blocks: Mapping[str, Any], variables: list[VarDistributed]) -> Any:
+def _joined(blocks: Mapping[str, Any], variables: list[VarDistributed]) -> np.ndarray:
     first = blocks[variables[0].slice.name]
     if len(variables) == 1:
         return np.asarray(first)
@@ -347,5 +355,5 @@ def _joined(blocks: Mapping[str, Any], variables: list[VarDistributed]) -> Any:
     return whole
 
 
-def _nbytes(message: Any) -> int:
+def _nbytes(message: object) -> int:
     return sum(item.nbytes for item in contents(message) if isinstance(item, np.ndarray))

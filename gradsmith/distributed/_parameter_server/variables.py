@@ -59,7 +59,7 @@ class VarStruct:
         )
 
 
-def _struct(var: Any) -> VarStruct:
+def _struct(var: VarStruct) -> VarStruct:
     """Anything with the six fields will do for a variable."""
     try:
         return VarStruct(var.name, var.shape, var.dtype, var.type, var.lod_level, var.persistable)
@@ -78,8 +78,8 @@ class VarDistributed:
 
     def __init__(
         self,
-        origin_var: Any,
-        slice_var: Any,
+        origin_var: VarStruct,
+        slice_var: VarStruct,
         is_slice: bool | None = None,
         block_id: int | None = None,
         offset: int | None = None,
@@ -92,7 +92,7 @@ class VarDistributed:
         self.vtype, self.endpoint = _checked(vtype), endpoint
 
     @staticmethod
-    def equal(var1: Any, var2: Any) -> bool:
+    def equal(var1: VarStruct, var2: VarStruct) -> bool:
         """Whether two variables agree in all six fields."""
         return _struct(var1) == _struct(var2)
 
@@ -109,8 +109,8 @@ class VarsDistributed:
 
     def add_distributed_var(
         self,
-        origin_var: Any,
-        slice_var: Any,
+        origin_var: VarStruct,
+        slice_var: VarStruct,
         is_slice: bool | None = None,
         block_id: int | None = None,
         offset: int | None = None,

@@ -119,7 +119,7 @@ def _origin(value: Planned) -> str:
     return "given" if value.given else "inferred"
 
 
-def _tensors_in(result: Any) -> list[Tensor]:
+def _tensors_in(result: object) -> list[Tensor]:
     found = list(contents(result))
     for item in found:
         if not isinstance(item, Tensor):

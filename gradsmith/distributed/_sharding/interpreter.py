@@ -42,7 +42,7 @@ from runtime.dispatch.regions import Region
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor, make, wrap
+from runtime.tensor import Payload, Tensor, make, wrap
 
 COUNT_BYTES = 8
 
@@ -105,7 +105,7 @@ class Sharding(Interpreter):
 Shard.interpreter = Sharding()
 
 
-def _spec_on(mesh: ProcessMesh, payload: Any) -> TensorSpec:
+def _spec_on(mesh: ProcessMesh, payload: Payload) -> TensorSpec:
     """What is plain is whole. What is on another mesh will be gathered, so it counts as whole."""
     if not isinstance(payload, Shard) or payload.spec.mesh != mesh:
         return replicated(payload.shape, mesh)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradsmith.distributed._communication import groups
 from gradsmith.distributed._layouts import ProcessMesh, Shape, TensorSpec
-from runtime.tensor import ARRAYS
+from runtime.tensor import ARRAYS, Array, Payload
 
 _RUN = 256  # Elements.
 _LONGEST_BACKLOG = 256
@@ -32,7 +32,7 @@ class _Fingerprint(NamedTuple):
     sums: Any  # A weighted sum for each run of elements.
 
     @classmethod
-    def of(cls, values: Any) -> _Fingerprint:
+    def of(cls, values: Payload) -> _Fingerprint:
         array = np.asarray(values, order="C")
         flat = array.reshape(-1)
         checksum = zlib.crc32(flat.view(np.uint8).data)
@@ -68,7 +68,7 @@ def _compared(group: groups.Group, own: list[_Fingerprint]) -> list[list[_Finger
     return [] if len(set(group.exchange(summary))) == 1 else group.exchange(own)
 
 
-def check_replicas(values: Any, spec: TensorSpec, complaint: str) -> None:
+def check_replicas(values: Payload, spec: TensorSpec, complaint: str) -> None:
     """Raise on every rank if `values` differ along a mesh dimension that `spec` does not use."""
     mesh = spec.mesh
     dims = [d for d in range(mesh.ndim) if d not in spec.dims_mapping and d not in spec.partial]
@@ -87,7 +87,7 @@ def check_replicas(values: Any, spec: TensorSpec, complaint: str) -> None:
 _backlog: defaultdict[ProcessMesh, list[tuple[str, _Fingerprint]]] = defaultdict(list)
 
 
-def note_operand(mesh: ProcessMesh, operator: str, array: Any) -> None:
+def note_operand(mesh: ProcessMesh, operator: str, array: Array) -> None:
     """A plain tensor met a sharded one. The check waits for backward, to spare forward a message."""
     _backlog[mesh].append((operator, _Fingerprint.of(array)))
     if len(_backlog[mesh]) >= _LONGEST_BACKLOG:

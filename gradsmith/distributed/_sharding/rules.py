@@ -43,7 +43,7 @@ class ShardingRule:
     def __repr__(self) -> str:
         return f"<sharding rule of {self.name}>"
 
-    def infer_forward(self, inputs: Sequence[TensorSpec], /, **attrs: Any) -> Specs:
+    def infer_forward(self, inputs: Sequence[TensorSpec], /, **attrs: object) -> Specs:
         """The layouts in which the operator runs on these inputs, and those of its outputs."""
         with self._named_errors():
             inputs = _checked("inputs", inputs)
@@ -54,7 +54,7 @@ class ShardingRule:
             return _specs(place_forward(call, labelling, inputs, strict=True), shapes)
 
     def infer_backward(
-        self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], /, **attrs: Any
+        self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], /, **attrs: object
     ) -> Specs:
         """The layouts that give these outputs. Of `inputs`, only the shapes count."""
         with self._named_errors():
@@ -113,7 +113,7 @@ def _specs(placement: Placement, shapes: Sequence[Shape]) -> Specs:
     return placement.inputs, [placement.output(at, shape) for at, shape in enumerate(shapes)]
 
 
-def _checked(what: str, specs: Any) -> list[TensorSpec]:
+def _checked(what: str, specs: object) -> list[TensorSpec]:
     if not isinstance(specs, list | tuple) or not all(isinstance(s, TensorSpec) for s in specs):
         raise TypeError(f"{what} must be a list of TensorSpec, got {specs!r}")
     if any(spec.mesh != specs[0].mesh for spec in specs):

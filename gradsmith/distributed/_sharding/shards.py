@@ -20,7 +20,7 @@ from gradsmith.distributed._layouts import (
 from gradsmith.distributed._moves import Move, moves
 from gradsmith.distributed._sharding.replicas import check_operands
 from runtime.dispatch.boxes import Box, innermost
-from runtime.tensor import ARRAYS, Tensor
+from runtime.tensor import ARRAYS, Array, Payload, Tensor
 
 
 class Shard(Box):
@@ -30,7 +30,7 @@ class Shard(Box):
     memory freely, and a saved value stays what it was. None shares memory with a plain tensor.
     """
 
-    def __init__(self, spec: TensorSpec, local: Any, is_view: bool = True) -> None:
+    def __init__(self, spec: TensorSpec, local: Array, is_view: bool = True) -> None:
         self.spec, self.shape, self.dtype = spec, spec.shape, local.dtype
         self.local = np.asarray(local)
         self.is_view = is_view
@@ -46,7 +46,7 @@ class Shard(Box):
         found = np.isnan(self.local).any()
         return bool(groups.across(self.spec.mesh).all_reduce(np.array(found), "max"))
 
-    def aliases(self, source: Any) -> bool:
+    def aliases(self, source: Payload) -> bool:
         return self.is_view
 
     def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ def settled(spec: TensorSpec) -> TensorSpec:
     return laid_out(spec, spec.dims_mapping) if spec.partial else spec
 
 
-def local_part(payload: Any, target: TensorSpec) -> Any:
+def local_part(payload: Payload, target: TensorSpec) -> np.ndarray:
     """This rank's part of an array or a shard under `target`. It may share their memory."""
     if not isinstance(payload, Shard):
         return np.asarray(np.asarray(payload)[target.region(job().rank)])
@@ -88,11 +88,11 @@ def check_same_ranks(first: ProcessMesh, second: ProcessMesh) -> None:
         raise ValueError(f"{first} and {second} do not have the same ranks")
 
 
-def gathered(shard: Shard) -> Any:
+def gathered(shard: Shard) -> np.ndarray:
     return local_part(shard, replicated(shard.shape, shard.spec.mesh))
 
 
-def _carry_out(move: Move, local: Any) -> Any:
+def _carry_out(move: Move, local: np.ndarray) -> np.ndarray:
     mesh, dim = move.before.mesh, move.dim
     parts = mesh.shape[dim]
     if parts == 1:
@@ -123,7 +123,7 @@ def relaid(tensor: Tensor, target: TensorSpec, name: str = "Reshard") -> Tensor:
     """
     source = spec_of(tensor)
 
-    def apply(payload: Any) -> Shard:
+    def apply(payload: Payload) -> Shard:
         spec = payload.spec if isinstance(payload, Shard) else None
         # A tangent need not owe the sums that its primal does.
         goal = target if spec is not None and target.partial <= spec.partial else settled(target)
@@ -142,5 +142,5 @@ def made_plain(tensor: Tensor) -> Tensor:
     return linear_map("Gather", tensor, plain_copy, lambda grad: grad)
 
 
-def plain_copy(payload: Any) -> Any:
+def plain_copy(payload: Payload) -> np.ndarray:
     return np.array(gathered(payload) if isinstance(payload, Shard) else payload)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.distributed._layouts import Shape
 from gradsmith.distributed._sharding.labels import Call, Labelling, whole_shape
@@ -19,7 +20,7 @@ REFUSALS = (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError)
 _LARGEST = 1 << 26  # Elements in a stand-in.
 
 
-def hollow(shape: Shape, dtype: Any, value: Any = 0) -> Any:
+def hollow(shape: Shape, dtype: DTypeLike, value: ArrayLike = 0) -> np.ndarray:
     """An array of any size in the memory of one element."""
     return np.broadcast_to(np.array(value, dtype), shape)
 

@@ -13,6 +13,7 @@ from gradsmith.distributed._sharding.labels import Axes, Call, Labelling, Site, 
 from runtime.dispatch import general
 from runtime.facts import Facts, has_labels
 from runtime.operators.operator import Operator
+from runtime.tensor import Array
 
 
 def has_rule(operator: Operator) -> bool:
@@ -77,7 +78,7 @@ def _axes(rank: int) -> Axes:
     return tuple(f"#{axis}" for axis in range(rank))
 
 
-def _no_cache(result: Any) -> list[Any]:
+def _no_cache(result: Array) -> list[Any]:
     """What a fused kernel keeps for its backward depends on local sizes, so it is dropped."""
     return [result, np.empty(0, result.dtype)]
 

@@ -25,10 +25,10 @@ from gradsmith.distributed._sharding.shards import (
 from gradsmith.distributed._sharding.tracing import Planned
 from gradsmith.nn import Module
 from runtime.dispatch.boxes import innermost
-from runtime.tensor import Parameter, Tensor
+from runtime.tensor import Array, Parameter, Payload, Tensor
 
 
-def _tensor(call: str, value: Any) -> Tensor:
+def _tensor(call: str, value: object) -> Tensor:
     if isinstance(value, np.ndarray):
         return gs.as_tensor(value)
     if not isinstance(value, Tensor):
@@ -36,7 +36,9 @@ def _tensor(call: str, value: Any) -> Tensor:
     return value
 
 
-def shard_tensor(whole: Any, mesh: ProcessMesh, dims_mapping: Sequence[int]) -> Tensor:
+def shard_tensor(
+    whole: Tensor | np.ndarray, mesh: ProcessMesh, dims_mapping: Sequence[int]
+) -> Tensor:
     """`whole`, of which this rank keeps only its part. Every rank passes the same values.
 
     Gradients go back to `whole`. If that is a leaf, the result keeps a sharded `.grad` too.
@@ -70,7 +72,11 @@ def reshard(tensor: Tensor, dims_mapping: Sequence[int]) -> Tensor:
 
 
 def from_local(
-    local: Any, mesh: ProcessMesh, dims_mapping: Sequence[int], *, partial: Iterable[int] = ()
+    local: Tensor | np.ndarray,
+    mesh: ProcessMesh,
+    dims_mapping: Sequence[int],
+    *,
+    partial: Iterable[int] = (),
 ) -> Tensor:
     """The tensor whose parts the ranks pass, or over the mesh dimensions `partial`, whose addends.
 
@@ -107,7 +113,7 @@ def from_local(
 
 
 def _assembled(local: Tensor, spec: TensorSpec, complaint: str) -> Tensor:
-    def apply(array: Any) -> Shard:
+    def apply(array: Array) -> Shard:
         check_replicas(array, spec, complaint)
         return Shard(spec, np.array(array))
 
@@ -120,7 +126,7 @@ def _assembled(local: Tensor, spec: TensorSpec, complaint: str) -> Tensor:
 def _local(tensor: Tensor, spec: TensorSpec, grad_partial: Iterable[int]) -> Tensor:
     grad_spec = laid_out(spec, spec.dims_mapping, grad_partial)
 
-    def apply(payload: Any) -> Any:
+    def apply(payload: Payload) -> Any:
         if spec.partial and not (
             isinstance(payload, Shard) and spec.partial <= payload.spec.partial
         ):
@@ -175,7 +181,7 @@ def full_tensor(self: Tensor) -> Tensor:
     return linear_map("FullTensor", self, plain_copy, transpose)
 
 
-def shard_module(module: Module, mesh: ProcessMesh, layouts: Mapping[str, Sequence[int]]) -> Any:
+def shard_module(module: Module, mesh: ProcessMesh, layouts: Mapping[str, Sequence[int]]) -> Module:
     """Shard the named parameters of `module` in place, and return it.
 
     They stay the same objects, so tied weights stay tied. The others stay whole on every rank.

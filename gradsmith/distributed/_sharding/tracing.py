@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from runtime.dispatch.regions import Region
 from runtime.memory import write_log
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
-from runtime.tensor import Tensor, make
+from runtime.tensor import Payload, Tensor, make
 
 _LARGEST_CONSTANT = 1 << 16  # Elements. A larger tensor that the function makes gets no memory.
 
@@ -28,12 +28,12 @@ class Planned(Box):
 
     interpreter: Planner
 
-    def __init__(self, planner: Planner, name: str, shape: Shape, dtype: Any) -> None:
+    def __init__(self, planner: Planner, name: str, shape: Shape, dtype: np.dtype) -> None:
         self.interpreter, self.name, self.shape, self.dtype = planner, name, tuple(shape), dtype
         self.spec = replicated(shape, planner.mesh)
         self.given = False
 
-    def concrete(self, purpose: str) -> Any:
+    def concrete(self, purpose: str) -> NoReturn:
         raise RuntimeError(f"complete_layouts has only shapes, and {purpose} needs values")
 
     def adopt(self, mapping: Shape) -> bool:
@@ -76,7 +76,7 @@ class Planner(Interpreter):
         self._parameters.add(id(tensor._payload))
         return value
 
-    def planned(self, payload: Any) -> Planned:
+    def planned(self, payload: Payload) -> Planned:
         """A tensor that the function captured is whole on every rank, unless it is sharded."""
         if isinstance(payload, Planned):
             return payload
@@ -87,7 +87,7 @@ class Planner(Interpreter):
             self._captured[id(payload)] = payload, value
         return self._captured[id(payload)][1]
 
-    def _new(self, shape: Shape, dtype: Any) -> Planned:
+    def _new(self, shape: Shape, dtype: np.dtype) -> Planned:
         self._count += 1
         return Planned(self, f"%{self._count}", shape, dtype)
 

@@ -127,7 +127,7 @@ def _passes(
     targets: Sequence[Tensor],
     chunk: int,
     kept: Kept,
-) -> Any:
+) -> np.ndarray:
     """The results for each colour, end to end."""
     tables = []
     for start in range(0, count, chunk):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator as builtin
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from runtime.dispatch import general
 from runtime.facts import Facts, Labels
 from runtime.graph.recording import switched
 from runtime.scopes import errstate
-from runtime.tensor import Tensor, wrap
+from runtime.tensor import Shape, Tensor, wrap
 
 Pattern: TypeAlias = sparse.csr_array
 Map = list[Pattern]  # Its factors, of which the last is applied first.
@@ -90,7 +90,7 @@ def _maps(step: Step, operands: list[Operand]) -> list[dict[int, Map]]:
     ]
 
 
-def _picking(positions: Any, count: int) -> Pattern:
+def _picking(positions: np.ndarray, count: int) -> Pattern:
     """Each row has one entry, at its position, or none where that is negative."""
     positions = np.ravel(positions)
     kept = positions >= 0
@@ -115,7 +115,7 @@ def _by_labels(operand: Operand, labels: Labels, output: Operand, own: Labels) -
     return [_picking(_groups(output.shape, own, shared), count), gathered]
 
 
-def _groups(shape: tuple[int, ...], labels: Labels, shared: dict[str, int]) -> Any:
+def _groups(shape: tuple[int, ...], labels: Labels, shared: dict[str, int]) -> np.ndarray:
     groups = np.zeros(shape, np.intp)
     along = dict(zip(labels, np.indices(shape, sparse=True), strict=False))
     for label, size in shared.items():
@@ -198,7 +198,7 @@ def _stencil(probe: _Probe) -> Pattern | None:
     return None
 
 
-def _picks(linear: Any, shape: tuple[int, ...], place: int) -> Pattern | None:
+def _picks(linear: Callable[..., np.ndarray], shape: tuple[int, ...], place: int) -> Pattern | None:
     """The matrix of a linear map in which each result is one input, or zero. Any other gives None."""
     count = math.prod(shape)
     positions = linear(np.arange(1.0, count + 1).reshape(shape), place).ravel() - 1
@@ -216,7 +216,13 @@ def _picks(linear: Any, shape: tuple[int, ...], place: int) -> Pattern | None:
 class _Probe:
     """A step as a linear map of one operand, in doubles, with constants for the others."""
 
-    def __init__(self, step: Step, operands: list[Operand], at: int, fill: Any = np.zeros) -> None:
+    def __init__(
+        self,
+        step: Step,
+        operands: list[Operand],
+        at: int,
+        fill: Callable[[Shape], np.ndarray] = np.zeros,
+    ) -> None:
         self.step, self.at, self.shape = step, at, operands[at].shape
         self.tensors = [
             wrap(
@@ -230,7 +236,7 @@ class _Probe:
     def _outputs(self, value: Tensor) -> list[Tensor]:
         supply = (value if at == self.at else other for at, other in enumerate(self.tensors))
 
-        def given(item: Any) -> Any:
+        def given(item: object) -> Any:
             if type(item) is list:
                 return list(map(given, item))
             return next(supply) if type(item) is Operand else item
@@ -239,10 +245,10 @@ class _Probe:
         with errstate(all="ignore"):
             return operator.unpacked(general.general_call(operator, given(self.step.arguments)))
 
-    def forward(self, values: Any, place: int) -> Any:
+    def forward(self, values: np.ndarray, place: int) -> Any:
         return np.asarray(self._outputs(wrap(values))[place]._array)
 
-    def backward(self, values: Any, place: int) -> Any:
+    def backward(self, values: np.ndarray, place: int) -> np.ndarray:
         with switched(enabled=True):
             start = wrap(np.zeros(self.shape)).requires_grad_()
             output = self._outputs(start)[place]

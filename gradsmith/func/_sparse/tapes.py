@@ -7,13 +7,14 @@ branch of the function, or another index, gives another tape.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import general
 from runtime.dispatch.boxes import Box, Interpreter
+from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import each_saved
 from runtime.graph.recording import switched
 from runtime.memory import write_log
@@ -35,7 +36,7 @@ class Flow(Box):
         self.interpreter, self.shape, self.dtype = tape, shape, dtype
         self.number, tape.count = tape.count, tape.count + 1
 
-    def concrete(self, purpose: str) -> Any:
+    def concrete(self, purpose: str) -> NoReturn:
         raise NeedsValues(f"{purpose} in a hook cannot be followed in the search for a pattern")
 
     def has_nan(self) -> bool:
@@ -98,7 +99,7 @@ class Tape(Interpreter):
         self.steps.append(step)
         return outputs
 
-    def overwrite(self, base: Tensor, region: Any, value: Tensor) -> Tensor:
+    def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         if base._box is None:  # It may be a buffer that outlives the pass.
             raise NeedsValues("a write in a hook cannot be followed in the search for a pattern")
         return super().overwrite(base, region, value)

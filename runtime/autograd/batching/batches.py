@@ -23,7 +23,7 @@ from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import Scope, ensured, scope
-from runtime.tensor import Tensor, make, set_payload
+from runtime.tensor import Payload, Tensor, make, set_payload
 
 RANDOMNESS = ("error", "same", "different")
 
@@ -218,7 +218,7 @@ class opened(Scope):
         boxes.batch.set(self.batch)
         return self.batch
 
-    def _leave(self, entries: Any, watch: list[object], *exception: Any) -> None:
+    def _leave(self, entries: Any, watch: list[object], *exception: object) -> None:
         batch = self.batch
         try:
             batch.failed = exception[0] is not None or batch.diverged is not None
@@ -234,5 +234,5 @@ class opened(Scope):
         self.batch.restore()
 
 
-def _is_packed(payload: Any) -> bool:
+def _is_packed(payload: Payload) -> bool:
     return type(payload) is np.ndarray and payload.flags.c_contiguous and payload.flags.writeable

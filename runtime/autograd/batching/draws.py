@@ -52,7 +52,7 @@ def state_of(source: Source) -> bytes:
     return pickle.dumps(source.getstate())
 
 
-def watched(function: types.FunctionType, /, *arguments: Any, **keywords: Any) -> Any:
+def watched(function: types.FunctionType, /, *arguments: object, **keywords: object) -> Any:
     """Calls a function that runs as it is, and tells each batch of the draws that it made."""
     sources = _within_reach(function, (arguments, keywords))
     states, batch, batches = list(map(state_of, sources)), boxes.batch.get(), []

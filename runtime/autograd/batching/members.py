@@ -23,7 +23,7 @@ from runtime.dispatch.saved import buffers_of, open_levels
 from runtime.graph.nodes import Node, Refusal
 from runtime.graph.recording import mode
 from runtime.memory import write_log
-from runtime.tensor import ARRAYS, Tensor, make
+from runtime.tensor import ARRAYS, Payload, Tensor, make
 
 ESCAPED = (
     "vmap: this value was kept from inside the function, where it stood for a whole batch. Return "
@@ -156,7 +156,7 @@ class Batched(Box):
     def arrays(self) -> Iterable[Any]:
         return buffers_of(self.payload)
 
-    def strided(self) -> Any:
+    def strided(self) -> np.ndarray | None:
         if self.outline is None and all(type(size) is int for size in self.shape):
             self.outline = np.empty(self.shape, self.dtype)
         return self.outline
@@ -166,7 +166,7 @@ class Batched(Box):
         box.outline = layouts.restrided(self.strided(), wanted)
         return box
 
-    def aliases(self, source: Any) -> bool:
+    def aliases(self, source: Payload) -> bool:
         return self.is_alias
 
     def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from runtime.autograd.planning import closed_over
 from runtime.autograd.zeros.marks import unmarked
 from runtime.dispatch import boxes, general
 from runtime.dispatch.gradients import or_zeros
-from runtime.graph.nodes import Node
+from runtime.graph.nodes import Edges, Node, Values
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.operators.arguments import edges_of
@@ -85,7 +85,7 @@ def _backward_of(name: str, code: Callable[[list[Tensor]], Sequence[Tensor]]) ->
                 )
         return results
 
-    def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> list[Any]:
+    def on_tensors(grads: Any, wanted: Edges, saved: Any, options: Values) -> list[Any]:
         count, outputs = len(saved[0]), len(saved[1])
 
         def pulled(values: list[Any]) -> list[Any]:
@@ -102,7 +102,7 @@ def _backward_of(name: str, code: Callable[[list[Tensor]], Sequence[Tensor]]) ->
 
         return memberwise(name, pulled, [*saved[0], *map(boxes.detach, saved[1]), *grads])
 
-    def tangent(tangents: Any, primals: Any, outputs: Any) -> list[Any]:
+    def tangent(tangents: Values, primals: Values, outputs: Sequence[Tensor]) -> list[Any]:
         count = len(primals[0])
 
         def pushed(values: list[Any]) -> list[Any]:

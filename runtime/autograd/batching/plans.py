@@ -63,7 +63,7 @@ def _remembered(
     return found
 
 
-def examples(value: Any) -> Any:
+def examples(value: object) -> Any:
     """Options with a number for each size of a trace, which must not be asked for its own."""
     if type(value) is slice:
         return slice(*examples((value.start, value.stop, value.step)))
@@ -72,7 +72,7 @@ def examples(value: Any) -> Any:
     return getattr(value, "example", value) if isinstance(value, Symbolic) else value
 
 
-def signature(value: Any) -> object:
+def signature(value: object) -> object:
     """All of an argument that can bear on the facts."""
     if isinstance(value, Tensor):
         payload = value._box or value._array

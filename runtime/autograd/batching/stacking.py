@@ -24,7 +24,7 @@ from runtime.graph.recording import mode, record_general
 from runtime.kernels.blocks import LARGE
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor, make, wrap
+from runtime.tensor import Payload, Tensor, make, wrap
 
 _MOST_REPEATS = 4096
 _COPYING = frozenset({"pointwise", "linear", "copy"})
@@ -135,7 +135,9 @@ class Stacking(Members):
             _lay_out(operator, [output], general.tensors_in(arguments))
         return output
 
-    def short_body(self, node: Node, grad: Tensor, wanted: Edges, saved: Values) -> Any:
+    def short_body(
+        self, node: Node, grad: Tensor, wanted: Edges, saved: Values
+    ) -> list[Tensor | None] | None:
         """The gradients from a pointwise node's NumPy body, where nothing follows them further."""
         if mode.enabled or mode.careful or mode.strong_zero or open_levels or node.cone:
             return None
@@ -266,7 +268,7 @@ class Stacking(Members):
         pairs, saves = zip(operator.names, arguments, strict=True), operator.backward.saves
         return [general.each_tensor([v], private)[0] if name in saves else v for name, v in pairs]
 
-    def _box(self, stack: Tensor | None) -> Any:
+    def _box(self, stack: Tensor | None) -> Payload:
         if stack is None:
             return ops.zeros((0,))._payload
         if self.holds(stack):  # A written rule has worked on members.
@@ -350,7 +352,7 @@ def _pointwise(operator: Operator, stacks: list[Any]) -> Stacks:
     return list(operator.unpacked(operator.call(stacks)))
 
 
-def _is_sound_product(product: Any, stacks: list[Any]) -> bool:
+def _is_sound_product(product: Payload, stacks: list[Any]) -> bool:
     """Finite factors meet no zero with an infinity, and may be far quicker to search."""
     if type(product) is not np.ndarray or product.size < LARGE:
         return False
@@ -359,7 +361,7 @@ def _is_sound_product(product: Any, stacks: list[Any]) -> bool:
     return is_small and all([np.isfinite(factor).all() for factor in factors])
 
 
-def _is_sharded(payload: Any) -> bool:
+def _is_sharded(payload: Payload) -> bool:
     return mode.interceptor is None and not buffers_of(payload)
 
 

@@ -24,6 +24,7 @@ from runtime.autograd.batching import plans
 from runtime.autograd.batching.members import Batched, Members
 from runtime.autograd.parts import keeps_order
 from runtime.dispatch import general
+from runtime.dispatch.boxes import Box
 from runtime.dispatch.saved import buffers_of
 from runtime.dtypes import REAL
 from runtime.graph.recording import mode
@@ -31,7 +32,7 @@ from runtime.kernels import buffers
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import QUIET
-from runtime.tensor import ARRAYS, Tensor, make, wrap
+from runtime.tensor import ARRAYS, Array, Payload, Tensor, make, wrap
 
 _MOST_TERMS, _MOST_STACKS = 8, 4
 _FEWEST_MEMBERS = 8  # For owners to repay the scattering at their end.
@@ -57,7 +58,9 @@ class Sum(Batched):
 
     edge = None
 
-    def __init__(self, batch: Members, terms: Terms, shape: tuple[int, ...], dtype: Any) -> None:
+    def __init__(
+        self, batch: Members, terms: Terms, shape: tuple[int, ...], dtype: np.dtype
+    ) -> None:
         self.interpreter, self.terms, self.shape, self.dtype = batch, terms, shape, dtype
         self.known: Any = None
 
@@ -122,7 +125,9 @@ def _is_owned(box: Batched) -> bool:
     return type(box) is Sum and not _stacks_in(box.terms)
 
 
-def combined(batch: Members, parts: Iterable[tuple[Terms, Tensor | None]], like: Any) -> Batched:
+def combined(
+    batch: Members, parts: Iterable[tuple[Terms, Tensor | None]], like: Payload
+) -> Batched:
     """The sum of some sums, each times a slope or None."""
     box = Sum(batch, {}, like.shape, like.dtype)
     for own, slope in parts:
@@ -181,7 +186,7 @@ def _computed(ufunc: np.ufunc, first: Tensor, second: Tensor) -> Tensor:
     return wrap(ufunc(left, right, buffers.empty(shape, left.dtype)))
 
 
-def _is_bare(payload: Any) -> bool:
+def _is_bare(payload: Array | Box) -> bool:
     return isinstance(payload, ARRAYS) or payload.interpreter is mode.interceptor
 
 
@@ -196,11 +201,11 @@ def _is_zero(tensor: Tensor) -> bool:
     return not np.count_nonzero(tensor._array if box is None else box.concrete("a zero"))
 
 
-def _or_one(factor: Tensor | None, dtype: Any) -> Tensor:
+def _or_one(factor: Tensor | None, dtype: np.dtype) -> Tensor:
     return _constant(1, dtype) if factor is None else factor
 
 
-def _constant(number: int, dtype: Any) -> Tensor:
+def _constant(number: int, dtype: np.dtype) -> Tensor:
     return ops.full((), number, dtype=dtype) if mode.interceptor else wrap(dtype.type(number))
 
 
@@ -322,7 +327,7 @@ def _moved(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Resu
     if any([t._payload.dtype.kind != "f" for t in others]):  # No signature tells indices apart.
         call = (*call, object())  # type: ignore[assignment]
 
-    def run(parts: Sequence[Tensor | None], dtype: Any) -> list[Tensor]:
+    def run(parts: Sequence[Tensor | None], dtype: np.dtype) -> list[Tensor]:
         supply = iter(parts)
 
         def operand(tensor: Tensor) -> Tensor:

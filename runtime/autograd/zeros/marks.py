@@ -29,7 +29,7 @@ from runtime.dispatch.saved import buffers_of
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
-from runtime.tensor import Symbolic, Tensor, make
+from runtime.tensor import Payload, Symbolic, Tensor, make
 
 
 class Marked(Box):
@@ -38,7 +38,7 @@ class Marked(Box):
     A `rough` payload may hold anything at the others. So a chain of products is cleaned only once.
     """
 
-    def __init__(self, inner: Any, live: Mask, flows: bool, rough: bool) -> None:
+    def __init__(self, inner: Payload, live: Mask, flows: bool, rough: bool) -> None:
         self.interpreter = _RULES
         self.inner, self.live, self.flows = inner, live, flows
         self.rough = rough and live is not True
@@ -58,7 +58,7 @@ class Marked(Box):
     def arrays(self) -> Iterable[Any]:
         return buffers_of(unmarked(make(self))._payload)
 
-    def aliases(self, source: Any) -> bool:
+    def aliases(self, source: Payload) -> bool:
         return False
 
 
@@ -76,7 +76,7 @@ def as_seed(tensor: Tensor) -> Tensor:
     return marked(tensor, varies or settled(tensor != 0))
 
 
-def is_marked(value: Any) -> bool:
+def is_marked(value: object) -> bool:
     return isinstance(value, Tensor) and type(value._box) is Marked
 
 
@@ -318,7 +318,7 @@ class _Call:
         return [(value, live, False)]
 
 
-def _chosen(mask: Mask, value: Tensor, other: Any) -> Tensor:
+def _chosen(mask: Mask, value: Tensor, other: Tensor | int) -> Tensor:
     return (
         value
         if mask is True

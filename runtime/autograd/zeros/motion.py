@@ -66,7 +66,9 @@ class Motion:
             live = any_of([(moving or self._moving)(value._edge), live])
         return marked(value, live, flows=False)
 
-    def _marked(self, node: Node, values: Sequence[Any], moving: Callable[[Node], Mask]) -> Any:
+    def _marked(
+        self, node: Node, values: Sequence[Any], moving: Callable[[Node], Mask]
+    ) -> list[Any]:
         def one(is_input: bool, value: Tensor) -> Tensor:
             if is_input or self._follows(value._edge):
                 return self.coefficient(value, moving)

@@ -11,7 +11,7 @@ from typing import Any
 from runtime.autograd.zeros.marks import is_marked, unmarked
 from runtime.dispatch import general
 from runtime.dispatch.gradients import Expected, Gradients, fitted
-from runtime.graph.nodes import AccumulateGrad, Node
+from runtime.graph.nodes import AccumulateGrad, Node, Values
 from runtime.graph.recording import switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -26,7 +26,7 @@ def transposed(
     several: bool,
     tangents: Sequence[Tensor | None],
     saved: Sequence[Any],
-    options: Any,
+    options: Values,
 ) -> list[Tensor | None]:
     """A tangent or None for each output, which has a shape and a dtype, from one for each edge."""
     wanted = [None if tangent is None else Expected(tangent) for tangent in tangents]

@@ -32,7 +32,9 @@ def filled(like: Any, entries: Any) -> Any:
     """A matrix with other entries. A block of a Jacobian has more axes, and stays as it is."""
     if getattr(entries, "ndim", None) != 1 and type(entries) is not float:
         return entries
-    return copy.deepcopy(like, {id(like.data): entries})
+    matrix = copy.deepcopy(like, {id(like.data): like.data})  # The old entries need no copy.
+    matrix.data = entries
+    return matrix
 
 
 def entries_like(like: object, matrix: Any, what: str) -> Any:

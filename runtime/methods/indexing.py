@@ -189,8 +189,7 @@ class Indexing:
 
     def __setitem__(self: Tensor, key: object, value: object) -> None:
         if type(key) is int and isinstance(value, Tensor) and value._view is not None:
-            if not mode.numpy and mode.interceptor is None:  # Rewritten code assigns by a call.
-                value = row_to_store(self, key, value, sys._getframe(1))
+            value = row_to_store(self, key, value, sys._getframe(1))
         if type(key) is not tuple:
             key = (key, ...) if type(key) is int else _items(key)
         view, indices = (ops._slice(self, key), None) if is_basic(key) else _resolve(self, key)

@@ -743,6 +743,9 @@ contractions:
   - name: linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor
     doc: The cross products of 3-vectors along `dim`.
     forward: kernels.products.cross(self, other, dim)
+    composite: |
+      x, y = unbind(self, dim), unbind(other, dim)
+      return stack([x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)], dim)
     self: linalg_cross(other.conj(), grad, dim=dim)
     other: linalg_cross(grad, self.conj(), dim=dim)
     result: linalg_cross(self_t, other, dim=dim) + linalg_cross(self, other_t, dim=dim)
@@ -2089,7 +2092,7 @@ factories:
       - -> (2 ?)
     where: |
       is_fixed = all(type(size) is int for size in (row, col, offset))
-      count = is_fixed and sum(min(max(i + offset + 1, 0), col) for i in range(row))
+      count = sum(min(max(i + offset + 1, 0), col) for i in range(row)) if is_fixed else None
     dtype: int64
     samples: ["3, 4", "4, 3, -2", "2, 3, 2"]
 
@@ -2102,7 +2105,7 @@ factories:
       - -> (2 ?)
     where: |
       is_fixed = all(type(size) is int for size in (row, col, offset))
-      count = is_fixed and sum(col - min(max(i + offset, 0), col) for i in range(row))
+      count = sum(col - min(max(i + offset, 0), col) for i in range(row)) if is_fixed else None
     dtype: int64
     samples: ["3, 4", "4, 3, -2", "2, 3, 2"]
 
@@ -2456,7 +2459,9 @@ indexing:
       - ...? (_@dim) -> shape=...? (_@dim)
       - (*_) -> shape=(*_)
     complex: true
-    samples: ["randn(2, 2), (3, 3), 1, tensor([[2, 2], [0, 1]])"]
+    samples:
+      - randn(2, 2), (3, 3), 1, tensor([[2, 2], [0, 1]])
+      - randn(3, 2), (3, 3), 1, tensor([[2, 2], [0, 1], [1, 0]])
 
   - name: take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor
     doc: As `gather`, with the other axes broadcast. Without `dim`, from the flattened tensor.
@@ -3801,6 +3806,7 @@ reduction:
     forward: kernels.reduction.truth(np.logical_and, self, dim, keepdim)
     output_differentiability: [false]
     kind: reduction
+    combine: min(self != 0)
     axes:
       - ... if nothing
       - ... *r@dim -> ... 1@dim if keepdim
@@ -3817,6 +3823,7 @@ reduction:
     forward: kernels.reduction.truth(np.logical_or, self, dim, keepdim)
     output_differentiability: [false]
     kind: reduction
+    combine: max(self != 0)
     axes:
       - ... if nothing
       - ... *r@dim -> ... 1@dim if keepdim
@@ -6159,7 +6166,7 @@ nn_pooling:
     kind: linear
     axes: ... (*windows) -> ... (*size)
     where: windows = choice.shape[-len(kernel_size):]
-    samples: ["rand(1, 3), tensor([[0, 1, 1]]), [4], [2], [1], [0], [1]"]
+    samples: ["rand(1, 3), tensor([[0, 1, 1]], dtype=np.uint8), [4], [2], [1], [0], [1]"]
 
   - name: _pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
     forward: kernels.pooling.pick_chosen(self, choice, kernel_size, stride, padding, dilation)

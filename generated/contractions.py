@@ -237,6 +237,14 @@ def _linalg_cross_forward(self: Any, other: Any, dim: Any) -> Any:
     return kernels.products.cross(self, other, dim)
 
 
+def _linalg_cross_composite(self: Any, other: Any, dim: Any) -> Any:
+    # composite:
+    #     x, y = (unbind(self, dim), unbind(other, dim))
+    #     return stack([x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)], dim)
+    x, y = (ops.unbind(self, dim), ops.unbind(other, dim))
+    return ops.stack([x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)], dim)
+
+
 class LinalgCrossBackward0(rt.Backward, forward_mode="formula"):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
@@ -280,7 +288,21 @@ def linalg_cross(
     input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The cross products of 3-vectors along `dim`."""
-    return LINALG_CROSS.run(input, other, dim, out=out, spelling=spelling)
+    try:
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and other_array.dtype == self_array.dtype and type(dim) is int:
+            result = rt.fresh(_linalg_cross_forward(self_array, other_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                saved = (self_array if other._edge else None, other_array if input._edge else None)
+                return record(LinalgCrossBackward0, result, edges, saved, (dim,))
+            return rt.wrap(result)
+    except Exception as error:
+        LINALG_CROSS.excuse(error, input, other, dim)
+    return LINALG_CROSS.dispatch(input, other, dim, out=out, spelling=spelling)
 
 
 def _cross_composite(self: Any, other: Any, dim: Any) -> Any:
@@ -435,8 +457,8 @@ LINALG_VECDOT = rt.Operator("linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) ->
 LINALG_MULTI_DOT = rt.Operator("linalg_multi_dot(Tensor[] tensors) -> Tensor", linalg_multi_dot,
     composite=_linalg_multi_dot_composite, complex=True)
 LINALG_CROSS = rt.Operator("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
-    linalg_cross, forward=_linalg_cross_forward, backward=LinalgCrossBackward0, promote="same",
-    complex=True, axes="... (3@dim)")
+    linalg_cross, forward=_linalg_cross_forward, composite=_linalg_cross_composite,
+    backward=LinalgCrossBackward0, promote="same", complex=True, axes="... (3@dim)")
 CROSS = rt.Operator("cross(Tensor self, Tensor other, int? dim=None) -> Tensor", cross,
     composite=_cross_composite, complex=True)
 CDIST = rt.Operator("cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",

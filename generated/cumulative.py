@@ -121,7 +121,19 @@ def cumprod(
     **spelling: Any,
 ) -> Tensor:
     """The running product along `dim`. Its derivatives of every order are exact at zeros."""
-    return CUMPROD.run(input, dim, dtype, out=out, spelling=spelling)
+    try:
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_cumprod_forward(self_array, dim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                saved = (self_array, result)
+                return record(CumprodBackward0, result, (input._edge,), saved, (dim,))
+            return rt.wrap(result)
+    except Exception as error:
+        CUMPROD.excuse(error, input, dim, dtype)
+    return CUMPROD.dispatch(input, dim, dtype, out=out, spelling=spelling)
 
 
 def cumprod_(
@@ -191,7 +203,18 @@ def logcumsumexp(
     input: Tensor, dim: int = rt.MISSING, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """`log(cumsum(exp(self), dim))`, with no needless overflow."""
-    return LOGCUMSUMEXP.run(input, dim, out=out, spelling=spelling)
+    try:
+        self_array, record = input._array, rt.mode.record
+        if out is None and not spelling and self_array.dtype in rt.REAL and type(dim) is int:
+            result = rt.fresh(_logcumsumexp_forward(self_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LogcumsumexpBackward0, result, (input._edge,), (self_array,), (dim,))
+            return rt.wrap(result)
+    except Exception as error:
+        LOGCUMSUMEXP.excuse(error, input, dim)
+    return LOGCUMSUMEXP.dispatch(input, dim, out=out, spelling=spelling)
 
 
 def _lead_composite(self: Any, dim: Any) -> Any:

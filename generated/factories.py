@@ -277,7 +277,7 @@ def _tril_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
 
 def _tril_indices_forward_where(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
     is_fixed = all(type(size) is int for size in (row, col, offset))
-    count = is_fixed and sum(min(max(i + offset + 1, 0), col) for i in range(row))
+    count = sum(min(max(i + offset + 1, 0), col) for i in range(row)) if is_fixed else None
     return {"is_fixed": is_fixed, "count": count}
 
 
@@ -294,7 +294,7 @@ def _triu_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
 
 def _triu_indices_forward_where(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
     is_fixed = all(type(size) is int for size in (row, col, offset))
-    count = is_fixed and sum(col - min(max(i + offset, 0), col) for i in range(row))
+    count = sum(col - min(max(i + offset, 0), col) for i in range(row)) if is_fixed else None
     return {"is_fixed": is_fixed, "count": count}
 
 

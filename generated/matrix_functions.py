@@ -44,7 +44,18 @@ class LinalgDetBackward0(rt.Backward, forward_mode="formula"):
 
 def linalg_det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant. Its derivatives of every order are right for singular matrices too."""
-    return LINALG_DET.run(input, out=out)
+    try:
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_linalg_det_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LinalgDetBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
+    except Exception as error:
+        LINALG_DET.excuse(error, input)
+    return LINALG_DET.dispatch(input, out=out)
 
 
 def _cofactor_matrix_forward(self: Any) -> Any:
@@ -246,7 +257,18 @@ class LinalgMatrixExpBackward0(rt.Backward, forward_mode="formula"):
 
 def linalg_matrix_exp(input: Tensor) -> Tensor:
     """The matrix exponential."""
-    return LINALG_MATRIX_EXP.run(input)
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_linalg_matrix_exp_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LinalgMatrixExpBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
+    except Exception as error:
+        LINALG_MATRIX_EXP.excuse(error, input)
+    return LINALG_MATRIX_EXP.dispatch(input)
 
 
 def _exponential_along_composite(self: Any, direction: Any) -> Any:

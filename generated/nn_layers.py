@@ -185,7 +185,23 @@ def embedding(
     weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False
 ) -> Tensor:
     """The rows of `weight` at `indices`. Row `padding_idx` gets no gradient."""
-    return EMBEDDING.run(weight, indices, padding_idx, scale_grad_by_freq)
+    try:
+        weight_array, indices_array, record = weight._array, indices._array, rt.mode.record
+        plain = weight_array.dtype in rt.NOT_COMPLEX and type(padding_idx) is int
+        if plain and type(scale_grad_by_freq) is bool:
+            result = rt.fresh(
+                _embedding_forward(weight_array, indices_array, padding_idx, scale_grad_by_freq)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and weight._edge:
+                saved = (indices_array,)
+                options = (indices_array.shape, padding_idx, scale_grad_by_freq, weight_array.shape)
+                return record(EmbeddingBackward0, result, (weight._edge,), saved, options)
+            return rt.wrap(result)
+    except Exception as error:
+        EMBEDDING.excuse(error, weight, indices, padding_idx, scale_grad_by_freq)
+    return EMBEDDING.dispatch(weight, indices, padding_idx, scale_grad_by_freq)
 
 
 def _add_rows_forward(self: Any, indices: Any, count: Any) -> Any:

@@ -205,7 +205,18 @@ class MedianBackward0(rt.Backward):
 
 def median_default(input: Tensor) -> Tensor:
     """The lower median of all elements. Those that equal it share its gradient."""
-    return MEDIAN.run(input)
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_median_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(MedianBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
+    except Exception as error:
+        MEDIAN.excuse(error, input)
+    return MEDIAN.dispatch(input)
 
 
 class MedianDimResult(NamedTuple):
@@ -294,7 +305,18 @@ class NanmedianBackward0(rt.Backward):
 
 def nanmedian_default(input: Tensor) -> Tensor:
     """The lower median of all elements but NaN."""
-    return NANMEDIAN.run(input)
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_nanmedian_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(NanmedianBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
+    except Exception as error:
+        NANMEDIAN.excuse(error, input)
+    return NANMEDIAN.dispatch(input)
 
 
 class NanmedianDimResult(NamedTuple):

@@ -330,6 +330,10 @@ def _all_forward_where(self: Any, dim: Any, keepdim: Any) -> Any:
     return {"nothing": nothing, "truth": truth}
 
 
+def _all_forward_term(self: Any, dim: Any, keepdim: Any) -> Any:
+    return self != 0
+
+
 def all_op(
     input: Tensor,
     dim: rt.Ints | None = None,
@@ -359,6 +363,10 @@ def _any_forward_where(self: Any, dim: Any, keepdim: Any) -> Any:
     nothing = dim == ()
     truth = self.dtype if self.dtype == np.uint8 else np.bool_
     return {"nothing": nothing, "truth": truth}
+
+
+def _any_forward_term(self: Any, dim: Any, keepdim: Any) -> Any:
+    return self != 0
 
 
 def any_op(
@@ -394,16 +402,7 @@ def count_nonzero(input: Tensor, dim: rt.Ints | None = None, *more: int, **spell
     """How many elements over `dim` are nonzero."""
     if more:
         dim = rt.ints((dim, *more))
-    try:
-        self_array, _, dim = input._array, rt.mode.record, rt.ints(dim)
-        if not spelling:
-            result = rt.fresh(_count_nonzero_forward(self_array, dim))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        COUNT_NONZERO.excuse(error, input, dim)
-    return COUNT_NONZERO.dispatch(input, dim, spelling=spelling)
+    return COUNT_NONZERO.run(input, dim, spelling=spelling)
 
 
 # What the runtime knows of each entry.
@@ -437,11 +436,11 @@ _COFACTORS = rt.Operator("_cofactors(Tensor self, int[]? dim) -> Tensor", _cofac
 ALL = rt.Operator("all(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", all_op,
     forward=_all_forward, kind=("reduction",),
     axes="... if nothing; ... *r@dim -> ... 1@dim if keepdim; ... *r@dim -> ...", dtype=("truth",),
-    where=_all_forward_where)
+    combine="min", where=_all_forward_where, term=_all_forward_term)
 ANY = rt.Operator("any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", any_op,
     forward=_any_forward, kind=("reduction",),
     axes="... if nothing; ... *r@dim -> ... 1@dim if keepdim; ... *r@dim -> ...", dtype=("truth",),
-    where=_any_forward_where)
+    combine="max", where=_any_forward_where, term=_any_forward_term)
 COUNT_NONZERO = rt.Operator("count_nonzero(Tensor self, int[]? dim=None) -> Tensor",
     count_nonzero, forward=_count_nonzero_forward, axes="... *r@dim -> ...", dtype=("int64",),
     combine="sum", term=_count_nonzero_forward_term)

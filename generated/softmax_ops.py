@@ -58,7 +58,18 @@ def softmax(
     input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
 ) -> Tensor:
     """The exponentials, scaled to sum to 1 along `dim`."""
-    return SOFTMAX.run(input, dim, dtype, spelling=spelling)
+    try:
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_softmax_forward(self_array, dim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(SoftmaxBackward0, result, (input._edge,), (result,), (dim,))
+            return rt.wrap(result)
+    except Exception as error:
+        SOFTMAX.excuse(error, input, dim, dtype)
+    return SOFTMAX.dispatch(input, dim, dtype, spelling=spelling)
 
 
 def _softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> Any:
@@ -127,7 +138,18 @@ def log_softmax(
     input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
 ) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
-    return LOG_SOFTMAX.run(input, dim, dtype, spelling=spelling)
+    try:
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_log_softmax_forward(self_array, dim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LogSoftmaxBackward0, result, (input._edge,), (result,), (dim,))
+            return rt.wrap(result)
+    except Exception as error:
+        LOG_SOFTMAX.excuse(error, input, dim, dtype)
+    return LOG_SOFTMAX.dispatch(input, dim, dtype, spelling=spelling)
 
 
 def _log_softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> Any:

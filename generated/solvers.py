@@ -43,7 +43,18 @@ class LinalgInvBackward0(rt.Backward, forward_mode="formula"):
 
 def linalg_inv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix. A singular one raises `LinAlgError`."""
-    return LINALG_INV.run(input, out=out)
+    try:
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_linalg_inv_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("columns", result)
+            if record and input._edge:
+                return record(LinalgInvBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
+    except Exception as error:
+        LINALG_INV.excuse(error, input)
+    return LINALG_INV.dispatch(input, out=out)
 
 
 def _inverse_or_nan_forward(self: Any) -> Any:

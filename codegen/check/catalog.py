@@ -16,7 +16,7 @@ from codegen.parse.imports import Imports, root_name
 from codegen.parse.syntax import Formula
 
 
-def is_ufunc(value: Any) -> bool:
+def is_ufunc(value: object) -> bool:
     return type(value).__name__ == "ufunc"
 
 
@@ -116,7 +116,7 @@ class Catalog:
             self.memo["ufuncs", loaded] = found
         return self.memo["ufuncs", loaded]
 
-    def replacement(self, function: Any) -> Entry | None:
+    def replacement(self, function: object) -> Entry | None:
         """The first entry that `replaces` this function."""
         if "replaced" not in self.memo:
             named = [(e, formula.expression) for e in self.entries for formula in e.replaces]
@@ -127,7 +127,7 @@ class Catalog:
                 return entry
         return None
 
-    def wrapper(self, function: Any, count: int) -> Entry | None:
+    def wrapper(self, function: object, count: int) -> Entry | None:
         """A pack's entry whose `forward` only calls this function, on its `count` arguments."""
         for entry in self.entries if self.built_in and callable(function) else ():
             schema, names = entry.schema, tuple(a.name for a in entry.schema.arguments)
@@ -143,7 +143,7 @@ class Catalog:
                             return entry
         return None
 
-    def ufunc(self, value: Any) -> Claim | None:
+    def ufunc(self, value: object) -> Claim | None:
         built_in = self.built_in.ufunc(value) if self.built_in else None
         return built_in or self.claims().get(value)
 

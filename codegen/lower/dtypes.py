@@ -56,7 +56,7 @@ def _keeps_real(entry: Entry, catalog: Catalog) -> bool:
         home.memo[key] = False  # For a composite that calls itself.
         body = composite_of(entry, home) or ()
         given = set(schema.names) - set(trees.assigned_in(body))
-        values = [node.value for node in trees.walk(body) if isinstance(node, ast.Return)]
+        values = [n.value for n in trees.walk(body) if isinstance(n, ast.Return) and n.value]
         home.memo[key] = bool(values) and all(is_real(value, given, home) for value in values)
     return bool(home.memo[key])
 

@@ -25,6 +25,15 @@ class Function:
     quote: tuple[str, ...] = ()
     decorator: str | None = None
 
+    @property
+    def annotated(self) -> list[str]:
+        """Its parameters, of which one may be `*`, and any other may be `name=default`."""
+        parts = [parameter.partition("=") for parameter in self.parameters]
+        return [
+            name if name == "*" else f"{name}: Any = {default}" if default else f"{name}: Any"
+            for name, _, default in parts
+        ]
+
 
 @dataclass(frozen=True)
 class Section:

@@ -1,7 +1,7 @@
 """The short path of a public function: the code for plain, real, small tensors.
 
 `runtime.dispatch.short_paths` does the same from an entry's record, in about a microsecond more.
-So the path is written out only for operators whose own work takes no longer than that.
+So the path is written out only for the operators where that would show.
 """
 
 from __future__ import annotations
@@ -84,10 +84,11 @@ def short_path(
 
 
 def _is_cheap(operator: Operator, forward: Forward) -> bool:
-    """Whether a call is one step of NumPy, which users write in their innermost loops.
+    """Whether reading the record at each call would show in the loops that users write.
 
-    An entry with no `kind` that is no product either is a whole algorithm, such as a sort or a
-    factorisation. A private one serves a layer, a formula or SciPy, which has costs of its own.
+    It does not for a private entry, which serves a layer, a formula or SciPy and so has larger
+    costs around it, unless that only moves data or does arithmetic. Nor does it for a whole
+    algorithm without a derivative, such as a search or a random draw.
     """
     schema = operator.schema
     read = set(trees.names_in(forward.body)) - {"np", "math", *schema.names}
@@ -98,7 +99,7 @@ def _is_cheap(operator: Operator, forward: Forward) -> bool:
         return is_public and operator.backward is not None and read <= {"kernels"}
     if "view" in operator.kind or "copy" in operator.kind or (forward.is_arithmetic and not read):
         return True
-    return is_public and bool(operator.kind or operator.facts.combination)
+    return is_public and bool(operator.kind or operator.backward)
 
 
 def _is_plain_list(argument: Argument, operator: Operator) -> bool:

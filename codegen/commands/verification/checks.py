@@ -33,7 +33,7 @@ class Outcome:
     problem: Exception | None
 
 
-def values_of(tensor: Tensor) -> Any:
+def values_of(tensor: Tensor) -> np.ndarray:
     return np.array(tensor.detach().numpy())
 
 
@@ -79,7 +79,7 @@ class Case:
     def leaves(self, points: Sequence[Any], live: Sequence[int]) -> list[Tensor]:
         return [wrap(np.array(point)).requires_grad_(at in live) for at, point in enumerate(points)]
 
-    def moved(self, at: int, direction: Any, step: float) -> list[Any]:
+    def moved(self, at: int, direction: np.ndarray, step: float) -> list[Any]:
         return [
             point + step * direction if index == at else point
             for index, point in enumerate(self.points)
@@ -128,7 +128,7 @@ class Case:
         return attempt(check, at) if self.noise else problem
 
     def values(
-        self, at: int, direction: Any, outputs: Sequence[int]
+        self, at: int, direction: np.ndarray, outputs: Sequence[int]
     ) -> Callable[[float], list[Any]]:
         def at_step(step: float) -> list[Any]:
             results = self.call(self.leaves(self.moved(at, direction, step), ()))

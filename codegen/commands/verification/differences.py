@@ -29,7 +29,7 @@ class Refused(Exception):
     """An operator raises for some inputs, which is no wrong result."""
 
 
-def like(rng: Any, array: Any) -> Any:
+def like(rng: np.random.Generator, array: np.ndarray) -> np.ndarray:
     """Random numbers of an array's shape and dtype."""
     values = rng.normal(size=array.shape)
     if array.dtype.kind == "c":
@@ -37,13 +37,13 @@ def like(rng: Any, array: Any) -> Any:
     return np.asarray(values).astype(array.dtype)
 
 
-def direction(rng: Any, array: Any) -> Any:
+def direction(rng: np.random.Generator, array: np.ndarray) -> np.ndarray:
     """A random direction, in which each element moves in proportion to its size."""
     size = np.where(np.isfinite(array), np.abs(array), 0)
     return np.asarray(like(rng, array) * (size + 0.1 * size.mean() if size.any() else 1))
 
 
-def products(first: Sequence[Any], second: Sequence[Any]) -> Any:
+def products(first: Sequence[Any], second: Sequence[Any]) -> np.ndarray:
     """The terms of the real inner product of two lists of arrays."""
     terms = [
         np.ravel((np.conj(a) * b).real).astype(float) for a, b in zip(first, second, strict=True)
@@ -52,7 +52,7 @@ def products(first: Sequence[Any], second: Sequence[Any]) -> Any:
 
 
 def confirm(
-    claimed: Any,
+    claimed: np.ndarray,
     values: Callable[[float], Sequence[Any]],
     weights: Sequence[Any],
     at_any_scale: bool = False,
@@ -137,7 +137,7 @@ def roughness(values: Callable[[float], Sequence[Any]]) -> float:
     return max(found)
 
 
-def agree(first: Any, second: Any) -> bool:
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two ways to compute one array gave the same shape, dtype and values."""
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False

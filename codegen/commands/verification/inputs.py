@@ -21,7 +21,7 @@ _CURE = "If its code reads raw memory, add `contiguous: true`, and `promote: flo
 _PATIENCE = 120  # Seconds.
 
 
-def _placed(values: Any, dtype: Any = None) -> Any:
+def _placed(values: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
     """A C-ordered copy with room around it, so that code which reads too far does not crash."""
     room = np.zeros((8 * values.size + 8,), dtype or values.dtype)
     array = room[2 * values.size : 3 * values.size].reshape(values.shape)
@@ -29,11 +29,11 @@ def _placed(values: Any, dtype: Any = None) -> Any:
     return array
 
 
-def _strided(values: Any) -> Any:
+def _strided(values: np.ndarray) -> np.ndarray:
     return _placed(np.stack([values, np.zeros_like(values)], -1))[..., 0]
 
 
-_LAYOUTS: dict[str, Callable[[Any], Any]] = {
+_LAYOUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "transposed": lambda values: _placed(values.T).T,
     "strided": _strided,
     "reversed": lambda values: _placed(values[::-1])[::-1],
@@ -69,7 +69,7 @@ def _trials(case: Case, is_pointwise: bool) -> Iterator[tuple[str, list[Any], li
     yield "the inputs are float32", singles, doubles
 
 
-def _alike(found: Any, expected: Any, is_single: bool, largest: float) -> bool:
+def _alike(found: np.ndarray, expected: np.ndarray, is_single: bool, largest: float) -> bool:
     if found.ndim < expected.ndim:  # The gradient of an operand that was broadcast.
         expected = expected.sum(0)
     if not is_single:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from codegen.parse.entry import Entry
+from codegen.parse.imports import Imports
 from codegen.parse.keys import SAMPLE_FUNCTIONS
 from codegen.parse.schema import REQUIRED
 from runtime.dispatch import general
@@ -28,7 +30,9 @@ class Draws:
         self.rng = np.random.default_rng(zlib.crc32(seed.encode()))
         self.is_complex = is_complex
 
-    def _leaf(self, draw: Any, shape: Any, real: bool, complex: bool) -> Tensor:
+    def _leaf(
+        self, draw: Callable[..., Any], shape: Any, real: bool, complex: bool
+    ) -> Tensor:
         shape = tuple(shape[0]) if shape and isinstance(shape[0], tuple | list) else shape
         values = draw(size=shape)
         if complex or (self.is_complex and not real):
@@ -84,7 +88,7 @@ def default_sample(entry: Entry) -> str:
 class Scope(dict[str, Any]):
     """The names that a sample or `verify_through` can use: its own, the imports, the operators."""
 
-    def __init__(self, imports: Any, ops: Any, **names: Any) -> None:
+    def __init__(self, imports: Imports, ops: object, **names: Any) -> None:
         super().__init__(names)
         self.imports, self.ops = imports, ops
 
@@ -97,7 +101,9 @@ class Scope(dict[str, Any]):
             raise KeyError(name) from None
 
 
-def evaluate(text: str, entry: Entry, imports: Any, ops: Any, is_complex: bool) -> tuple[Any, Any]:
+def evaluate(
+    text: str, entry: Entry, imports: Imports, ops: object, is_complex: bool
+) -> tuple[Any, Any]:
     """The positional and keyword arguments that a sample spells."""
     draws = Draws(f"{entry.schema.full_name} {text}", is_complex)
     names = {name: getattr(draws, name) for name in SAMPLE_FUNCTIONS}
@@ -105,7 +111,7 @@ def evaluate(text: str, entry: Entry, imports: Any, ops: Any, is_complex: bool) 
     return eval(f"(lambda *a, **k: (a, k))({text}\n)", Scope(imports, ops, **names))
 
 
-def as_arrays(text: str, entry: Entry, imports: Any, is_complex: bool) -> dict[str, Any]:
+def as_arrays(text: str, entry: Entry, imports: Imports, is_complex: bool) -> dict[str, Any]:
     """Each argument of a sample by name, as `forward` is given it. It needs no pack."""
     schema = entry.schema
     positional, keywords = evaluate(text, entry, imports, registry.ops, is_complex)

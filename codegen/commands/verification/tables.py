@@ -7,7 +7,7 @@ import functools
 import importlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,8 +71,8 @@ class _Trial:
 
     table: Table
     entry: Entry
-    record: Any
-    pack: Any
+    record: rt.Operator
+    pack: rt.Pack
     progress: Progress
     case: Case | None = None
 
@@ -132,7 +132,9 @@ class _Trial:
             note = f"its values are rough by {case.noise:.0e}, which the checks allow for"
             outcomes.append(Outcome("`forward`", None, Refused(note)))
 
-    def claims(self, arguments: dict[str, Any], count: int, keywords: Any) -> Iterator[Outcome]:
+    def claims(
+        self, arguments: dict[str, Any], count: int, keywords: Iterable[str]
+    ) -> Iterator[Outcome]:
         """What the entry says of its value. The sample gave `count` arguments by position."""
         entry, record, constant = self.entry, self.record, Case(self.call, arguments, ())
         if entry.forward and entry.composite:
@@ -158,7 +160,7 @@ class _Trial:
             yield Outcome("`factors`", None, problem)
 
 
-def through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[..., Any]:
+def through(table: Table, entry: Entry, record: rt.Operator, pack: rt.Pack) -> Callable[..., Any]:
     """The entry's `verify_through`, as a function of its arguments."""
     assert entry.verify_through is not None
     body, imports = (
@@ -173,7 +175,12 @@ def through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[...,
 
 
 def _as_called(
-    original: Any, theirs: dict[str, str], given: list[str], count: int, names: Any, *values: Any
+    original: Callable[..., Any],
+    theirs: dict[str, str],
+    given: list[str],
+    count: int,
+    names: Sequence[str],
+    *values: Any,
 ) -> list[Tensor]:
     """What a replaced function gives for just those arguments that a sample names."""
     arrays = dict(zip(names, general.each_tensor(values, values_of), strict=True))

@@ -7,6 +7,7 @@ import importlib
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def _tensors(entry: Entry, result: Any) -> list[Any]:
 
 
 def _differences(
-    entry: Entry, drawn: Any, ops: Any, pack: Any, target: str
+    entry: Entry, drawn: Any, ops: object, pack: ModuleType, target: str
 ) -> Iterator[tuple[str, str]]:
     schema, rng = entry.schema, np.random.default_rng(0)
     given = dict(zip((a.name for a in schema.arguments), drawn[0], strict=False)) | drawn[1]
@@ -116,7 +117,7 @@ def _agree(found: Sequence[Any], expected: Sequence[Any]) -> bool:
 
 
 def _with_transforms(
-    pack: Any,
+    pack: ModuleType,
     entry: Entry,
     target: str,
     arguments: Callable[..., dict[str, Any]],
@@ -158,7 +159,7 @@ def _with_transforms(
 
 
 def _on_numpy(
-    pack: Any,
+    pack: ModuleType,
     entry: Entry,
     target: str,
     arguments: Callable[..., dict[str, Any]],

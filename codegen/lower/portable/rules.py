@@ -39,6 +39,7 @@ _MODULES = ("rt", "ops")
 class Rule:
     function: str
     signature: signatures.Signature
+    plain_parameters: tuple[str, ...]  # Those of its companions, which take no `out`.
     doc: str
     name: str
     record: tuple[str, ...]
@@ -207,6 +208,7 @@ class _Rules:
         return Rule(
             function=function,
             signature=signatures.signature(entry, result, {}, has_out, is_ours=False),
+            plain_parameters=signatures.signature(entry, result, {}, False, False).parameters,
             doc=entry.doc or str(schema),
             name=self.new_name(stem.upper()),
             record=(repr(schema.name), repr(types), *(f"{k}={v}" for k, v in record.items() if v)),

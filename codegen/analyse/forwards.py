@@ -80,7 +80,7 @@ def _combination(entry: Entry, imports: Imports) -> Combination | None:
 def _made_contiguous(entry: Entry) -> Iterator[ast.stmt]:
     """These are part of the body, so that compiled and exported code has them too."""
     for argument in entry.schema.tensors:
-        value = "np.require(x, None, 'CA')"
+        value = "np.require(x, None, ['C', 'A'])"
         if "?" in argument.type:
             value = f"None if x is None else {value}"
         if argument.is_list:

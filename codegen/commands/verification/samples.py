@@ -30,9 +30,7 @@ class Draws:
         self.rng = np.random.default_rng(zlib.crc32(seed.encode()))
         self.is_complex = is_complex
 
-    def _leaf(
-        self, draw: Callable[..., Any], shape: Any, real: bool, complex: bool
-    ) -> Tensor:
+    def _leaf(self, draw: Callable[..., Any], shape: Any, real: bool, complex: bool) -> Tensor:
         shape = tuple(shape[0]) if shape and isinstance(shape[0], tuple | list) else shape
         values = draw(size=shape)
         if complex or (self.is_complex and not real):

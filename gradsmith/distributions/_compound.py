@@ -19,7 +19,7 @@ from gradsmith.distributions.transforms import (
     StickBreakingTransform,
     Transform,
 )
-from runtime.autograd.forward_mode import has_tangent
+from runtime.dispatch.boxes import has_tangent
 from runtime.tensor import Tensor
 
 

@@ -22,7 +22,6 @@ from runtime.autograd.zeros.masks import Mask, any_of, may_hold, spread
 from runtime.autograd.zeros.motion import Motion
 from runtime.dispatch import general, writes
 from runtime.dispatch.boxes import detach, interpreter_for, is_batched
-from runtime.dispatch.boxes import has_tangent as has_tangent
 from runtime.dispatch.gradients import ZERO, each_gradient, has_nan, or_zeros
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors, buffers_of, open_levels

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy._array import Array, lift, ndarray
-from gradsmith.numpy._values import NotDifferentiable, mapped, plain, values_of
+from gradsmith.numpy._values import NotDifferentiable, mapped, values_of
 
 
 def is_labelled(value: object) -> bool:
@@ -41,6 +41,8 @@ def labelled(table: Any) -> Any:
 
 
 def with_axes(array: object, axes: Sequence[Any]) -> Any:
+    if type(array) is tuple:
+        return tuple(with_axes(each, axes) for each in array)
     if not isinstance(array, ndarray) or not axes or array.shape != tuple(map(len, axes)):
         return array
     result = Labelled()
@@ -62,6 +64,11 @@ def bare(value: Any) -> Any:
     if type(value) is dict:
         return {name: bare(item) for name, item in value.items()}
     return value.values if isinstance(value, Labelled) else without_labels(value)
+
+
+def _as_key(key: object) -> Any:
+    """What pandas is to pick or group by. A mask keeps its labels."""
+    return mapped(key, ndarray, lambda a: a._as_plain(np.array(values_of(a._tensor, "a key"))))
 
 
 def _check_aligned(axes: Sequence[Any], others: Sequence[Any]) -> None:
@@ -97,21 +104,29 @@ def _any(a: Array, axis: int | None = None) -> Array | np.bool_:
     return np.any((a != 0) & ~np.isnan(a), axis)
 
 
-def _statistic(function: Callable[..., Any], **defaults: object) -> Any:
-    def method(self: Labelled, axis: Any = 0, **options: object) -> Any:
-        axis = {"index": 0, "columns": 1}.get(axis, axis)
-        result = function(self.values, axis, **(defaults | options))
-        return with_axes(result, [] if axis is None else self.axes[:axis] + self.axes[axis + 1 :])
+def _reduced(
+    function: Callable[..., Any], table: Labelled, axis: Any = None, *given: object, **named: object
+) -> Any:
+    axis = {"index": 0, "columns": 1}.get(axis, axis)
+    result = function(table.values, axis, *given, **named)
+    return with_axes(result, [] if axis is None else table.axes[:axis] + table.axes[axis + 1 :])
 
-    return method
+
+def _statistic(function: Callable[..., Any], **defaults: object) -> Any:
+    return lambda self, axis=0, **options: _reduced(function, self, axis, **(defaults | options))
 
 
 # NumPy hands these to a table's own methods, which skip NaN or keep the labels.
 _SKIPPING: dict[object, Callable[..., Any]] = {
     getattr(np, name): getattr(np, f"nan{name}")
     for name in "argmax argmin max mean min prod std sum var".split()
-} | {np.amax: np.nanmax, np.amin: np.nanmin, np.any: _any}
-_KEEPING = np.clip, np.round, np.cumsum, np.cumprod, np.repeat, np.squeeze, np.take, np.transpose
+}
+_SKIPPING |= {np.amax: np.nanmax, np.amin: np.nanmin, np.all: np.all, np.any: _any}
+_KEEPING: dict[object, str] = {
+    getattr(np, name): name
+    for name in "clip cumprod cumsum repeat round squeeze take transpose".split()
+}
+_KEEPING[np.around] = "round"
 
 
 def _keeping(compute: Callable[..., Any]) -> Any:
@@ -148,17 +163,18 @@ class _Picker:
     def __init__(self, table: Labelled, positions: Any) -> None:
         self.table, self.positions = table, positions
 
-    def _picked(self, key: object) -> Any:
-        return self.positions[plain(key, "a key", values_of)]
-
     def __getitem__(self, key: object) -> Any:
-        return gathered(self.table.values, self._picked(key))
+        return gathered(self.table.values, self.positions[_as_key(key)])
 
-    def __setitem__(self, key: object, value: object) -> None:
-        picked = self._picked(key)
+    def __setitem__(self, key: object, value: Any) -> None:
+        picked = self.positions[_as_key(key)]
         if hasattr(value, "axes") and is_labelled(picked):
             _check_aligned(picked.axes, value.axes)
-        self.table.values[np.unravel_index(np.asarray(picked), self.table.shape)] = bare(value)
+        places, value = np.asarray(picked), bare(value)
+        if places.dtype.kind == "f":  # A mask of the whole table leaves NaN where it does not hold.
+            chosen = ~np.isnan(places)
+            places, value = places[chosen].astype(int), np.broadcast_to(value, places.shape)[chosen]
+        self.table.values[np.unravel_index(places, self.table.shape)] = value
 
 
 class _Groups:
@@ -195,7 +211,7 @@ def _arranging(name: str) -> Any:
         adds_labels = name == "reset_index" and not named.get("drop")
         if adds_labels or named.get("inplace") or "fill_value" in named:
             raise NotDifferentiable(f"{name} cannot take differentiated values with these options")
-        given, named = mapped((given, named), ndarray, lambda a: plain(a, name, values_of))
+        given, named = _as_key((given, named))
         return gathered(self.values, getattr(self._positions(), name)(*given, **named))
 
     return method
@@ -245,7 +261,7 @@ class Labelled(ndarray):
 
     @property
     def T(self) -> Any:
-        return with_axes(self.values.T, self.axes[::-1])
+        return self if self.ndim == 1 else with_axes(self.values.T, self.axes[::-1])
 
     def shift(self, *given: object, fill_value: ArrayLike = np.nan, **named: object) -> Any:
         positions = self._positions().shift(*given, **named)
@@ -270,8 +286,7 @@ class Labelled(ndarray):
         return self.notna().sum(axis)
 
     def groupby(self, by: object = None, **options: object) -> _Groups:
-        keys = plain(by, "the keys of a group", values_of)
-        return _Groups(self, self._positions().groupby(keys, **options))
+        return _Groups(self, self._positions().groupby(_as_key(by), **options))
 
     def dot(self, other: ArrayLike) -> Any:
         return _product(self, other)
@@ -305,8 +320,10 @@ class Labelled(ndarray):
         kwargs: dict[str, Any],
     ) -> Any:
         if func in _KEEPING and args[0] is self:
-            return getattr(self, func.__name__)(*args[1:], **kwargs)
-        return _SKIPPING.get(func, func)(*bare(args), **bare(kwargs))
+            return getattr(self, _KEEPING[func])(*args[1:], **kwargs)
+        if func in _SKIPPING and args[0] is self:
+            return _reduced(_SKIPPING[func], *args, **kwargs)
+        return func(*bare(args), **bare(kwargs))
 
     def abs(self) -> Any:
         return abs(self)

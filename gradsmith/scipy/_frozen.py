@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import scipy.stats
+from scipy.stats import Covariance
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
-from gradsmith.scipy._multivariate import METHODS
+from gradsmith.scipy._multivariate import METHODS, as_matrix, centre
 
 # The methods of a frozen distribution whose own arguments follow the parameters.
 _TRAILING = {"stats": ("moments",), "rvs": ("size", "random_state")}
@@ -49,6 +50,9 @@ class FrozenMultivariate:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in ("cov", "shape") and not isinstance(self._given.get(name), Covariance | None):
+            mean = centre(self._given.get("mean", self._given.get("loc")), self._given[name])
+            return as_matrix(self._given[name], mean.size)
         if name in self._given:
             return self._given[name]
         method = getattr(self._dist, name)

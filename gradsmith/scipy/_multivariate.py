@@ -25,6 +25,12 @@ from gradsmith.scipy._powers import is_whole, power
 _CUTOFF = 1e6 * np.finfo(float).eps  # SciPy drops eigenvalues below this share of the largest.
 
 
+def as_matrix(cov: ArrayLike, size: int) -> Array:
+    """A covariance that may be given as a number or as its diagonal."""
+    cov = double(cov)
+    return np.diag(cov * np.ones(size)) if cov.ndim < 2 else cov
+
+
 class _Spread:
     """A covariance, given as a number, a diagonal or the lower triangle of a matrix.
 
@@ -33,8 +39,7 @@ class _Spread:
     """
 
     def __init__(self, cov: ArrayLike, size: int, singular: bool = False) -> None:
-        cov = double(cov)
-        cov = np.diag(cov * np.ones(size)) if cov.ndim < 2 else cov
+        cov = as_matrix(cov, size)
         if cov.shape != (size, size):
             raise ValueError(f"a covariance of shape {cov.shape} does not fit {size} dimensions")
         self.rank: Any = size
@@ -66,7 +71,7 @@ class _Spread:
         return select(seen(off), np.inf, total)
 
 
-def _centre(mean: ArrayLike | None, cov: ArrayLike) -> Array:
+def centre(mean: ArrayLike | None, cov: ArrayLike) -> Array:
     mean = np.zeros(np.shape(double(cov))[:1] or 1) if mean is None else double(mean)
     if mean.ndim > 1 and mean.size > 1:
         raise ValueError(f"a mean must be a vector, got shape {mean.shape}")
@@ -87,7 +92,7 @@ def _normal(
 ) -> Any:
     if isinstance(cov, scipy.stats.Covariance):
         return NotImplemented
-    mean = _centre(mean, cov)
+    mean = centre(mean, cov)
     spread = _Spread(1 if cov is None else cov, mean.size, allow_singular)
     volume = spread.log_root + spread.rank * LOG_ROOT_TAU
     return np.squeeze(-0.5 * spread.squared_length(_offsets(x, mean)) - volume)[()]
@@ -96,7 +101,7 @@ def _normal(
 def _normal_entropy(mean: ArrayLike | None = None, cov: ArrayLike = 1) -> Any:
     if isinstance(cov, scipy.stats.Covariance):
         return NotImplemented
-    spread = _Spread(cov, _centre(mean, cov).size, singular=True)
+    spread = _Spread(cov, centre(mean, cov).size, singular=True)
     return lift(spread.log_root + spread.rank * (LOG_ROOT_TAU + 0.5))
 
 
@@ -107,7 +112,7 @@ def _student(
     df: ArrayLike = 1,
     allow_singular: bool = False,
 ) -> Any:
-    loc, df = _centre(loc, shape), double(1 if df is None else df)
+    loc, df = centre(loc, shape), double(1 if df is None else df)
     spread = _Spread(shape, loc.size, allow_singular)
     squared = spread.squared_length(_offsets(x, loc))
     normal = seen(df) == np.inf
@@ -162,7 +167,7 @@ def _normal_cdf(
     """In two dimensions it is Plackett's integral, over the angle whose sine is the correlation."""
     if isinstance(cov, scipy.stats.Covariance) or options.get("lower_limit") is not None:
         return NotImplemented
-    mean = _centre(mean, cov)
+    mean = centre(mean, cov)
     if mean.size != 2:
         return NotImplemented
     factor = _Spread(1 if cov is None else cov, 2).factor

@@ -16,7 +16,7 @@ from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, implements
 from gradsmith.numpy._array import Array, Real, lift, unwrap, wrap
-from gradsmith.numpy._values import NotDifferentiable, is_tracing
+from gradsmith.numpy._values import NotDifferentiable, holds, is_tracing
 from gradsmith.scipy._operands import require
 from runtime.operators.registry import ops
 
@@ -72,6 +72,8 @@ class Rotation:
         return Rotation(np.concatenate([s * v + t * u + np.cross(u, v), s * t - _dot(u, v)], -1))
 
     def __pow__(self, n: Real) -> Rotation:
+        if not holds(n) and abs(n) == 1:  # SciPy then keeps the quaternion's sign.
+            return Rotation(self._quaternions) if n == 1 else self.inv()
         return _from_rotvec(n * self.as_rotvec())
 
     def inv(self) -> Rotation:

@@ -39,7 +39,7 @@ from gradsmith.frontend.registry import (
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.numpy._array import apply_ufunc, coerce, is_scalar, lift, ndarray
 from gradsmith.numpy._elementwise import NUMPY_UFUNCS
-from gradsmith.numpy._labelled import Labelled, is_labelled, labelled
+from gradsmith.numpy._labelled import Labelled, bare, is_labelled, labelled
 from gradsmith.numpy._namespace import isscalar, widened
 from gradsmith.numpy._registry import FUNCTIONS
 from runtime.tensor import Tensor
@@ -202,7 +202,7 @@ def _function(d: Dispatcher, function: Callee, given: Arguments, named: Keywords
     kinds.update(*(map(type, value) for value in given if type(value) in (list, tuple)))
     if Tensor in kinds or (Labelled in kinds and type(function) is _Dispatching):
         return d.known(function, function, given, named)
-    return d.known(function, widened(function), given, named)
+    return d.known(function, widened(function), bare(given), named)
 
 
 _Dispatching = type(np.sum)

@@ -33,6 +33,16 @@ def _elementwise(function: Callable[..., Any], order: int = 1) -> Callable[..., 
     return method
 
 
+def _in_place(operation: Callable[[Matrix, Any], Any]) -> Callable[[Matrix, Any], Any]:
+    def method(self: Matrix, other: object) -> Any:
+        if (result := operation(self, other)) is NotImplemented:
+            return result
+        rewritten(operator.setitem)(self.A, ..., result.A)
+        return self
+
+    return method
+
+
 class Matrix:
     """Its `*` is a product of matrices, so it must not pass for an array unless it is asked to."""
 
@@ -108,6 +118,8 @@ class Matrix:
     __add__ = __radd__ = _elementwise(operator.add)
     __sub__, __rsub__ = _elementwise(operator.sub), _elementwise(operator.sub, -1)
     __truediv__, __rtruediv__ = _elementwise(operator.truediv), _elementwise(operator.truediv, -1)
+    __iadd__, __isub__ = _in_place(__add__), _in_place(__sub__)
+    __imul__, __itruediv__ = _in_place(__mul__), _in_place(__truediv__)
     __neg__, __abs__ = _elementwise(operator.neg), _elementwise(abs)
 
 

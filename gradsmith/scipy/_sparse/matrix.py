@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -108,7 +109,8 @@ class Sparse:
     def __deepcopy__(self, memo: object = None) -> Sparse:
         return self.copy()
 
-    __copy__ = __deepcopy__
+    def __copy__(self) -> Sparse:
+        return self._like(self.storage.data)
 
     def __init__(self, storage: Storage, format: str | None = None) -> None:
         self.format = format or storage.pattern.format
@@ -184,7 +186,7 @@ class Sparse:
         if name in ("rows", "data") and self.format == "lil":
             return self._drafted().labels.rows if name == "rows" else Lists(self._drafted())
         if name in ("real", "imag"):
-            return self._like(getattr(self.storage.data, name).copy())
+            return self._like(getattr(self.storage.data, name))
         if name in _KEEPING_ZERO:
             return lambda: self._mapped(getattr(np, name))
         if name == "dtype":
@@ -192,7 +194,7 @@ class Sparse:
         if name == "T":
             return self.transpose()
         if name[:2] == "to" and name[2:] in (*STORED, "lil", "dok", "dia"):
-            return lambda copy=False: self.asformat(name[2:], copy)
+            return functools.partial(self._converted, name[2:])
         if not hasattr(self.__class__((1, 1)), name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         raise NotDifferentiable(f"`{name}` of a differentiated sparse matrix is not supported")
@@ -245,19 +247,25 @@ class Sparse:
         picked = padded(data)[np.asarray(found)]
         return Matrix(picked) if isinstance(found, np.matrix) else picked
 
-    def asformat(self, format: str | None, copy: bool = False) -> Sparse:
-        if format in (None, self.format):
-            return self.copy() if copy else self
+    def _converted(self, format: str, *given: bool, **named: bool) -> Sparse:
+        """`tocoo` and the like, whose default for `copy` differs from one to the next."""
+        if format != self.format and {format, self.format}.issubset(STORED):
+            return Sparse(self.storage.moved(operator.methodcaller(f"to{format}", *given, **named)))
+        if format == self.format and not any((*given, *named.values())):
+            return self
         return Sparse(self.copy().storage, format)
+
+    def asformat(self, format: str | None, copy: bool = False) -> Sparse:
+        return self._converted(format or self.format, copy)
 
     def copy(self) -> Sparse:
         return self._like(self.storage.data.copy())
 
     def astype(self, dtype: DTypeLike, casting: Casting = "unsafe", copy: bool = True) -> Sparse:
-        return self._like(self.storage.data.astype(dtype, casting=casting))
+        return self._like(self.storage.data.astype(dtype, casting=casting, copy=copy))
 
     def conj(self, copy: bool = True) -> Sparse:
-        return self._like(np.conj(self.storage.data))
+        return self._like(np.conj(self.storage.data)) if copy or self.dtype.kind == "c" else self
 
     conjugate = conj
 

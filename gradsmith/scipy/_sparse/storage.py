@@ -104,9 +104,11 @@ class Storage(NamedTuple):
         return whole.moved(lambda pattern: pattern.asformat(self.pattern.format))
 
     def moved(self, function: Callable[[Any], Any]) -> Storage:
+        """By a change of format. The values are shared where SciPy shares the numbers."""
         pattern, data = self.canonical()
         result = function(pattern)
-        return Storage(pattern, data) if result is pattern else Storage.picked(result, data)
+        is_shared = result.format in STORED and np.may_share_memory(result.data, pattern.data)
+        return Storage(result, data) if is_shared else Storage.picked(result, data)
 
 
 def numbers(array: Array, start: int = 1) -> np.ndarray:

@@ -179,3 +179,8 @@ def test_scipy_s_array_api_flag_changes_no_result(tmp_path):
     )
     environment = {**os.environ, "SCIPY_ARRAY_API": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, program], check=True, env=environment)
+
+
+def test_a_frozen_distribution_has_its_covariance_as_a_matrix():
+    slope = gs.func.grad(lambda v: stats.multivariate_normal([0, 0, 0], v).cov.sum())(2.0)
+    assert slope == 3

@@ -21,6 +21,7 @@ def aligned(p):
 
 USES = {
     "mean": lambda p: Rotation.concatenate([turn(p), FIXED]).mean(p[:2]).as_rotvec(),
+    "undone": lambda p: (Rotation.from_rotvec(5 * p) ** -1).as_quat(),
     "aligned": aligned,
     "parameters": lambda p: (Rotation.from_mrp(p) * FIXED).as_mrp(),
     "matrices": lambda p: Rotation.from_matrix(

@@ -372,6 +372,19 @@ def scaled_beside_its_transpose(p, matrix):
     return turned @ V * entries[:3]
 
 
+def scaled_beside(p, other):
+    kept = other(matrix := PLAIN * p[0])
+    matrix *= p[1]
+    return kept @ V
+
+
+def dense_under_two_names(p):
+    first = second = (sparse.csr_matrix(DENSE) * p[0]).todense()
+    first += p[1]
+    first *= p[2]
+    return second.A
+
+
 def built_on_shared_entries(p, kind, **options):
     entries = SPREAD @ p
     first = sparse.coo_array((entries, (ROWS, COLUMNS)), **options)
@@ -386,6 +399,10 @@ def built_on_shared_entries(p, kind, **options):
     [
         lambda p: scaled_beside_its_transpose(p, PLAIN.copy()),
         lambda p: scaled_beside_its_transpose(p, PLAIN * p[2]),
+        lambda p: scaled_beside(p, lambda matrix: matrix.tocoo()),
+        lambda p: scaled_beside(p, lambda matrix: matrix.tocsc()),
+        lambda p: scaled_beside(p, lambda matrix: matrix.astype(float, copy=False).real),
+        dense_under_two_names,
         lambda p: built_on_shared_entries(p, sparse.coo_array),
         lambda p: built_on_shared_entries(p, sparse.coo_array, copy=True),
         lambda p: built_on_shared_entries(p, sparse.csr_array),

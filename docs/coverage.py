@@ -5,12 +5,13 @@ import re
 import textwrap
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import scipy.special
 
 from gradsmith.frontend.registry import covered
-from runtime.operators.registry import ufunc_operator
+from runtime.operators.registry import built_in
 
 PAGE = Path(__file__).with_suffix(".md")
 SAMPLES = Path(__file__).parents[1] / "tests" / "gradsmith" / "scipy"
@@ -60,11 +61,14 @@ def functions(families):
         short, name = re.search(r"(\w+)\.(\w+)", call).groups()
         if short in PREFIXES and name not in families:
             names.add(f"{PREFIXES[short]}.{name}")
+    # Only the built-in table counts, whatever packs this process has imported.
+    claimed = [resolve_name(spelling) for spelling in built_in().ufuncs]
+    claimed = {getattr(ufunc, "__wrapped__", ufunc) for ufunc in claimed}
     for module in (np, scipy.special):
         for name in module.__all__:
             found = getattr(module, name)
             found = getattr(found, "__wrapped__", found)
-            if isinstance(found, np.ufunc) and (module is np or ufunc_operator(found)):
+            if isinstance(found, np.ufunc) and (module is np or found in claimed):
                 names.add(f"{module.__name__}.{name}")
     pairs = [name.rpartition(".")[::2] for name in names - {"numpy.isnat"}]
     return {

@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from gradsmith.frontend.origins import module_of, name_of
-from gradsmith.numpy._registry import COMPOSED_UFUNCS, FUNCTIONS
+from gradsmith.numpy._registry import COMPOSED_UFUNCS, FUNCTIONS, REFUSED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Callee = Callable[..., Any]
@@ -105,4 +105,4 @@ def covered() -> list[str]:
         importlib.import_module(module)
     originals = [*(entry.original for entry in ENTRIES.values()), *FUNCTIONS, *COMPOSED_UFUNCS]
     originals += [original for original, _ in ADAPTERS.values()]
-    return sorted(set(map(name_of, originals)))
+    return sorted(set(map(name_of, originals)) - REFUSED.keys())

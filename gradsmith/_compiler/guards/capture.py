@@ -119,7 +119,7 @@ def _is_brief(found: Capture) -> bool:
     """Whether its loops could be unrolled instead."""
 
     def work(graph: ir.Graph) -> int:
-        steps = [(getattr(node, "length", None) or 1, node.regions) for node in graph.nodes]
+        steps = [(node.length or 1, node.regions) for node in graph.nodes]
         return sum(1 + count * sum(map(work, regions)) for count, regions in steps)
 
     return work(found.graph) < _MOST_UNROLLED
@@ -311,7 +311,7 @@ def _identifier(name: str) -> str:
 
 def _formulas_of_packs(graph: ir.Graph) -> list[types.FunctionType]:
     operators = {node.operator: None for node in ir.walk(graph.nodes) if isinstance(node, ir.Call)}
-    found = [o.backward.on_tensors for o in operators if o.backward and not primitives.label(o)]
+    found = [o.backward.on_tensors for o in operators if o.backward and not o.built_in]
     return [formula for formula in found if isinstance(formula, types.FunctionType)]
 
 

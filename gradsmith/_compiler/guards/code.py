@@ -63,6 +63,14 @@ def _suppressing(suppress: contextlib.suppress) -> Iterator[None]:
 
 
 class _Library(types.ModuleType):
+    """It equals its original, which the library's own functions may hand out."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, types.ModuleType) and other.__name__ == self.__name__
+
+    def __hash__(self) -> int:
+        return hash(sys.modules.get(self.__name__))
+
     def __setattr__(self, name: str, value: object) -> None:
         raise Untraceable(f"it changes `{self.__name__}.{name}`")
 

@@ -167,7 +167,7 @@ def test_the_sum_of_a_series_is_a_number():
 def labels_stay_and_go_where_numpy_leaves_them(x):
     series, frame = x * TABLE.t, x[0] * TABLE[["t", "y"]]
     total = np.asarray(series).std() + np.sum(frame, axis=0).std() + np.mean(frame, 1).std()
-    return total + x[1] * np.around(series, 1).std() + divmod(series, 0.37)[1].std()
+    return total + x[1] * np.around(series, 3).std() + divmod(series, 0.37)[1].std()
 
 
 def a_mask_of_a_whole_table(x):

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 from scipy import ndimage, signal
@@ -59,6 +61,8 @@ FILTERS = {
 
 @pytest.mark.parametrize("name", FILTERS)
 def test_in_the_signal_and_the_taps(name, agrees):
+    if "some axes" in name and "axes" not in inspect.signature(ndimage.convolve).parameters:
+        pytest.skip("new in SciPy 1.15")
     agrees(FILTERS[name], [0.8, 0.6, 0.2], h=1e-3, second=name == "state")
 
 

@@ -154,7 +154,9 @@ ARRAYS = {
     "preconditioned": preconditioned,
     "factors from outside": lambda p: FACTORS.solve(p**2) + FACTORS.solve(p, "T"),
     "ordering": lambda p: linalg.spsolve(made(p), PLAIN[:, [0]], permc_spec="NATURAL"),
-    "triangular": lambda p: linalg.spsolve_triangular(sparse.triu(made(p), format="csr"), p, False),
+    "triangular": lambda p: linalg.spsolve_triangular(
+        sparse.triu(made(p, sparse.csr_matrix), format="csr"), p, False
+    ),
     "minres": lambda p: linalg.minres(chain(p, 3), p, shift=-p[0], rtol=1e-14)[0],
     "hermitian": lambda p: lowest(
         chain(p).tocsr() + p[2] * 1j * (sparse.eye(6, k=1) - sparse.eye(6, k=-1))
@@ -163,7 +165,7 @@ ARRAYS = {
     "modes of an operator": lambda p: lowest(linalg.aslinearoperator(chain(p)), which="SA"),
     "several times": lambda p: abs(linalg.expm_multiply(3j * made(p), V, 0.1, p[0], 3)),
     "norms": lambda p: linalg.norm(made(p))
-    + linalg.norm(made(p), 1)
+    + linalg.norm(made(p, sparse.csr_matrix), 1)
     + linalg.norm(made(p), axis=0),
     "dense matrix": lambda p: np.ravel(made(p, sparse.csr_matrix).todense().T * DENSE - p[0]),
     "products": lambda p: made(p) @ p + p @ made(p) + V @ made(p) + PLAIN.dot(p) + p @ PLAIN,

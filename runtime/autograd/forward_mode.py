@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd import cones, engine, tangent_rules
+from runtime.autograd import cones, engine
 from runtime.autograd.duals import Dual, TooWide
-from runtime.autograd.short_tangents import ShortPaths
+from runtime.autograd.tangents import rules
+from runtime.autograd.tangents.short_paths import ShortPaths
 from runtime.autograd.zeros.marks import as_seed, is_marked, live_in, marked, unmarked
 from runtime.autograd.zeros.masks import Mask, any_of, may_hold, spread
 from runtime.autograd.zeros.motion import Motion
@@ -127,7 +128,7 @@ class Level(ShortPaths):
         jumps = any([box.jumps for box in boxes])
         plain: Sequence[Any] = ()
         if mode.interceptor is None or not mode.interceptor.careful:
-            plain = tangent_rules.tangents(operator, primals, outputs, tangents)
+            plain = rules.tangents(operator, primals, outputs, tangents)
             if "view" in operator.kind and not operator.dtype:
                 masks = _viewed(operator, boxes[0], arguments[1:], len(plain))
             else:
@@ -141,7 +142,7 @@ class Level(ShortPaths):
             outputs = [marked(output, flows=False) for output in outputs]
         tangents = general.each_tensor(arguments, lambda tensor: self._marked(tensor, True))
         with switched(careful=mode.interceptor is None):
-            found = tangent_rules.tangents(operator, primals, outputs, tangents)
+            found = rules.tangents(operator, primals, outputs, tangents)
         jumps = jumps or any(isinstance(t, Tensor) and not is_marked(t) for t in found)
         values = plain
         if not plain or ("view" not in operator.kind and has_nan(plain)):
@@ -174,7 +175,7 @@ class Level(ShortPaths):
             return output, tangent
         # The outer level must see the same side: the plane that touches the cone along this line.
         along = general.each_tensor(along, detach)
-        (plane,) = tangent_rules.tangents(cone, along, [cone.dispatch(*along)], primals)
+        (plane,) = rules.tangents(cone, along, [cone.dispatch(*along)], primals)
         return ops.where(tips, plane, output), tangent
 
     def _marked(self, tensor: Tensor, always: bool = False) -> Tensor | None:

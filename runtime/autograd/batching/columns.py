@@ -8,9 +8,9 @@ import numpy as np
 
 from runtime.autograd.batching import terms
 from runtime.autograd.batching.batches import Batch
-from runtime.autograd.diagonals import Diagonal
 from runtime.autograd.duals import Dual, TooWide
 from runtime.autograd.forward_mode import Level
+from runtime.autograd.tangents.diagonals import Diagonal
 from runtime.tensor import ARRAYS, make, wrap
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from runtime.autograd.batching import plans, terms, written
 from runtime.autograd.batching.members import Batched, Members
 from runtime.autograd.batching.plans import Stacks
-from runtime.autograd.diagonals import NUMBERS, taker
+from runtime.autograd.tangents.diagonals import NUMBERS, taker
 from runtime.dispatch import general, layouts, views
 from runtime.dispatch.boxes import Box
 from runtime.dispatch.saved import buffers_of, open_levels

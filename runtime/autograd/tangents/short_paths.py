@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd.diagonals import FEW, NUMBERS, Diagonal, Small
 from runtime.autograd.duals import Dual, TooWide
-from runtime.autograd.multilinear import is_full, on_small
-from runtime.autograd.tangent_rules import by_linearity, by_product_rule
+from runtime.autograd.tangents.diagonals import FEW, NUMBERS, Diagonal, Small
+from runtime.autograd.tangents.multilinear import is_full, on_small
+from runtime.autograd.tangents.rules import by_linearity, by_product_rule
 from runtime.autograd.zeros.masks import Mask, any_of, settled, spread
 from runtime.dispatch import general, views, writes
 from runtime.dispatch.boxes import Interpreter

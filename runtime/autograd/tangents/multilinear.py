@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from runtime.autograd.diagonals import FEW, Small
-from runtime.autograd.tangent_rules import by_product_rule
+from runtime.autograd.tangents.diagonals import FEW, Small
+from runtime.autograd.tangents.rules import by_product_rule
 from runtime.dispatch.boxes import Interpreter
 from runtime.memory.ownership import fresh
 from runtime.operators.operator import Operator

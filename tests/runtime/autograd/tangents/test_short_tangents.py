@@ -5,7 +5,7 @@ import pytest
 
 import gradsmith as gs
 from runtime.autograd import forward_mode
-from runtime.autograd.short_tangents import ShortPaths
+from runtime.autograd.tangents.short_paths import ShortPaths
 from runtime.autograd.zeros.masks import spread
 
 DATA = gs.tensor([0.0, 2, -1, 0, 3, 1], dtype=gs.float64)

@@ -11,10 +11,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 from runtime.errors import BadType, describe, explained
-from runtime.graph.nodes import Node
-from runtime.memory.snapshots import kept
+from runtime.graph.nodes import Node, Values
+from runtime.operators import saving
 from runtime.operators.arguments import converter, is_exactly
-from runtime.tensor import ARRAYS, Tensor
 
 
 class Operator:
@@ -84,6 +83,7 @@ class Operator:
         self.combine, self.term, self.added = combine, term, tuple(added)
         self.switch = switch  # How the result jumps or bends: "step", "wrap", "cut" or "kink".
         self.locally_constant = tuple(locally_constant)
+        self._savers: dict[frozenset[str], saving.Picker] = {}
         self.is_users = function is not None and not function.__module__.startswith("generated.")
         # The key of a rule that is written by hand for one built-in entry, such as "add.Tensor".
         self.built_in = "" if self.is_users or function is None else schema.partition("(")[0]
@@ -223,22 +223,25 @@ class Operator:
             return range(count)
         return [self.outputs.index(name) for name in self.backward.outputs]
 
+    def saver(self, wanted: Collection[str]) -> saving.Picker:
+        """Picks a node's `saved`, given the inputs whose gradients are wanted."""
+        assert self.backward is not None
+        if (key := frozenset(wanted)) not in self._savers:
+            self._savers[key] = saving.saver(self.backward, (*self.names, *self.outputs), key)
+        return self._savers[key]
+
+    @functools.cached_property
+    def noter(self) -> saving.Picker:
+        """Picks a node's `options`."""
+        assert self.backward is not None
+        return saving.noter(self.backward, (*self.names, *self.outputs))
+
     def what_is_saved(
         self, arguments: Sequence[Any], results: Sequence[Any], wanted: Collection[str]
-    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """A node's `saved` and `options`, given the inputs whose gradients are wanted."""
-        assert self.backward is not None
-        outputs = [list(results)] if self.returns is list else results
-        known = dict(zip(self.outputs, outputs, strict=True))
-        known.update(zip(self.names, arguments, strict=True))
-        for name in self.backward.copies if wanted else ():
-            if isinstance(known[name], ARRAYS):
-                known[name] = kept(known[name])
-        saved = [
-            known[name] if any(reader in wanted for reader in readers) else None
-            for name, readers in self.backward.saves.items()
-        ]
-        return tuple(saved), tuple([_noted(note, known) for note in self.backward.notes])
+    ) -> tuple[Values, Values]:
+        """A node's `saved` and `options`."""
+        values = (*arguments, *([list(results)] if self.returns is list else results), None)
+        return self.saver(wanted)(values), self.noter(values)
 
     def failure(self, error: Exception, *arguments: object) -> Exception:
         return explained(error, self.name.lstrip("_"), zip(self.names, arguments, strict=True))
@@ -270,20 +273,6 @@ def _argument_types(schema: str) -> dict[str, str]:
     """The type of each argument, by name, from a schema as the generator prints it."""
     listed = _STRING.sub("", schema).partition("(")[2].partition(") -> ")[0]
     return {name: kind for kind, name in _ARGUMENT.findall(listed)}
-
-
-def _noted(note: str, known: Mapping[str, Any]) -> Any:
-    if note.startswith("len("):
-        return len(known[note[4:-1]])
-    name, _, field = note.partition(".")
-    return _metadata(known[name], field) if field else known[name]
-
-
-def _metadata(value: object, field: str) -> Any:
-    if type(value) is list:
-        return [_metadata(item, field) for item in value]
-    payload = value._payload if isinstance(value, Tensor) else value
-    return None if value is None else getattr(payload, field)
 
 
 class Overloads:

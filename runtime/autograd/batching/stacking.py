@@ -12,7 +12,7 @@ import numpy as np
 from runtime.autograd.batching import plans, terms, written
 from runtime.autograd.batching.members import Batched, Members
 from runtime.autograd.batching.plans import Stacks
-from runtime.autograd.tangents.diagonals import NUMBERS, taker
+from runtime.autograd.tangents.diagonals import NUMBERS
 from runtime.dispatch import general, layouts, views
 from runtime.dispatch.boxes import Box
 from runtime.dispatch.saved import buffers_of, open_levels
@@ -24,6 +24,7 @@ from runtime.graph.recording import mode, record_general
 from runtime.kernels.blocks import LARGE
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
+from runtime.operators.saving import Picker
 from runtime.tensor import Payload, Tensor, make, wrap
 
 _MOST_REPEATS = 4096
@@ -36,8 +37,7 @@ class _Repeat(NamedTuple):
     options: list[tuple[int, Any]]  # Converted, each with its position.
     rule: plans.Rule | None
     wide: plans.Options | None  # The stacks' options, where the rule is just the operator on those.
-    saved: list[int | None]  # Where each saved value stands among the arguments and the result.
-    notes: Callable[[list[Any]], Sequence[Any]] | None  # None if there is no node to record.
+    saver: Picker | None  # None if there is no node to record.
 
 
 _repeats: dict[tuple[Any, ...], _Repeat | None] = {}
@@ -116,14 +116,13 @@ class Stacking(Members):
             box = Batched(self, operator.call(stacks))
             if "view" in operator.kind:
                 self._viewed(operator, arguments, [box])
-        if repeat.notes is None:
+        if repeat.saver is None:
             output = make(box)
         elif operator.backward and type(box.payload) is np.ndarray and box.dtype.kind == "f":
-            values.append(box)
             edges = tuple([arguments[at]._edge for at in operator.input_positions])
-            saved = tuple([at if at is None else values[at] for at in repeat.saved])
+            call = (*values, box, None)
             output = record_general(
-                operator.backward, box, edges, saved, tuple(repeat.notes(values))
+                operator.backward, box, edges, repeat.saver(call), operator.noter(call)
             )
         else:
             (output,) = general.recorded(operator, arguments, [box])
@@ -212,15 +211,8 @@ class Stacking(Members):
         ]
         wanted = {operator.names[at] for at in operator.input_positions if given[at]._edge}
         if backward is None or not (wanted and mode.enabled):
-            return _Repeat(options, rule, wide, [], None)
-        names = (*operator.names, *operator.outputs)
-        if not all([self.holds(given[names.index(name)]) for name in backward.copies]):
-            return None
-        saved = [
-            names.index(name) if wanted.intersection(readers) else None
-            for name, readers in backward.saves.items()
-        ]
-        return _Repeat(options, rule, wide, saved, taker(names, backward.notes))
+            return _Repeat(options, rule, wide, None)
+        return _Repeat(options, rule, wide, operator.saver(wanted))
 
     def _results(
         self, operator: Operator, members: list[Any], rule: plans.Rule | None

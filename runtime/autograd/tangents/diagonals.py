@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-import operator as builtin
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from runtime.facts import may_alias
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.promotion import keeps_floats
+from runtime.operators.saving import picker
 from runtime.scopes import QUIET
 from runtime.tensor import Array, Tensor, wrap
 
@@ -60,7 +60,8 @@ class Diagonal:
         backward, names = operator.backward, (*operator.names, *operator.outputs)
         assert backward is not None
         self.operator, self.body = operator, backward.on_arrays
-        self.saved, self.options = taker(names, backward.saves), taker(names, backward.notes)
+        # The body runs at once, so it needs no private copies.
+        self.saved, self.options = picker([*map(names.index, backward.saves)]), operator.noter
         count = len(backward.inputs)
         # For each input: its place among the arguments and among the gradients, and `wanted`.
         self.inputs = [
@@ -158,15 +159,3 @@ class Diagonal:
                     return None
                 found.live = settled(wrap(slope != 0))
         return found
-
-
-def taker(names: Sequence[str], taken: Iterable[str]) -> Callable[[list[Any]], Sequence[Any]]:
-    """The function that picks these values, or fields of them such as `self.dtype`."""
-    parts = [name.partition(".") for name in taken]
-    positions = [names.index(name) for name, _, _ in parts]
-    if any(field for _, _, field in parts):
-        pairs = [(at, field) for at, (_, _, field) in zip(positions, parts, strict=True)]
-        return lambda values: [getattr(values[at], f) if f else values[at] for at, f in pairs]
-    if len(positions) > 1:
-        return builtin.itemgetter(*positions)
-    return builtin.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))

@@ -69,16 +69,14 @@ def _flip(call: Call, builder: Builder, x: Value, dims: list[int]) -> bool:
 
 
 @on("_spread(x, _, dim)")
-def _spread(call: Call, builder: Builder, x: Value, dim: tuple[int, ...] | None) -> bool:
-    shape = builder.shape(call.outputs[0])
-    kept = builder.reshaped(builder.view(x), axes.kept_shape(shape, dim))
+def _spread(call: Call, builder: Builder, x: Value, dim: axes.Dims) -> bool:
+    source, shape = builder.view(x), builder.shape(call.outputs[0])
+    kept = builder.reshaped(source, axes.kept_shape(shape, dim)) if x.shape else source
     return _is(builder, call, kept.broadcast(shape))
 
 
 @on("_ties(x, extremes, dim)")
-def _ties(
-    call: Call, builder: Builder, x: Value, extremes: Value, dim: tuple[int, ...] | None
-) -> bool:
+def _ties(call: Call, builder: Builder, x: Value, extremes: Value, dim: axes.Dims) -> bool:
     source = builder.view(x)
     kept = builder.reshaped(builder.view(extremes), axes.kept_shape(source.shape, dim))
     formula = binary("({0} == {1}) | ({0} != {0})", np.dtype(bool))

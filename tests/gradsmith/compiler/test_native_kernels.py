@@ -217,6 +217,7 @@ PROGRAMS = {
         ),
         [(4, 9)],
     ),
+    "crosses": (lambda a, b: gs.linalg.cross(a, b, dim=1), [(5, 3, 2), (1, 3, 2)]),
     "writes": (writes, [(4, 3, 5), (5,)]),
     "picked": (picked, [(6, 19)]),
     "lookups": (

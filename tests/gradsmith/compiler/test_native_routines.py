@@ -22,8 +22,6 @@ TABLE = Table("derivatives.yaml", CATALOG.imports, (), CATALOG)
 # The entries whose samples do not reach their routines, each with its reason.
 UNREACHED = {
     "dot": "its routine is for lengths that vary, and on others it is rewritten as a sum",
-    "_spread_chosen": "its sample's choice is not the uint8 that pooling gives",
-    "_gather_backward": "its sample's index covers only a corner, which is left to NumPy",
     "_slice_backward": "it becomes a write into zeros, except while a composite is being tried",
 }
 

@@ -101,24 +101,6 @@ def _outer_product(call: Call, a: ir.Value, b: ir.Value) -> Form | None:
     return (lambda a, b: a * b) if min(len(a.shape), len(b.shape)) > 1 == a.shape[-1] else None
 
 
-@_REWRITES.on("(any | all)(x, dim)")
-def _by_counting(call: Call, x: ir.Value, dim: Sequence[int] | None) -> Form | None:
-    if call.outputs[0].dtype.kind != "b" or dim == () or not x.shape:
-        return None
-    if call.operator.name == "any":
-        return lambda x, dim, keepdim: (x != 0).sum(dim, keepdim) != 0
-    return lambda x, dim, keepdim: (x == 0).sum(dim, keepdim) == 0
-
-
-@_REWRITES.on("linalg_cross")
-def _by_components(call: Call) -> Form:
-    def form(a: Tensor, b: Tensor, dim: int) -> Tensor:
-        x, y = a.unbind(dim), b.unbind(dim)
-        return ops.stack([x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)], dim)
-
-    return form
-
-
 # A Gaussian likelihood solves with a matrix and takes its determinant, which then share one LU.
 
 

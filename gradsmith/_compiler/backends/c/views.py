@@ -158,8 +158,9 @@ def _may_overlap(distance: Int, *layouts: Shape) -> bool:
         return True
     # These arrays are only compared. Nothing reads their elements.
     start = as_strided(np.empty(1, np.uint8), (2,), (distance,))
-    arrays = [as_strided(start[at:], shapes[at], v.strides) for at, v in enumerate((one, other))]
+    a = as_strided(start, shapes[0], one.strides)
+    b = as_strided(start[1:], shapes[1], other.strides)
     try:
-        return bool(np.shares_memory(*arrays, max_work=_MOST_WORK))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import sys
@@ -277,12 +276,14 @@ class Statements(Stager):
     def work(self) -> int:
         return len(self.scope.nodes) + self.count * _STATEMENT
 
-    def handling(self) -> contextlib.AbstractContextManager[None]:
+    @scope
+    def handling(self) -> Iterator[None]:
         if self.before:
             raise Untraceable(
                 "a branch or a loop handles errors, which may come on only some steps"
             )
-        return super().handling()
+        with super().handling():
+            yield
 
     def again(self, code: Hashable, work: float) -> None:
         """Begin the trace again, now that a loop is known to be long."""

@@ -33,7 +33,7 @@ def _has_linear_gradient(node: ir.Node) -> bool:
     )
 
 
-class Rewriter:
+class Simplifier:
     """Folds constants, applies identities and merges equal calls, all in one walk."""
 
     def __init__(self, fold_arrays: bool = True) -> None:
@@ -67,7 +67,7 @@ class Rewriter:
         nodes.append(node.with_regions(regions))
 
     def _region(self, region: ir.Graph, node: ir.Nested) -> ir.Graph:
-        inner = Rewriter(self.fold_arrays)
+        inner = Simplifier(self.fold_arrays)
         inner.learn(region, node)
         return inner.rewritten(region)
 
@@ -187,7 +187,7 @@ def simplified(graph: ir.Graph, fold_arrays: bool = True) -> ir.Graph:
 
     Without `fold_arrays` the user's data stays as it was given, and only scalars are folded.
     """
-    return ir.without_dead_code(hoisted(Rewriter(fold_arrays).rewritten(graph)))
+    return ir.without_dead_code(hoisted(Simplifier(fold_arrays).rewritten(graph)))
 
 
 @ir.stage

@@ -20,9 +20,9 @@ def keeping(call: ir.Node) -> list[ir.Node]:
 
 
 def _may_fail(call: ir.Call) -> bool:
-    """Arithmetic on floats gives NaN or infinity instead."""
+    """Arithmetic on floats gives NaN or infinity instead, unless a length is not what it needs."""
     operator = call.operator
     if not call.outputs or operator.function is None:
         return False
-    is_arithmetic = (operator.kind or operator.factors) and not operator.is_users
+    is_arithmetic = (operator.kind or operator.factors) and call.is_static and not operator.is_users
     return not (is_arithmetic and all(value.dtype.kind in "fcb" for value in call.operands))

@@ -32,6 +32,7 @@ class Recorder(Protocol):
     """What sizes need of a tracer."""
 
     scope: Scope
+    open_handlers: set[object]
 
     def guess(self) -> None: ...
 
@@ -107,6 +108,9 @@ class Symbol(Symbolic):
 
     def __neg__(self) -> Length:
         return 0 - self
+
+    def __divmod__(self, other: Length) -> tuple[Length, Length]:
+        return self // other, self % other
 
     def __bool__(self) -> bool:
         return self.sizes.compared(self, "!=", 0)
@@ -225,6 +229,8 @@ class Sizes:
         symbols = [size for size in pair if isinstance(size, Symbol)]
         if not symbols:
             return ARITHMETIC[sign](left, right)
+        if self.tracer.open_handlers:
+            self._check_divisor(left, sign, right)
         terms, is_whole = None, _are_integers(*pair)
         known = bounds.combined(bounds_of(left), sign, bounds_of(right))
         if sign in ("min", "max"):
@@ -257,6 +263,13 @@ class Sizes:
             given = recorded((left, sign, right))
             self.tracer.emit(primitives.COMPUTE, given, (symbol.value,), scope)
         return symbol
+
+    def _check_divisor(self, left: Length, sign: str, right: Length) -> None:
+        """A handler makes a division by zero a branch, so the graph checks which way was taken."""
+        if sign in ("/", "//", "%") or (sign == "**" and bounds_of(right)[0] < 0):
+            divisor = left if sign == "**" else right
+            is_zero = self.tracer.scope.runs and is_real(divisor) and not example_of(divisor)
+            self.require(divisor, "==" if is_zero else "!=", 0)
 
     def number(
         self, value: ir.Value, example: int, known: Bounds, is_real: bool, scope: Scope

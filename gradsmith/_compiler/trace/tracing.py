@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import re
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Array, origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import handlers, shapes, sizes
+from gradsmith._compiler.trace.carried import Number
 from gradsmith._compiler.trace.examples import Runner as Runner
 from gradsmith._compiler.trace.examples import long_range, made_up, ran
 from gradsmith._compiler.trace.layouts import Layouts
@@ -35,6 +36,8 @@ from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, set_payload
+
+_STAND_IN = re.compile(rf"\b({sizes.Symbol.__name__}|{Number.__name__})\b")
 
 
 class Source(Node):
@@ -107,10 +110,18 @@ class Tracer(Interpreter):
         for base in body.viewed:
             views.invalidate(base)
 
-    def handling(self) -> AbstractContextManager[None]:
+    @scope
+    def handling(self) -> Iterator[None]:
         """For as long as the user's code stands ready to handle an error."""
-        self.open_handlers.add(handler := object())  # Generators may leave theirs in any order.
-        return ensured(self.open_handlers.discard, handler)
+        with ensured(self.open_handlers.discard, handler := object()):
+            self.open_handlers.add(handler)  # Generators may leave theirs in any order.
+            try:
+                yield
+            except (AttributeError, TypeError) as error:
+                if not _STAND_IN.search(str(error)):
+                    raise
+                # An eager run has a Python number there, and would not reach the handler.
+                raise Untraceable(f"tracing raised {type(error).__name__}: {error}") from error
 
     def variable(self, example: Array, differentiable: bool, shape: Shape | None = None) -> Tensor:
         """An input of the current scope."""

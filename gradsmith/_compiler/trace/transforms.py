@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir.origins import Untraceable
@@ -161,10 +161,10 @@ def _retraced(
                 results = regions.branched(tracer, invariants[0], step, otherwise)
             supply = iter(results)
             last = _wholes(outer, supply, gives[:count])
-            return [*last, *_wholes(outer, supply, gives[count:], isinstance(node, ir.Loop))]
+            return [*last, *_wholes(outer, supply, gives[count:], int(isinstance(node, ir.Loop)))]
 
 
 def _wholes(
-    transform: _Transform, parts: Iterator[Tensor], flags: Iterable[bool], axis: Any = 0
+    transform: _Transform, parts: Iterator[Tensor], flags: Iterable[bool], axis: int = 0
 ) -> list[Tensor]:
-    return [transform.whole(parts, int(axis)) if flag else next(parts) for flag in flags]
+    return [transform.whole(parts, axis) if flag else next(parts) for flag in flags]

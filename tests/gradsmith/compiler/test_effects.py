@@ -332,3 +332,31 @@ def test_a_call_that_is_made_only_for_its_error_is_kept(function, backend):
     assert gradient(array(np.eye(2))).tolist() == [[1, 1], [1, 1]]
     with pytest.warns(UserWarning, match="raised an error"):
         assert gradient(array(-np.eye(2))).tolist() == [[-1, -1], [-1, -1]]
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize("first", [0, 2])
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda chosen: chosen[1],
+        lambda chosen: chosen.max(),
+        lambda chosen: chosen.reshape(2),
+        lambda chosen: 1 / chosen.size,
+        lambda chosen: chosen.size**-1,
+        lambda chosen: np.split(chosen, 2),
+        lambda chosen: chosen.size.bit_length(),
+    ],
+)
+def test_a_handler_is_reached_for_the_same_sizes_as_in_an_eager_run(attempt, first):
+    def function(x):
+        try:
+            attempt(x[x > 0])
+        except Exception:
+            return 100 * x.sum()
+        return x.sum()
+
+    compiled = gs.compile(function)
+    for count in (first, 0, 1, 2, 3):
+        x = np.where(np.arange(3) < count, 1.0, -2.5)
+        assert compiled(x) == function(x)

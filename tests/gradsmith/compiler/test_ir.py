@@ -135,6 +135,20 @@ def test_what_a_pattern_fits(pattern, names):
     assert (set(bound) if fits else None) == names
 
 
+@pytest.mark.parametrize(
+    ("test", "yes", "no"),
+    [
+        (ir.subscripts, "_slice", "index _slice_put expand"),
+        (ir.repeats, "expand _spread full", "cat _slice_backward _normal reshape"),
+        (ir.counts, "arange.start linspace", "full eye randperm"),
+        (ir.moves, "clone cat index", "_slice_put neg"),
+    ],
+)
+def test_the_table_tells_what_kind_of_work_an_operator_does(test, yes, no):
+    found = [name for name in f"{yes} {no}".split() if test(primitives.built_in(name))]
+    assert found == yes.split()
+
+
 def test_every_pattern_names_an_operator():
     for module in pkgutil.walk_packages(_compiler.__path__, f"{_compiler.__name__}."):
         importlib.import_module(module.name)

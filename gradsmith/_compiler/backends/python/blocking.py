@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Chain(Operator):
         super().__init__("blocked(Tensor[] tensors)", None, returns=list, forward=forward)
 
 
-def _is_blockwise(node: ir.Node) -> bool:
+def _is_blockwise(node: ir.Node) -> TypeGuard[ir.Call]:
     if isinstance(node, ir.Nested) or len(node.outputs) != 1 or not node.outputs[0].shape:
         return False
     forward, value = node.operator.forward, node.outputs[0]
@@ -36,24 +36,22 @@ def _is_blockwise(node: ir.Node) -> bool:
     )
 
 
-def _chains(graph: ir.Graph) -> list[Any]:
+def _chains(graph: ir.Graph) -> list[ir.Node | list[ir.Call]]:
     """The nodes in an order that can run, with a list for each chain."""
-    order: list[Any] = []
-    chain: list[ir.Node] = []
+    order: list[ir.Node | list[ir.Call]] = []
+    chain: list[ir.Call] = []
     made: set[ir.Value] = set()
     for node in graph.nodes:
-        joins = _is_blockwise(node)
-        if chain and (
-            node.outputs[0].shape != chain[0].outputs[0].shape
-            if joins
-            else not made.isdisjoint(node.operands)
-        ):
-            order.append(chain)
-            chain, made = [], set()
-        if joins:
+        if _is_blockwise(node):
+            if chain and node.outputs[0].shape != chain[0].outputs[0].shape:
+                order.append(chain)
+                chain, made = [], set()
             chain.append(node)
             made.update(node.outputs)
         else:
+            if not made.isdisjoint(node.operands):
+                order.append(chain)
+                chain, made = [], set()
             order.append(node)
     return [*order, chain] if chain else order
 

@@ -170,10 +170,7 @@ class Expressions:
                 return number(float(value.constant))
             return self.text(value) if doubles else self.array(value)
 
-        return [
-            literal(item[0] if type(item) is tuple else node.arguments[item], operand)
-            for item in template.inputs
-        ]
+        return [literal(item, operand) for item in template.given(node)]
 
     def _on_counters(self, node: ir.Call, template: Template) -> Text | None:
         """A sum of two counters, or of one and a small number, cannot overflow."""
@@ -182,9 +179,7 @@ class Expressions:
             return None
         if not all(value in counters and value.dtype.kind == "i" for value in node.operands):
             return None
-        sides = [
-            item[0] if type(item) is tuple else node.arguments[item] for item in template.inputs
-        ]
+        sides = template.given(node)
         if not all(
             side in counters or (type(side) is int and abs(side) < _SMALL) for side in sides
         ):

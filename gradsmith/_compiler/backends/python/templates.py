@@ -37,17 +37,18 @@ class Template(NamedTuple):
     ufunc: str | None = None  # If the whole is one call of a NumPy ufunc, its name,
     inputs: tuple[Any, ...] = ()  # and its inputs: a position, or a number inside a tuple.
 
+    def given(self, node: ir.Call) -> list[Any]:
+        """What the ufunc is called on."""
+        return [item[0] if type(item) is tuple else node.arguments[item] for item in self.inputs]
+
 
 def template_of(node: ir.Call) -> Template | None:
     """None if the `forward` has no text, or is more than one expression."""
     operator = node.operator
-    deciding = _deciding(operator)
-    if not deciding:
-        return _template(operator, ())
-    arguments = node.arguments
-    known: list[Any] = [(at, arguments[at]) for at in deciding if isinstance(arguments[at], _PLAIN)]
-    options: Any = tuple([(at, type(value), value) for at, value in known])
-    return _template(operator, options)
+    deciding = [(at, node.arguments[at]) for at in _deciding(operator)]
+    # The type is part of the key, since 1, 1.0 and True are equal.
+    options = [(at, type(value), value) for at, value in deciding if isinstance(value, _PLAIN)]
+    return _template(operator, tuple(options))
 
 
 @functools.lru_cache(maxsize=1024)

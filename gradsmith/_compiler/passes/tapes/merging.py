@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.passes import ordering
-from gradsmith._compiler.passes.simplification import Rewriter
+from gradsmith._compiler.passes.simplification import Simplifier
 
 Constants = dict[Hashable, ir.Value]
 
@@ -114,7 +114,7 @@ def _branches(
     return node.with_regions(arms), _repeats(outputs, leaders)
 
 
-class _Merger(Rewriter):
+class _Merger(Simplifier):
     """Merges equal calls as ever, and each of some nested nodes with an earlier one."""
 
     def __init__(self, guests: Collection[ir.Node], constants: Constants) -> None:

@@ -22,6 +22,8 @@ _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift".split()
 _HARMLESS = "add sub floordiv mod rshift and or xor".split()  # With a constant on the right.
 _LOGIC = "and or xor".split()
 _COMPARISONS = "eq ne lt le gt ge".split()
+# The operators and ufuncs that take a Python integer which the array's dtype cannot hold.
+_ANY_INTEGER = (*_COMPARISONS, "truediv", "equal", "less", "greater")
 
 
 class Number(ndarray):
@@ -39,6 +41,11 @@ class Number(ndarray):
 
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if method == "__call__" and len(inputs) == 2 and not all(type(v) is Number for v in inputs):
+            inputs = tuple(map(weakly, inputs, inputs[::-1], [ufunc.__name__] * 2))
+        return super().__array_ufunc__(ufunc, method, *inputs, **keywords)
 
     def _plain_type(self) -> type:
         return type(self.dtype.type(0).item())
@@ -64,7 +71,7 @@ def weakly(value: Any, other: object, name: str) -> object:
     if type(value) is not Number or not isinstance(dtype, np.dtype) or isinstance(other, Tensor):
         return value
     dtype = np.result_type(dtype, value._plain_type()()) if dtype.kind in "iufc" else value.dtype
-    if dtype == value.dtype or (dtype.kind in "iu" and name.endswith((*_COMPARISONS, "truediv"))):
+    if dtype == value.dtype or (dtype.kind in "iu" and name.endswith(_ANY_INTEGER)):
         return value
     if dtype.kind in "iu":
         limits, (low, high) = np.iinfo(dtype), _bounds(value)
@@ -82,10 +89,15 @@ def _operand(value: object, counts: bool) -> object:
 
 
 def _check(name: str, function: Callable[..., Any], given: list[Any], result: ndarray) -> None:
-    """Stop the graph where Python would raise, or would give what an int64 cannot hold."""
+    """Stop the graph where Python would raise, or would give what this dtype cannot hold."""
     check = mode.interceptor.check
     if name in ("truediv", "floordiv", "mod") and not bounds.decided(_bounds(given[1]), "!="):
         check(lift(given[1] != 0)._tensor, "ZeroDivisionError", "division by zero")
+    if name == "pow" and result.dtype.kind == "f" and _bounds(given[0])[0] < 0:
+        base, power = given
+        if (is_fraction := power % 1 > 0) is not False:
+            is_real = np.logical_not((base < 0) & is_fraction)
+            check(lift(is_real)._tensor, "ValueError", "a power of a negative number is complex")
     # What takes one operand at most changes its sign.
     if result.dtype.kind != "i" or len(given) == 1 or max(map(abs, _bounds(result))) < 2**62:
         return

@@ -20,6 +20,7 @@ from gradsmith._compiler.ir.primitives import ARITHMETIC, COMPARISONS
 from gradsmith._compiler.trace import bounds
 from gradsmith._compiler.trace.bounds import Bounds, Terms
 from gradsmith._compiler.trace.scopes import Scope
+from gradsmith.numpy._array import apply_ufunc, lift, ndarray
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.tensor import Symbolic
@@ -134,9 +135,11 @@ class Symbol(Symbolic):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
     ) -> object:
-        from gradsmith.numpy._array import lift
-
-        return getattr(ufunc, method)(*ir.mapped(inputs, lift, Symbol), **keywords)
+        arrays = np.ndarray, np.generic, ndarray
+        if not any(isinstance(item, arrays) for item in inputs):
+            return getattr(ufunc, method)(*ir.mapped(inputs, lift, Symbol), **keywords)
+        # Beside an array it must stay a Python number, which takes that array's dtype.
+        return apply_ufunc(ufunc, method, ir.mapped(inputs, lift, arrays), keywords)
 
     def __repr__(self) -> str:
         return format(self)

@@ -498,3 +498,13 @@ def test_an_assignment_that_overlaps_its_value_reads_all_of_it_first(backend, ro
 
     a = np.arange(60.0).reshape(12, 5)
     assert_allclose(strict(function, backend=backend)(a), function(a, np.copy))
+
+
+@pytest.mark.parametrize("narrow", [np.float32(0.1), np.full(2, 0.1, np.float32), np.int8(100)])
+def test_a_size_that_depends_on_values_takes_the_dtype_of_a_constant(narrow):
+    def function(x):
+        return narrow * x[x > 0].size, np.add(x[x > 0].size, np.copy(narrow))
+
+    x = np.array([1.0, -1.0])
+    for found, expected in zip(strict(function)(x), function(x), strict=True):
+        assert found.dtype == expected.dtype and np.array_equal(found, expected)

@@ -296,3 +296,16 @@ def test_a_call_that_raised_does_not_spoil_the_next_gradient():
     with pytest.raises(ValueError, match="must not be zero"):
         gradient(np.ones(4), np.array(0.0))
     assert_allclose(gradient(np.ones(4), np.array(3.0)), [2, 0, 0, 2])
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+def test_a_fractional_power_of_a_negative_python_number_is_complex():
+    def function(x):
+        count = 0
+        while count < x.sum():
+            count += 1
+        return x * abs((count - 5) ** 0.5)
+
+    compiled = gs.compile(function)
+    assert compiled(np.array([9.0])).tolist() == [18]
+    assert compiled(np.array([1.0])).tolist() == [2]

@@ -88,10 +88,6 @@ PUSH = _operator("push(Tensor tape, Tensor[] values)", lambda tape, values: (tap
 POP = _operator("pop(Tensor tape)", lambda tape: tape, returns=tuple)
 
 
-def label(operator: Operator) -> str:
-    return operator.built_in
-
-
 @functools.lru_cache(maxsize=1024)
 def built_in(name: str) -> Operator:
     """The operator with this name and overload, such as `mul.Scalar`."""

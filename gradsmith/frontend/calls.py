@@ -201,12 +201,12 @@ class Calls:
             return self.opaque(function, *nests.all_seen((arguments, keywords)))
         if type(function) is MethodWrapperType and function.__name__ == "__call__":
             if isinstance(function.__self__, type):  # A metaclass has called `super().__call__`.
-                return partial(self._constructed, function.__self__, arguments, keywords)
+                return partial(self.constructed, function.__self__, arguments, keywords)
         if type(method := special(kind, "__call__")) is FunctionType:
             return self.call(method, function, *arguments, **keywords)
         if isinstance(function, type):
             if FunctionType in (type(function.__new__), type(special(function, "__init__"))):
-                return partial(self._constructed, function, arguments, keywords)
+                return partial(self.constructed, function, arguments, keywords)
         package = module.partition(".")[0]
         # The classes of f2py, and of old extensions, name no module and so pass for built in.
         is_foreign = "ctypes" in package or kind.__name__ == "fortran"
@@ -231,7 +231,7 @@ class Calls:
         given = foreign.watching_callbacks(function, (arguments, keywords), why, self.callback)
         return foreign.with_plain_arrays(self.opaque, function, given[0], given[1], why)
 
-    def _constructed(self, cls: type, arguments: Arguments, keywords: Keywords) -> Any:
+    def constructed(self, cls: Any, arguments: Arguments, keywords: Keywords) -> Any:
         if cls.__new__ is object.__new__:
             instance = self.opaque(object.__new__, (cls,), {})()
         else:

@@ -77,8 +77,7 @@ def rewritten_code(
     node = source.tree()
     for kind in passes:
         node = kind(source).visit(node)
-    _locate(node)
-    copy = _with_dispatcher(source.compiled(node), dispatcher)
+    copy = _with_dispatcher(source.compiled(ast.fix_missing_locations(node)), dispatcher)
     # `types.coroutine` and the like set flags after compiling.
     copy = copy.replace(co_qualname=code.co_qualname, co_flags=copy.co_flags | code.co_flags)
     note_rewritten(copy, source)
@@ -91,24 +90,6 @@ def rewritten_text(text: str, mode: str, dispatcher: object) -> CodeType:
     tree = Dispatched(Source(tree, (), "<string>", (), 0)).visit(tree)
     code = compile(ast.fix_missing_locations(tree), "<string>", mode, dont_inherit=True)
     return _with_dispatcher(code, dispatcher)
-
-
-def _locate(root: Any) -> None:
-    """Gives each new node its parent's position, as `ast.fix_missing_locations` slowly would."""
-    stack = [(root, root)]
-    while stack:
-        node, parent = stack.pop()
-        fields = vars(node)
-        if "lineno" in fields:
-            parent = node
-        elif node._attributes:
-            node.lineno, node.end_lineno = parent.lineno, parent.end_lineno
-            node.col_offset, node.end_col_offset = parent.col_offset, parent.end_col_offset
-        for value in fields.values():
-            if type(value) is list:
-                stack += [(item, parent) for item in value if isinstance(item, ast.AST)]
-            elif isinstance(value, ast.AST) and value._fields:
-                stack.append((value, parent))
 
 
 def _with_dispatcher(constant: object, dispatcher: object) -> Any:

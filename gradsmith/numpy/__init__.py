@@ -10,6 +10,7 @@ from typing import Any as _Any
 import numpy as _np
 
 from gradsmith.numpy import (  # noqa: F401  (Each registers the functions that it covers.)
+    _borrowed,
     _calculus,
     _composed,
     _creation,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
@@ -136,7 +137,7 @@ def require(
 
 @implements(np.fromiter)
 def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Array:
-    items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
+    items = list(itertools.islice(iter, None if count < 0 else count))
     if len(items) < count:
         raise ValueError(f"iterator too short: expected {count} items but got {len(items)}")
     return array(items, dtype)

@@ -41,14 +41,8 @@ def isclose(
 
 
 @implements(np.allclose)
-def allclose(
-    a: ArrayLike,
-    b: ArrayLike,
-    rtol: ArrayLike = 1e-05,
-    atol: ArrayLike = 1e-08,
-    equal_nan: bool = False,
-) -> Any:
-    found = isclose(a, b, rtol, atol, equal_nan).all()
+def allclose(*arguments: Any, **keywords: Any) -> Any:
+    found = isclose(*arguments, **keywords).all()
     return found if is_tracing() else bool(found)
 
 
@@ -65,11 +59,6 @@ def isneginf(x: ArrayLike, out: Array | None = None) -> Array:
 @implements(np.iscomplex)
 def iscomplex(x: ArrayLike) -> Array:
     return lift(x).imag != 0
-
-
-@implements(np.isreal)
-def isreal(x: ArrayLike) -> Array:
-    return lift(x).imag == 0
 
 
 @implements(np.isin)

@@ -141,13 +141,8 @@ def block(arrays: ArrayLike) -> Array:
 
 @implements(np.tile)
 def tile(A: ArrayLike, reps: ShapeLike) -> Array:
-    A, reps = lift(A), as_shape(plain(reps, "the counts of numpy.tile"))
-    ndim = max(A.ndim, len(reps))
-    shape, reps = ((1,) * (ndim - len(sizes)) + sizes for sizes in (A.shape, reps))
-    pairs = list(zip(reps, shape, strict=True))
-    spaced = A.reshape([size for _, whole in pairs for size in (1, whole)])
-    tiles = np.broadcast_to(spaced, [size for pair in pairs for size in pair])
-    return tiles.copy().reshape([count * size for count, size in pairs])
+    tensor, reps = lift(A)._tensor, as_shape(plain(reps, "the counts of numpy.tile"))
+    return wrap(unaliased(ops.tile(tensor, reps), tensor))
 
 
 @implements(np.repeat)

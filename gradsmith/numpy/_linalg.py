@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes
@@ -286,13 +286,3 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
 def cond(x: ArrayLike, p: float | str | None = None) -> Array:
     p = 2 if p is None else _matrix_order(p)
     return wrap(ops.linalg_cond(_matrices(x, square=p not in (2, -2))._tensor, p), True)
-
-
-@implements(np.linalg.diagonal)
-def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
-    return lift(x).diagonal(offset, -2, -1)
-
-
-@implements(np.linalg.trace)
-def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
-    return lift(x).trace(offset, -2, -1, dtype)

@@ -161,14 +161,6 @@ implements(np.nanargmax)(_position(True, skip_nan=True))
 implements(np.nanargmin)(_position(False, skip_nan=True))
 
 
-@implements(np.ptp)
-def ptp(
-    a: ArrayLike, axis: Axes | None = None, out: Array | None = None, keepdims: bool = False
-) -> Array:
-    a = lift(a)
-    return deliver(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
-
-
 @implements(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: bool = False) -> Array:
     return lift(a, bool).sum(axis, keepdims=keepdims)

@@ -116,13 +116,6 @@ def moveaxis(a: Array, source: Axes, destination: Axes) -> Any:
     return a[...] if axes == sorted(axes) else transpose(a, axes)
 
 
-@implements(np.rollaxis)
-def rollaxis(a: ndarray, axis: int, start: int = 0) -> ndarray:
-    axis = normalize_axis_index(axis, a.ndim)
-    start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
-    return moveaxis(a, axis, start - (axis < start))
-
-
 @implements(np.expand_dims)
 def expand_dims(a: ndarray, axis: Axes) -> ndarray:
     ndim = a.ndim + len(as_shape(axis))
@@ -238,37 +231,6 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> Any:
         size, longer = divmod(ary.shape[axis], sections)
         cuts = [at * size + min(at, longer) for at in range(sections + 1)]
     return [ary[along(axis, slice(*ends))] for ends in itertools.pairwise(cuts)]
-
-
-@implements(np.split)
-def split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> Any:
-    if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections:
-        raise ValueError("array split does not result in an equal division")
-    return array_split(ary, indices_or_sections, axis)
-
-
-@implements(np.hsplit)
-def hsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> Any:
-    return split(ary, indices_or_sections, int(np.ndim(ary) > 1))
-
-
-@implements(np.vsplit)
-def vsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> Any:
-    if np.ndim(ary) < 2:
-        raise ValueError("vsplit only works on arrays of 2 or more dimensions")
-    return split(ary, indices_or_sections, 0)
-
-
-@implements(np.dsplit)
-def dsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> Any:
-    if np.ndim(ary) < 3:
-        raise ValueError("dsplit only works on arrays of 3 or more dimensions")
-    return split(ary, indices_or_sections, 2)
-
-
-@implements(np.unstack)
-def unstack(x: ndarray, /, *, axis: int = 0) -> Any:
-    return tuple(moveaxis(x, axis, 0))
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)

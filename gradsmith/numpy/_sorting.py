@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import Array, coerce, lift, ndarray, wrap
+from gradsmith.numpy._array import Array, lift, ndarray, wrap
 from gradsmith.numpy._options import SortKind
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
@@ -79,15 +79,10 @@ def argpartition(
 
 @implements(np.partition)
 def partition(
-    a: ArrayLike,
-    kth: ArrayLike,
-    axis: int | None = -1,
-    kind: str = "introselect",
-    order: str | None = None,
-    descending: bool = False,
+    a: ArrayLike, kth: ArrayLike, axis: int | None = -1, *given: Any, **named: Any
 ) -> Array:
     a, axis = flat_or_axis(a, axis)
-    return np.take_along_axis(a, argpartition(a, kth, axis, kind, order, descending), axis)
+    return np.take_along_axis(a, argpartition(a, kth, axis, *given, **named), axis)
 
 
 def top_k(
@@ -152,27 +147,6 @@ def unique(
     return (distinct, *extras) if extras else distinct
 
 
-def _unique_with(function: Callable[..., Any], *wanted: bool) -> None:
-    @implements(function)
-    def distinct(x: ArrayLike) -> Any:
-        return type(function([0]))(*unique(x, *wanted, equal_nan=False))
-
-
-_unique_with(np.unique_all, True, True, True)
-_unique_with(np.unique_inverse, False, True)
-_unique_with(np.unique_counts, False, False, True)
-
-
-@implements(np.unique_values)
-def unique_values(x: ArrayLike) -> Array:
-    return unique(x, equal_nan=False)
-
-
-@implements(np.union1d)
-def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
-    return unique(np.concatenate([coerce(ar1), coerce(ar2)], None))
-
-
 @implements(np.intersect1d)
 def intersect1d(
     ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False
@@ -186,8 +160,3 @@ def intersect1d(
 def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     values = lift(ar1).reshape(-1) if assume_unique else unique(ar1)
     return values[np.isin(values, ar2, invert=True)]
-
-
-@implements(np.setxor1d)
-def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
-    return union1d(setdiff1d(ar1, ar2, assume_unique), setdiff1d(ar2, ar1, assume_unique))

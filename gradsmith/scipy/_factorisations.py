@@ -1,13 +1,13 @@
 """The inverses, spectra and factors of `scipy.linalg`, on those of `numpy.linalg` and the table."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import Array, Real, inexact, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._linalg import eigenpairs, real_if_all_are
 from gradsmith.numpy._promotion import at_least
@@ -15,47 +15,38 @@ from gradsmith.numpy._registry import only
 from gradsmith.numpy._values import plain, values_of
 from gradsmith.scipy._masks import seen
 from gradsmith.scipy._operands import as_assumed, hermitian, matrix, operands, solved
+from gradsmith.scipy._routing import with_options_of
 from runtime.operators.registry import ops
 
 
-@implements(scipy.linalg.inv)
+@with_options_of(scipy.linalg.inv)
 def _inv(
-    a: ArrayLike,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    *,
-    assume_a: str | None = None,
-    lower: bool = False,
+    a: ArrayLike, check_finite: bool, assume_a: str | None = None, lower: bool = False
 ) -> ndarray:
     return wrap(ops.linalg_inv(as_assumed(operands(check_finite, a)[0], assume_a, lower)))
 
 
-@implements(scipy.linalg.det)
-def _det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+@with_options_of(scipy.linalg.det)
+def _det(a: ArrayLike, check_finite: bool) -> Any:
     a = matrix(a, check_finite)
     return np.linalg.det(lift(a, at_least(float, a)))
 
 
-@implements(scipy.linalg.norm)
+@with_options_of(scipy.linalg.norm)
 def _norm(
     a: ArrayLike,
-    ord: float | Literal["fro", "nuc"] | None = None,
-    axis: int | tuple[int, int] | None = None,
-    keepdims: bool = False,
-    check_finite: bool = True,
+    ord: float | Literal["fro", "nuc"] | None,
+    axis: int | tuple[int, int] | None,
+    keepdims: bool,
+    check_finite: bool,
 ) -> Any:
     a = inexact(a)
     return np.linalg.norm(wrap(ops._finite(unwrap(a))) if check_finite else a, ord, axis, keepdims)
 
 
-@implements(scipy.linalg.pinv)
+@with_options_of(scipy.linalg.pinv)
 def _pinv(
-    a: ArrayLike,
-    *,
-    atol: Real | None = None,
-    rtol: float | None = None,
-    return_rank: bool = False,
-    check_finite: bool = True,
+    a: ArrayLike, atol: Real | None, rtol: float | None, return_rank: bool, check_finite: bool
 ) -> Any:
     a = matrix(a, check_finite)
     atol = atol or 0.0
@@ -71,28 +62,22 @@ def _pinv(
     return inverse, wrap(ops.linalg_matrix_rank(unwrap(a), **limits), True)
 
 
-@implements(scipy.linalg.pinvh)
+@with_options_of(scipy.linalg.pinvh)
 def _pinvh(
     a: ArrayLike,
-    atol: float | None = None,
-    rtol: float | None = None,
-    lower: bool = True,
-    return_rank: bool = False,
-    check_finite: bool = True,
+    atol: float | None,
+    rtol: float | None,
+    lower: bool,
+    return_rank: bool,
+    check_finite: bool,
 ) -> Any:
     whole = wrap(hermitian(operands(check_finite, a)[0], lower))
-    return _pinv(whole, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
+    return _pinv(whole, atol, rtol, return_rank, check_finite=False)
 
 
-@implements(scipy.linalg.lstsq)
+@with_options_of(scipy.linalg.lstsq)
 def _lstsq(
-    a: ArrayLike,
-    b: ArrayLike,
-    cond: float | None = None,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    lapack_driver: str | None = None,
+    a: ArrayLike, b: ArrayLike, cond: float | None, check_finite: bool, lapack_driver: str | None
 ) -> Any:
     a, b = matrix(a, check_finite), lift(b)
     x, _, rank, values = np.linalg.lstsq(a, b, -1 if cond is None else cond)
@@ -103,35 +88,23 @@ def _lstsq(
     return x, residues, rank, None if lapack_driver == "gelsy" else values
 
 
-@implements(scipy.linalg.svd)
+@with_options_of(scipy.linalg.svd)
 def _svd(
-    a: ArrayLike,
-    full_matrices: bool = True,
-    compute_uv: bool = True,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    lapack_driver: str = "gesdd",
+    a: ArrayLike, full_matrices: bool, compute_uv: bool, check_finite: bool, lapack_driver: str
 ) -> Any:
     if not compute_uv:
-        return np.linalg.svdvals(matrix(a, check_finite))
+        return _svdvals(a, check_finite)
     only("scipy.linalg.svd", "lapack_driver", lapack_driver, "gesdd")  # The other has other signs.
     return tuple(np.linalg.svd(matrix(a, check_finite), bool(full_matrices)))
 
 
-@implements(scipy.linalg.svdvals)
-def _svdvals(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return _svd(a, compute_uv=False, check_finite=check_finite)
+@with_options_of(scipy.linalg.svdvals)
+def _svdvals(a: ArrayLike, check_finite: bool) -> Array:
+    return np.linalg.svdvals(matrix(a, check_finite))
 
 
-@implements(scipy.linalg.qr)
-def _qr(
-    a: ArrayLike,
-    overwrite_a: bool = False,
-    lwork: int | None = None,
-    mode: str = "full",
-    pivoting: bool = False,
-    check_finite: bool = True,
-) -> Any:
+@with_options_of(scipy.linalg.qr)
+def _qr(a: ArrayLike, mode: str, pivoting: bool, check_finite: bool) -> Any:
     only("scipy.linalg.qr", "mode", mode, "full", "qr", "r", "economic")
     a, order = matrix(a, check_finite), []
     if pivoting:
@@ -144,33 +117,23 @@ def _qr(
     return np.concatenate([r, np.zeros_like(a[..., r.shape[-2] :, :])], -2), *order
 
 
-@implements(scipy.linalg.lu)
-def _lu(
-    a: ArrayLike,
-    permute_l: bool = False,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    p_indices: bool = False,
-) -> Any:
+@with_options_of(scipy.linalg.lu)
+def _lu(a: ArrayLike, permute_l: bool, check_finite: bool, p_indices: bool) -> Any:
     order, lower, upper = map(wrap, ops.linalg_lu(unwrap(matrix(a, check_finite))))
     if permute_l:
         return order @ lower, upper
     return np.argmax(order.real, -1).astype(np.int32) if p_indices else order.real, lower, upper
 
 
-@implements(scipy.linalg.lu_factor)
-def _lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+@with_options_of(scipy.linalg.lu_factor)
+def _lu_factor(a: ArrayLike, check_finite: bool) -> Any:
     packed, pivots = ops.linalg_lu_factor(unwrap(matrix(a, check_finite)))
     return wrap(packed), wrap(pivots) - 1
 
 
-@implements(scipy.linalg.lu_solve)
+@with_options_of(scipy.linalg.lu_solve)
 def _lu_solve(
-    lu_and_piv: tuple[ArrayLike, ArrayLike],
-    b: ArrayLike,
-    trans: int = 0,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
+    lu_and_piv: tuple[ArrayLike, ArrayLike], b: ArrayLike, trans: int, check_finite: bool
 ) -> ndarray:
     if trans not in (0, 1, 2):
         raise ValueError(f"lu_solve: trans must be 0, 1 or 2, got {trans!r}")
@@ -180,16 +143,14 @@ def _lu_solve(
     return solved(lambda x: ops.linalg_lu_solve(packed, pivots, x, adjoint=trans != 0), sides)
 
 
-@implements(scipy.linalg.eig)
+@with_options_of(scipy.linalg.eig)
 def _eig(
     a: ArrayLike,
-    b: ArrayLike | None = None,
-    left: bool = False,
-    right: bool = True,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
+    b: ArrayLike | None,
+    left: bool,
+    right: bool,
+    check_finite: bool,
+    homogeneous_eigvals: bool,
 ) -> Any:
     if b is not None or left or homogeneous_eigvals:
         raise NotImplementedError(
@@ -203,17 +164,7 @@ def _eig(
     return values, real_if_all_are(wrap(a), [values, vectors])[1]
 
 
-@implements(scipy.linalg.eigvals)
-def _eigvals(
-    a: ArrayLike,
-    b: ArrayLike | None = None,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
-    *,
-    overwrite_b: bool = False,
-) -> Any:
-    return _eig(a, b, False, False, False, False, check_finite, homogeneous_eigvals)
+with_options_of(scipy.linalg.eigvals)(partial(_eig, left=False, right=False))
 
 
 def _signed_as(vectors: Array, theirs: Array) -> Array:
@@ -234,20 +185,17 @@ def _chosen(values: Array, by_index: Sequence[int] | None, by_value: Sequence[fl
     return slice(first, last + 1)
 
 
-@implements(scipy.linalg.eigh)
+@with_options_of(scipy.linalg.eigh)
 def _eigh(
     a: ArrayLike,
-    b: ArrayLike | None = None,
-    *,
-    lower: bool = True,
-    eigvals_only: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    type: int = 1,
-    check_finite: bool = True,
-    subset_by_index: Sequence[int] | None = None,
-    subset_by_value: Sequence[float] | None = None,
-    driver: str | None = None,
+    b: ArrayLike | None,
+    lower: bool,
+    eigvals_only: bool,
+    type: int,
+    check_finite: bool,
+    subset_by_index: Sequence[int] | None,
+    subset_by_value: Sequence[float] | None,
+    driver: str | None,
 ) -> Any:
     if type not in (1, 2, 3):
         raise ValueError('"type" keyword only accepts 1, 2, and 3.')
@@ -275,21 +223,18 @@ def _eigh(
     return values[..., key], _signed_as(vectors[..., key], wrap(theirs))
 
 
-@implements(scipy.linalg.eigvalsh)
-def _eigvalsh(a: ArrayLike, b: ArrayLike | None = None, **options: Any) -> Any:
-    return _eigh(a, b, eigvals_only=True, **options)
+with_options_of(scipy.linalg.eigvalsh)(partial(_eigh, eigvals_only=True))
 
 
-@implements(scipy.linalg.eigh_tridiagonal)
+@with_options_of(scipy.linalg.eigh_tridiagonal)
 def _eigh_tridiagonal(
     d: ArrayLike,
     e: ArrayLike,
-    eigvals_only: bool = False,
-    select: int | str = "a",
-    select_range: Any = None,
-    check_finite: bool = True,
-    tol: float = 0.0,
-    lapack_driver: str = "auto",
+    eigvals_only: bool,
+    select: int | str,
+    select_range: Any,
+    check_finite: bool,
+    lapack_driver: str,
 ) -> Any:
     d, e = matrix(d, check_finite), matrix(e, check_finite)
     if d.ndim != 1 or e.shape != (len(d) - 1,):

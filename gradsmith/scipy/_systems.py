@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,27 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from gradsmith.frontend.registry import Function, implements
+from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import Array, lift, wrap
 from gradsmith.scipy._operands import solved, tensors
+from gradsmith.scipy._routing import with_options_of
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 
-def _in_batches(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
-    """For what declines a batch. SciPy's wrapper then calls its own function for each member."""
-    return implements(theirs, inspect.unwrap(theirs))
-
-
-@_in_batches(linalg.solve_banded)
+@with_options_of(linalg.solve_banded)
 def _solve_banded(
     l_and_u: tuple[int, int],
     ab: ArrayLike,
     b: ArrayLike,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    *,
+    check_finite: bool,
     definite: bool = False,
 ) -> Any:
     bands, sides = tensors(ab, b, check_finite=check_finite)
@@ -43,24 +35,15 @@ def _solve_banded(
     return solved(lambda x: ops._banded_solve(bands, x, above, definite=definite), sides)
 
 
-@_in_batches(linalg.solveh_banded)
-def _solveh_banded(
-    ab: ArrayLike,
-    b: ArrayLike,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    lower: bool = False,
-    check_finite: bool = True,
-) -> Any:
+@with_options_of(linalg.solveh_banded)
+def _solveh_banded(ab: ArrayLike, b: ArrayLike, lower: bool, check_finite: bool) -> Any:
     if (half := lift(ab)).ndim > 2 or lift(b).ndim > 2:
         return NotImplemented
     diagonal, *given = half if lower else half[::-1]
     other = [np.roll(band.conj(), k if lower else -k) for k, band in enumerate(given, 1)]
     above, below = (other, given) if lower else (given, other)
     bands = np.stack([*above[::-1], diagonal.real, *below])
-    return _solve_banded(
-        (len(given), len(given)), bands, b, check_finite=check_finite, definite=True
-    )
+    return _solve_banded((len(given), len(given)), bands, b, check_finite, definite=True)
 
 
 @implements(linalg.solve_toeplitz)
@@ -80,31 +63,30 @@ def _on_matrices(compute: Callable[..., Tensor], *given: ArrayLike) -> Any:
     return NotImplemented if any(m.dim() > 2 for m in matrices) else wrap(compute(*matrices))
 
 
-@_in_batches(linalg.solve_sylvester)
+@with_options_of(linalg.solve_sylvester)
 def _solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Array:
     return _on_matrices(ops._sylvester, a, b, q)
 
 
-@_in_batches(linalg.solve_continuous_lyapunov)
+@with_options_of(linalg.solve_continuous_lyapunov)
 def _solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> Any:
     return _on_matrices(lambda a, q: ops._sylvester(a, a.mH, q), a, q)
 
 
-@_in_batches(linalg.solve_discrete_lyapunov)
-def _solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> Array:
+@with_options_of(linalg.solve_discrete_lyapunov)
+def _solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None) -> Array:
     return _on_matrices(ops._discrete_lyapunov, a, q)
 
 
 def _riccati(
     is_discrete: bool,
-    /,
     a: ArrayLike,
     b: ArrayLike,
     q: ArrayLike,
     r: ArrayLike,
-    e: ArrayLike | None = None,
-    s: ArrayLike | None = None,
-    balanced: bool = True,
+    e: ArrayLike | None,
+    s: ArrayLike | None,
+    balanced: bool,
 ) -> Array:
     def compute(*matrices: Tensor) -> Tensor:
         a, b, q, r, s, *mass = matrices
@@ -118,8 +100,8 @@ def _riccati(
     return _on_matrices(compute, a, b, q, r, s, *([] if e is None else [e]))
 
 
-_in_batches(linalg.solve_continuous_are)(partial(_riccati, False))
-_in_batches(linalg.solve_discrete_are)(partial(_riccati, True))
+with_options_of(linalg.solve_continuous_are)(partial(_riccati, False))
+with_options_of(linalg.solve_discrete_are)(partial(_riccati, True))
 
 
 @implements(linalg.polar)

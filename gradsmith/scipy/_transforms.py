@@ -1,7 +1,5 @@
-"""`scipy.fft`. Its arguments for threads, plans and overwriting change no result."""
+"""`scipy.fft`."""
 
-import inspect
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,30 +10,17 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from gradsmith.frontend import rewritten
-from gradsmith.frontend.registry import implements
-from gradsmith.numpy._array import Array, inexact, ndarray, unwrap, wrap
+from gradsmith.frontend.registry import Callee, implements
+from gradsmith.numpy._array import Array, inexact, unwrap, wrap
 from gradsmith.numpy._options import Axes, ShapeLike
 from gradsmith.numpy._promotion import at_least
 from gradsmith.numpy._values import plain
+from gradsmith.scipy._routing import with_options_of
 from runtime.operators.registry import ops
 
 
-def _line(
-    name: str,
-    x: ArrayLike,
-    n: ArrayLike | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    *_: object,
-    **rest: object,
-) -> Array:
-    _check_keywords(name, rest)
+def _line(name: str, x: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:
     return getattr(np.fft, name)(inexact(x), n, axis, norm)
-
-
-def _check_keywords(name: str, keywords: dict[str, Any]) -> None:
-    if unknown := keywords.keys() - {"overwrite_x", "workers", "plan"}:
-        raise TypeError(f"scipy.fft.{name} got an unexpected keyword argument {min(unknown)!r}")
 
 
 def _grid_axes(x: Array, s: ShapeLike | None, axes: Axes | None) -> tuple[Any, tuple[int, ...]]:
@@ -49,26 +34,16 @@ def _grid_axes(x: Array, s: ShapeLike | None, axes: Axes | None) -> tuple[Any, t
     return s, axes
 
 
-def _grid(name: str, default: Axes | None) -> Callable[..., Any]:
-    def transform(
-        x: ArrayLike,
-        s: ShapeLike | None = None,
-        axes: Axes | None = default,
-        norm: str | None = None,
-        *_: object,
-        **rest: object,
-    ) -> ndarray:
-        _check_keywords(name, rest)
-        x = inexact(x)
-        return wrap(getattr(ops, f"fft_{name}n")(unwrap(x), *_grid_axes(x, s, axes), norm))
-
-    return transform
+def _grid(
+    name: str, x: ArrayLike, s: ShapeLike | None, axes: Axes | None, norm: str | None
+) -> Array:
+    x = inexact(x)
+    return wrap(getattr(ops, f"fft_{name}n")(unwrap(x), *_grid_axes(x, s, axes), norm))
 
 
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
-    implements(getattr(scipy.fft, _name))(partial(_line, _name))
-    implements(getattr(scipy.fft, f"{_name}2"))(_grid(_name, (-2, -1)))
-    implements(getattr(scipy.fft, f"{_name}n"))(_grid(_name, None))
+    for _suffix, _transform in (("", _line), ("2", _grid), ("n", _grid)):
+        with_options_of(getattr(scipy.fft, _name + _suffix))(partial(_transform, _name))
 
 # Element j adds 2 cos(π (j + a) (k + b) / (n + c)) to element k, or that sine. These are a, b and c.
 _SHIFTS = {
@@ -80,21 +55,18 @@ _SHIFTS = {
 def _real_transform(
     name: str,
     x: Any,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
+    type: int,
+    n: int | None,
+    axis: int,
+    norm: str | None,
+    orthogonalize: bool | None,
 ) -> Array:
     """Each of the eight is part of one complex transform of twice the length."""
     x = inexact(x)
     if x.dtype.kind == "c":
-        part = partial(_real_transform, name, type=type, n=n, axis=axis, norm=norm)
-        return part(x.real, orthogonalize=orthogonalize) + 1j * part(
-            x.imag, orthogonalize=orthogonalize
-        )
+        options = type, n, axis, norm, orthogonalize
+        real, imaginary = (_real_transform(name, part, *options) for part in (x.real, x.imag))
+        return real + 1j * imaginary
     if type not in (1, 2, 3, 4) or norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f"scipy.fft.{name}: there is no type {type!r} with norm {norm!r}")
     axis, inverse = normalize_axis_index(axis, x.ndim), name[0] == "i"
@@ -117,54 +89,42 @@ def _real_transform(
 
 
 def _real_grid(
-    name: str,
-    x: ArrayLike,
-    type: int = 2,
-    s: ShapeLike | None = None,
-    axes: Axes | None = None,
-    *args: Any,
-    **kwargs: Any,
+    name: str, x: ArrayLike, s: ShapeLike | None, axes: Axes | None, **options: Any
 ) -> Array:
     x = inexact(x)
     sizes, axes = _grid_axes(x, s, axes)
     for size, axis in zip(sizes or [None] * len(axes), axes, strict=True):
-        x = _real_transform(name, x, type, size, axis, *args, **kwargs)
+        x = _real_transform(name, x, n=size, axis=axis, **options)
     return x
 
 
 for _name in ("dct", "idct", "dst", "idst"):
-    implements(getattr(scipy.fft, _name))(partial(_real_transform, _name))
-    implements(getattr(scipy.fft, f"{_name}n"))(partial(_real_grid, _name))
+    with_options_of(getattr(scipy.fft, _name))(partial(_real_transform, _name))
+    with_options_of(getattr(scipy.fft, f"{_name}n"))(partial(_real_grid, _name))
 
 
-def _older(name: str) -> None:
+def _older(name: str, x: ArrayLike, **options: object) -> Array:
     """The same transform in `scipy.fftpack`, whose inverse cosine and sine ones do not divide."""
-    theirs = getattr(scipy.fftpack, name)
-    signature = inspect.signature(theirs)
-
-    @implements(theirs)
-    def transform(*given: object, **named: object) -> Array:
-        options = signature.bind(*given, **named).arguments
-        if "shape" in options:
-            options["s"] = options.pop("shape")
-        if name.startswith("id") and options.get("norm") is None:
-            options["norm"] = "forward"
-        return rewritten(getattr(scipy.fft, name))(options.pop("x"), **options)
+    if "shape" in options:
+        options["s"] = options.pop("shape")
+    if name.startswith("id") and options["norm"] is None:
+        options["norm"] = "forward"
+    return rewritten(getattr(scipy.fft, name))(x, **options)
 
 
-for _name in "fft fft2 fftn dct dctn dst dstn".split():
-    _older(_name)
-    _older(f"i{_name}")
+for _forward in "fft fft2 fftn dct dctn dst dstn".split():
+    for _name in (_forward, f"i{_forward}"):
+        with_options_of(getattr(scipy.fftpack, _name))(partial(_older, _name))
 
 
 def _hankel_transform(
-    function: Callable[..., Any],
+    function: Callee,
     sign: int,
     a: ArrayLike,
     dln: float,
     mu: float,
-    offset: float = 0.0,
-    bias: float = 0.0,
+    offset: float = 0,
+    bias: float = 0,
 ) -> Any:
     """Between two tilts it is a circular convolution, whose kernel SciPy's own gives."""
     purpose = f"a parameter of scipy.fft.{function.__name__}"

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from gradsmith.frontend.registry import implements, refuses
@@ -15,7 +14,7 @@ from gradsmith.numpy._array import Array, deliver, inexact, lift, ndarray, unwra
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import only
 from gradsmith.numpy._shapes import moveaxis
-from gradsmith.numpy._ufuncs import lanes_of
+from gradsmith.numpy._ufuncs import lanes_of, reduced_axes
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._routing import in_place_of, passed_through
 from runtime.operators.registry import ops
@@ -30,10 +29,6 @@ def __getattr__(name: str) -> Any:
     inner = getattr(found, "__wrapped__", None)
     globals()[name] = inner if isinstance(inner, np.ufunc) else found
     return globals()[name]
-
-
-def _axes(axis: Axes | None, rank: int) -> tuple[int, ...]:
-    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
 
 
 def _peak(a: ArrayLike, axes: tuple[int, ...]) -> Array:
@@ -52,13 +47,18 @@ def logsumexp(
 ) -> Any:
     """`log(sum(b * exp(a)))` without overflow, or that of the sum's magnitude and its sign."""
     a = np.atleast_1d(inexact(a))
-    if b is None and not return_sign and a.dtype.kind == "f" and (axes := _axes(axis, a.ndim)):
+    if (
+        b is None
+        and not return_sign
+        and a.dtype.kind == "f"
+        and (axes := reduced_axes(axis, a.ndim))
+    ):
         return wrap(ops.logsumexp(unwrap(a), axes, bool(keepdims)), True)
     weights: Any = inexact(1 if b is None else b)
     if b is None or type(b) in (int, float):
         weights = weights.astype(a.dtype)
     a, weights = np.broadcast_arrays(a, weights)
-    axes = _axes(axis, a.ndim)
+    axes = reduced_axes(axis, a.ndim)
     peak = _peak(np.where(weights == 0, -np.inf, a), axes)
     # A term of weight zero adds nothing, however large it is.
     limit = float(np.log(np.finfo(a.dtype).max)) - 1
@@ -88,14 +88,14 @@ def softmax(x: ArrayLike, axis: Axes | None = None) -> Array:
     x = inexact(x)
     if x.dtype.kind == "c":
         return np.exp(log_softmax(x, axis))
-    return _over_lanes(ops.softmax, x, _axes(axis, x.ndim))
+    return _over_lanes(ops.softmax, x, reduced_axes(axis, x.ndim))
 
 
 @in_place_of(scipy.special.log_softmax)
 def log_softmax(x: ArrayLike, axis: Axes | None = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     x = inexact(x)
-    axes = _axes(axis, x.ndim)
+    axes = reduced_axes(axis, x.ndim)
     if x.dtype.kind == "c":
         shifted = x - _peak(x, axes)
         return shifted - np.log(np.sum(np.exp(shifted), axes, keepdims=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -306,8 +307,7 @@ def _compared(d: Dispatcher, function: Callee, given: Arguments, named: Keywords
 @adapts(np.fromiter)
 def _fromiter(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     def bound(iter: object, dtype: DTypeLike, count: int = -1, *, like: object = None) -> Any:
-        items = d.iterate(iter)
-        items = list(items) if count < 0 else [i for _, i in zip(range(count), items, strict=False)]
+        items = list(itertools.islice(d.iterate(iter), None if count < 0 else count))
         make = FUNCTIONS[np.fromiter] if like is not None or nests.holds(items) else np.fromiter
         return make(nests.all_seen(items), dtype, count)
 

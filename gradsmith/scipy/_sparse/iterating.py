@@ -48,7 +48,7 @@ def _operator(
         return dispatcher.python(function, given, named)
     if _is_operator(function):
         return dispatcher.call(type(function).__call__, function, *given, **named)
-    return partial(_constructed, dispatcher, function, given, named)
+    return partial(dispatcher.constructed, function, given, named)
 
 
 @adapts("scipy.sparse._sputils")
@@ -58,12 +58,6 @@ def _question(
     """The operators ask what kind of thing they are given, which reads no value."""
     is_question = getattr(function, "__name__", "").startswith("is")
     return dispatcher.opaque(function, given, named) if is_question else None
-
-
-def _constructed(dispatcher: Dispatcher, cls: Any, given: Arguments, named: Keywords) -> Any:
-    instance = cls.__new__(cls)
-    dispatcher.call(type(instance).__init__, instance, *given, **named)()
-    return instance
 
 
 def _iterative(theirs: Callable[..., Any], /, *given: object, **named: object) -> Any:

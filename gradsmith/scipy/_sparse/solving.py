@@ -20,6 +20,7 @@ from gradsmith.func._implicit import linear
 from gradsmith.numpy._array import Array, Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, hides_values, values_of, wants_operators
 from gradsmith.scipy._operands import solved
+from gradsmith.scipy._routing import with_options_of
 from gradsmith.scipy._sparse import iterating  # noqa: F401  (It registers the rest.)
 from gradsmith.scipy._sparse.building import is_live
 from gradsmith.scipy._sparse.matrix import Sparse, ours
@@ -164,15 +165,8 @@ def _spsolve(A: SciPys, b: Any, permc_spec: str | None = None, use_umfpack: bool
     return found[:, 0] if found.shape[1:] == (1,) else found
 
 
-@implements(linalg.spsolve_triangular)
-def _spsolve_triangular(
-    A: SciPys,
-    b: Operand,
-    lower: bool = True,
-    overwrite_A: bool = False,
-    overwrite_b: bool = False,
-    unit_diagonal: bool = False,
-) -> Any:
+@with_options_of(linalg.spsolve_triangular)
+def _spsolve_triangular(A: SciPys, b: Operand, lower: bool, unit_diagonal: bool) -> Any:
     if not is_live([A, b]):
         return NotImplemented
     rows, columns, data = ours(A).storage.entries()

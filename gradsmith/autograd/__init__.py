@@ -3,10 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gradsmith.autograd._batched_grad import grad
 from gradsmith.autograd._modes import sorted_accumulation, strong_zero
 from gradsmith.autograd._variable import Variable
-from runtime.autograd.backward import backward, queue_callback
+from runtime.autograd.backward import backward, grad, queue_callback
 
 if TYPE_CHECKING:
     from gradsmith._grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled

@@ -218,10 +218,19 @@ def for_numpy(tensor: Tensor, scalar: int) -> Any:
 
 
 class Selection:
-    """The arguments that `argnums` picks from one call."""
+    """One call of a derivative: the user's function, of the arguments that `argnums` picks."""
 
-    def __init__(self, name: str, argnums: Argnums, arguments: Sequence[Any]) -> None:
-        self.arguments, self.several = arguments, isinstance(argnums, tuple | list | range)
+    def __init__(
+        self,
+        name: str,
+        func: Callable[..., Any],
+        argnums: Argnums,
+        arguments: Sequence[Any],
+        keywords: dict[str, Any],
+    ) -> None:
+        self.name, self.func, self.arguments, self.keywords = name, func, arguments, keywords
+        self.boundary = Boundary(name, (arguments, keywords) if keywords else arguments)
+        self.several = isinstance(argnums, tuple | list | range)
         numbers: Any = argnums if self.several else [argnums]
         if not numbers or set(map(type, numbers)) != {int}:
             raise BadType(f"{name}: argnums must be an int or a tuple of ints, got {argnums!r}")
@@ -236,15 +245,9 @@ class Selection:
         chosen = tuple(map(arguments.__getitem__, self.positions))
         self.chosen = chosen if self.several else chosen[0]
 
-    def call(
-        self,
-        boundary: Boundary,
-        function: Callable[..., Any],
-        keywords: dict[str, Any],
-        chosen: Any,
-    ) -> Any:
-        """`function`, with `chosen` in place of the picked arguments."""
+    def __call__(self, chosen: Any) -> Any:
+        """The function's result, with `chosen` in place of the picked arguments."""
         arguments = list(self.arguments)
         for at, value in zip(self.positions, chosen if self.several else [chosen], strict=True):
             arguments[at] = value
-        return boundary.call(function, arguments, keywords)
+        return self.boundary.call(self.func, arguments, self.keywords)

@@ -34,24 +34,14 @@ def jacrev(
     return derivative(functools.partial(_jacrev, chunk_size), "jacrev", func, argnums, has_aux)
 
 
-def _jacrev(
-    chunk_size: int | None,
-    name: str,
-    func: Callable[..., Any],
-    argnums: Argnums,
-    has_aux: bool,
-    arguments: Sequence[object],
-    keywords: dict[str, object],
-) -> Any:
-    boundary = Boundary(name, (arguments, keywords))
-    selection = Selection(name, argnums, arguments)
-    call = functools.partial(selection.call, boundary, func, keywords)
-    pullback = Pullback(boundary, call, selection.chosen, has_aux)
+def _jacrev(chunk_size: int | None, call: Selection, has_aux: bool) -> Any:
+    boundary = call.boundary
+    pullback = Pullback(boundary, call, call.chosen, has_aux)
     outputs, inputs = pullback.outputs, pullback.variables
-    check_real(name, "inputs and outputs", [*inputs, *outputs])
+    check_real(call.name, "inputs and outputs", [*inputs, *outputs])
     pull = functools.partial(pullback, retain_graph=True)
     blocks = jacobians.by_rows(pull, outputs, inputs, chunk_size)
-    result = _nested(boundary, pullback.output, selection.chosen, blocks)
+    result = _nested(boundary, pullback.output, call.chosen, blocks)
     return (result, boundary.returned_aux(pullback.aux)) if has_aux else result
 
 
@@ -70,27 +60,16 @@ def jacfwd(
     return derivative(functools.partial(_jacfwd, randomness), "jacfwd", func, argnums, has_aux)
 
 
-def _jacfwd(
-    randomness: str,
-    name: str,
-    func: Callable[..., Any],
-    argnums: Argnums,
-    has_aux: bool,
-    arguments: Sequence[object],
-    keywords: dict[str, object],
-) -> Any:
-    boundary = Boundary(name, (arguments, keywords))
-    selection = Selection(name, argnums, arguments)
-    inputs = boundary.inputs(selection.chosen)
-    check_real(name, "inputs", inputs)
+def _jacfwd(randomness: str, call: Selection, has_aux: bool) -> Any:
+    boundary = call.boundary
+    inputs = boundary.inputs(call.chosen)
+    check_real(call.name, "inputs", inputs)
     last: dict[str, Any] = {}
 
     def push(level: Level, tangents: Sequence[Tensor | None]) -> list[Tensor]:
-        duals = map(level.dual, boundary.inputs(selection.chosen), tangents)
+        duals = map(level.dual, boundary.inputs(call.chosen), tangents)
         with boundary.inside():
-            result = selection.call(
-                boundary, func, keywords, boundary.shown(selection.chosen, duals)
-            )
+            result = call(boundary.shown(call.chosen, duals))
         output, outputs, aux = boundary.split(result, has_aux)
         last.update(like=_trees.skeleton(output), aux=aux, level=level)
         return outputs
@@ -101,7 +80,7 @@ def _jacfwd(
         if block._box is None:
             kernels.spectra.refuse_marked(block._array)
     boundary.look_outside([*outputs, *flat, *_trees.leaves(last["aux"])])
-    result = _nested(boundary, last["like"], selection.chosen, blocks)
+    result = _nested(boundary, last["like"], call.chosen, blocks)
     aux = boundary.returned_aux(
         last["aux"], lambda t: jacobians.common_value(last["level"].primal(t))
     )

@@ -119,18 +119,9 @@ def vjp(func: Callable[..., Any], *primals: object, has_aux: bool = False) -> tu
     return (output, pull, boundary.returned_aux(pullback.aux)) if has_aux else (output, pull)
 
 
-def _value_and_gradient(
-    name: str,
-    func: Callable[..., Any],
-    argnums: Argnums,
-    has_aux: bool,
-    arguments: Sequence[object],
-    keywords: dict[str, object],
-) -> Any:
-    boundary = Boundary(name, (arguments, keywords) if keywords else arguments)
-    selection = Selection(name, argnums, arguments)
-    call, chosen = functools.partial(selection.call, boundary, func, keywords), selection.chosen
-    pullback = Pullback(boundary, call, chosen, has_aux)
+def _value_and_gradient(call: Selection, has_aux: bool) -> Any:
+    name, boundary = call.name, call.boundary
+    pullback = Pullback(boundary, call, call.chosen, has_aux)
     output = pullback.outputs[0]
     nested = _trees.is_nest(pullback.output)
     if nested or output.numel() != 1 or output.is_complex():
@@ -147,14 +138,14 @@ def _value_and_gradient(
     value: Any = None if name == "grad" else boundary.returned(output)
     if has_aux:
         value = value, boundary.returned_aux(pullback.aux)
-    gradient = boundary.returned_like(chosen, grads, fresh=True)
+    gradient = boundary.returned_like(call.chosen, grads, fresh=True)
     if name == "grad":
         return (gradient, value[1]) if value else gradient
     return (value, gradient) if name == "value_and_grad" else (gradient, value)
 
 
 def derivative(
-    transform: Callable[..., Any],
+    transform: Callable[[Selection, bool], Any],
     name: str,
     func: Callable[..., Any],
     argnums: Argnums,
@@ -166,11 +157,11 @@ def derivative(
     """
     if not callable(func):
         raise TypeError(f"expected a function to differentiate, got {describe(func)}")
-    shipped = Shipped(func)
+    shipped, select = Shipped(func), Selection
 
     @functools.wraps(func, updated=())
     def differentiated(*arguments: object, **keywords: object) -> Any:
-        return transform(name, shipped.function, argnums, has_aux, arguments, keywords)
+        return transform(select(name, shipped.function, argnums, arguments, keywords), has_aux)
 
     options = getattr(transform, "args", ())
     return _staging.derived(differentiated, func, name, argnums, has_aux, options)

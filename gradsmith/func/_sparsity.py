@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gradsmith.func._boundary import Argnums
+from gradsmith.func._boundary import Argnums, Selection
 from gradsmith.func._reverse import derivative, grad
 
 
@@ -15,29 +15,24 @@ def sparse_jacobian(func: Callable[..., Any], argnums: Argnums = 0) -> Callable[
     It has a row for each element of the output, and a column for each element of the input. The
     pattern is found from the operators that `func` calls, and again whenever those change.
     """
-    return derivative(_Finder(False), "sparse_jacobian", func, argnums, False)
+    return derivative(_Finder(), "sparse_jacobian", func, argnums, False)
 
 
 def sparse_hessian(func: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The same for the second derivatives of the scalar `func`."""
-    return derivative(_Finder(True), "sparse_hessian", func, argnums, False)
+    return derivative(_Finder(), "sparse_hessian", grad(func, argnums), argnums, False)
 
 
 class _Finder:
     """Keeps the last pattern of one function. Another process finds its own."""
 
-    def __init__(self, twice: bool) -> None:
-        self.twice = twice
-        self.known: Any = None
+    known: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Finder, (self.twice,)
+        return _Finder, ()
 
-    def __call__(
-        self, name: str, func: Callable[..., object], argnums: Argnums, has_aux: bool, *call: Any
-    ) -> Any:
+    def __call__(self, call: Selection, has_aux: bool) -> object:
         from gradsmith.func._sparse.matrices import matrix
 
-        func = grad(func, argnums) if self.twice else func
-        result, self.known = matrix(name, func, argnums, call, self.known)
+        result, self.known = matrix(call, self.known)
         return result

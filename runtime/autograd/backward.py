@@ -55,14 +55,18 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> Any:
     """The gradient of `outputs` for each of `inputs`. No leaf's `.grad` changes.
 
     An input that the outputs do not depend on is an error, unless `allow_unused` makes its gradient
-    None or `materialize_grads` makes it zeros. A dict of inputs gives a dict of gradients.
+    None or `materialize_grads` makes it zeros. A dict of inputs gives a dict of gradients. With
+    `is_grads_batched`, each of `grad_outputs` has one more axis in front, and so has each result.
     """
+    if is_grads_batched:
+        options = retain_graph, create_graph, only_inputs, allow_unused, False, materialize_grads
+        return _in_batch(lambda seeds: grad(outputs, inputs, seeds, *options), grad_outputs)
     if not only_inputs:
         raise BadValue("grad: only_inputs=False is not supported; call backward()")
     if materialize_grads and allow_unused is False:
@@ -96,6 +100,24 @@ def grad(
         grads.append(ops.clone(found) if edge in seen and found is not None else found)
         seen.add(edge)
     return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
+
+
+def _in_batch(pull: Callable[[Seeds], Any], given: Seeds) -> Any:
+    """What `pull` gives for each member of these stacks of seeds, from one pass."""
+    from runtime.autograd.batching import batches  # Most programs never load it.
+
+    stacks = list(given) if isinstance(given, list | tuple) else [given]
+    tensors = [stack for stack in stacks if isinstance(stack, Tensor) and stack.ndim]
+    if len(tensors) < len(stacks) or len(set(map(len, tensors))) != 1:
+        raise BadValue(
+            "grad: with is_grads_batched=True, grad_outputs must be tensors whose first axes have "
+            f"one size, got {describe(given)}"
+        )
+    with batches.opened(len(tensors[0])) as batch:
+        found = pull(list(map(batch.entered, tensors)))
+        grads = found.values() if isinstance(found, dict) else found
+        results = [grad if grad is None else batch.left(grad) for grad in grads]
+    return dict(zip(found, results, strict=True)) if isinstance(found, dict) else tuple(results)
 
 
 def queue_callback(callback: Callable[[], Any]) -> RemovableHandle:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from gradsmith.func._boundary import Argnums, Boundary, Selection
+from gradsmith.func._boundary import Selection
 from gradsmith.func._linear import can_transpose, transposed
 from gradsmith.func._reverse import Pullback
 from gradsmith.func._sparse.colouring import Colouring, Indices, coloured
@@ -39,19 +39,12 @@ class Known(NamedTuple):
     graph: object  # Its outline, if the same one is sure to give the same steps.
 
 
-def matrix(
-    name: str,
-    func: Callable[..., Any],
-    argnums: Argnums,
-    call: tuple[Any, Any],
-    known: Known | None,
-) -> tuple[sparse.csr_array, Known]:
-    """The Jacobian of `func`, which for `sparse_hessian` is a gradient, and what was learnt."""
-    boundary, selection = Boundary(name, call), Selection(name, argnums, call[0])
-    run = functools.partial(selection.call, boundary, func, call[1])
+def matrix(call: Selection, known: Known | None) -> tuple[sparse.csr_array, Known]:
+    """The Jacobian of the function, which for `sparse_hessian` is a gradient, and what was learnt."""
+    name, boundary = call.name, call.boundary
     with ensured(seeks_pattern.set, seeks_pattern.get()):
         seeks_pattern.set(True)
-        pullback = Pullback(boundary, run, selection.chosen, False)
+        pullback = Pullback(boundary, call, call.chosen, False)
     outputs, inputs = pullback.outputs, pullback.variables
     if any(t._box for t in (*inputs, *outputs)) or (boundary.attached and mode.transforms):
         raise BadType(

@@ -230,8 +230,6 @@ class Stacking(Members):
                 return [outer]
             found = self._stacks(operator, members, stacks) if rule is None else rule(stacks)
             results = list(map(self._box, found))
-            if len(operator.factors) == 2 and mode.current_pass is not None:
-                results[0].is_sound = _is_sound_product(results[0].payload, stacks)
         if "view" in operator.kind:
             self._viewed(operator, members, results)
         return list(results)
@@ -342,15 +340,6 @@ def _is_copy(operator: Operator) -> bool:
 
 def _pointwise(operator: Operator, stacks: list[Any]) -> Stacks:
     return list(operator.unpacked(operator.call(stacks)))
-
-
-def _is_sound_product(product: Payload, stacks: list[Any]) -> bool:
-    """Finite factors meet no zero with an infinity, and may be far quicker to search."""
-    if type(product) is not np.ndarray or product.size < LARGE:
-        return False
-    factors = [tensor._array for tensor in general.tensors_in(stacks)]
-    is_small = 8 * sum([factor.size for factor in factors]) < product.size
-    return is_small and all([np.isfinite(factor).all() for factor in factors])
 
 
 def _is_sharded(payload: Payload) -> bool:

@@ -272,13 +272,6 @@ def _added(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Resu
     return _scaled(batch, operator, arguments, True, all([x == 1 for x in arguments[2:]]))
 
 
-def _expanded(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
-    """Terms broadcast by themselves."""
-    box = arguments[0]._box
-    shape = plans.result_shape(operator, arguments) if _is_owned(box) else None
-    return None if shape is None else [Sum(batch, box.terms, shape, box.dtype)]
-
-
 def _placed(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Results:
     """The gradient of a slice moves owners, and gives stacks a place."""
     values, shape, key = arguments
@@ -394,7 +387,6 @@ _WRITTEN: dict[str, Callable[[Members, Operator, Sequence[Any]], Results]] = {
     "add.Tensor": _added,
     "clone": _added,
     "where.self": functools.partial(_scaled, is_linear=True),
-    "expand": _expanded,
     "_slice_backward": _placed,
     "sum": _summed,
     "matmul": _rows_scaled,

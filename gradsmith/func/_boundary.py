@@ -179,21 +179,13 @@ class Boundary:
 
     def returned(self, tensor: Tensor, scalar: int = True, fresh: bool = False) -> Any:
         """One result, in the form that the caller's arguments had."""
-        if self.numpy and not (self.attached or mode.transforms) and tensor._box is None:
-            array = np.asarray(tensor._array) if fresh else np.array(tensor._array)
+        if self.numpy and not (self.attached or mode.transforms or has_tangent(tensor)):
+            values = tensor._array if tensor._box is None else tensor._box.concrete(self.name)
+            array = np.asarray(values) if fresh else np.array(values)
             return array[()] if scalar and not array.ndim else array
         if not self.attached and tensor._edge is not None:
             tensor = make(tensor._payload) if fresh else ops.clone(make(tensor._payload))
-            fresh = True
-        if not self.numpy:
-            return tensor
-        if mode.transforms:
-            return for_numpy(tensor, scalar)
-        if self.attached or has_tangent(tensor):
-            return tensor
-        values = tensor._array if tensor._box is None else tensor._box.concrete(self.name)
-        array = np.asarray(values) if fresh else np.array(values)
-        return array[()] if scalar and not array.ndim else array
+        return for_numpy(tensor, scalar) if self.numpy and mode.transforms else tensor
 
     def returned_like(self, like: object, tensors: Iterable[Tensor], fresh: bool = False) -> Any:
         pairs = zip(tensors, _trees.leaves(like), strict=True)

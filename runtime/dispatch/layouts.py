@@ -21,14 +21,21 @@ def geometry(tensor: Tensor) -> Geometry | None:
     """The shape and the strides, or None if the tensor is not one array, as a sharded one is not."""
     box = tensor._box
     array = tensor._array if box is None else box.strided()
-    if array is None and (view := tensor._view) is not None:
-        try:  # Nothing touches this memory, so it costs none.
-            array = np.empty(view.base._payload.shape, view.base._payload.dtype)
-        except MemoryError:
-            return None
-        for step in view.steps():
-            array = step.apply_to_array(array)
+    if array is None and tensor._view is not None:
+        array = outline_of(tensor._view)
     return None if array is None else (array.shape, strides.strides_of(array))
+
+
+def outline_of(view: views.View) -> np.ndarray | None:
+    """An array that lies as the view would in a row-major base, unless that is too large."""
+    base = view.base._payload
+    try:  # Nothing touches this memory, so it costs none.
+        array = np.empty(base.shape, base.dtype)
+    except MemoryError:
+        return None
+    for step in view.steps():
+        array = step.apply_to_array(array)
+    return array
 
 
 def is_plainly_row_major(tensor: Tensor) -> bool:

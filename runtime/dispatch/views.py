@@ -15,8 +15,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from runtime.dispatch.boxes import Box
 from runtime.dispatch.regions import Step
 from runtime.dispatch.shortcuts import LONGEST, shortened
@@ -80,11 +78,7 @@ def note_view(
     view: Tensor, source: Tensor, operator: Operator, options: tuple[Any, ...], output: int = 0
 ) -> Tensor:
     """Register the result of a view operator, unless it had to copy."""
-    payload, origin = view._box or view._array, source._box or source._array
-    is_sibling = False
-    if type(payload) is np.ndarray and type(base := payload.base) is np.ndarray:
-        is_sibling = base is origin or (type(origin) is np.ndarray and base is origin.base)
-    if is_sibling or shares_memory(payload, origin):
+    if shares_memory(view._box or view._array, source._box or source._array):
         cut = "no_grad" if source._edge is not None and not mode.enabled else None
         _link(view, source, (operator, options, output), cut)
     return view
@@ -108,10 +102,7 @@ def _link(
         record.base, record.cut = source, cut
     else:
         record.base, record.cut = parent.base, parent.cut or cut
-    if (watched := record.base._views) is None:
-        _watch(view, record.base)
-    else:
-        watched.add(weakref.ref(view, watched.discard))
+    _watch(view, record.base)
 
 
 def _watch(view: Tensor, base: Tensor) -> None:

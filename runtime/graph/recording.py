@@ -42,10 +42,9 @@ def record_for_savers(
     backward: type[Node], result: Payload, edges: Edges, saved: Values = (), options: Values = ()
 ) -> Tensor:
     """`record`, where saved values may be overwritten. NumPy code always runs so."""
-    if not saved or result.dtype not in REAL:
-        return record(backward, result, edges, saved, options)
     tensor = record(backward, result, edges, saved, options)
-    mode.savers.new.append(ref(tensor._edge))
+    if saved and result.dtype in REAL:  # Any other node has been announced.
+        mode.savers.new.append(ref(tensor._edge))
     return tensor
 
 
@@ -135,7 +134,7 @@ class Mode(threading.local):
     """What is switched on in this thread."""
 
     # All that generated code reads: the function that records, None where nothing is recorded, and
-    # absent while an interceptor wants every call. `update` keeps it in step with the rest.
+    # absent while an interceptor wants every call. `_apply` keeps it in step with the rest.
     record: Any
 
     def __init__(self) -> None:
@@ -156,9 +155,6 @@ class Mode(threading.local):
         self.unrecorded: Any = None  # A set of the edges that calls met with recording off.
         self.journals: tuple[Any, ...] = ()  # Each is told what is about to be overwritten.
         self.escapes: Any = None  # Where `runtime.graph.escapes` takes its notes.
-        self.update()
-
-    def update(self) -> None:
         _apply(self.__dict__, {})
 
     def swap(self, **changes: object) -> dict[str, Any]:

@@ -36,7 +36,7 @@ from gradsmith.distributed._sharding.shards import (
     settled,
     spec_of,
 )
-from runtime.dispatch import general, writes
+from runtime.dispatch import general, layouts, writes
 from runtime.dispatch.boxes import Interpreter
 from runtime.dispatch.regions import Region
 from runtime.graph.recording import mode
@@ -170,19 +170,13 @@ def _total(mesh: ProcessMesh, dims: frozenset[int], count: int) -> int:
 
 
 def _is_view(call: Call, labelling: Labelling) -> bool:
-    """Whether one process would have made a view, and not a copy, which a later write can tell.
-
-    Only a reshape of another view may copy. The array that shows it is never touched, so the
-    system gives it no memory.
-    """
+    """Whether one process would have made a view, and not a copy, which a later write can tell."""
     view, facts = call.arguments[0]._view, labelling.facts
-    if facts is None or facts.regrouped is None or view is None or not view.steps():
-        return True
+    if facts is None or facts.regrouped is None or view is None:
+        return True  # Only a reshape of another view may copy.
     try:
-        array = np.empty(view.base._payload.shape, view.base._payload.dtype)
-        for step in view.steps():
-            array = step.apply_to_array(array)
-        np.reshape(array, facts.shapes[0] or (), copy=False)
-    except (MemoryError, ValueError) as error:
-        return isinstance(error, MemoryError)
+        if (array := layouts.outline_of(view)) is not None:
+            np.reshape(array, facts.shapes[0] or (), copy=False)
+    except ValueError:
+        return False
     return True

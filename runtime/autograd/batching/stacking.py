@@ -261,9 +261,7 @@ class Stacking(Members):
     def _box(self, stack: Tensor | None) -> Payload:
         if stack is None:
             return ops.zeros((0,))._payload
-        if self.holds(stack):  # A written rule has worked on members.
-            return Batched(self, self.stack_of(stack))
-        return Batched(self, stack)
+        return Batched(self, self.stack_of(stack))  # A written rule may have worked on members.
 
     def _stacks(self, operator: Operator, members: list[Any], stacks: list[Any]) -> Stacks:
         if "pointwise" in operator.kind and operator.axes is None:

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, overload
+from typing import Any, Protocol, SupportsIndex, overload
 
 import numpy as np
 
+from runtime.attached import Methods
 from runtime.dtypes import PUBLIC, DType
-
-if TYPE_CHECKING:
-    from runtime.methods import Methods
-else:
-    Methods = object  # `runtime.methods` and `generated` attach theirs when they are imported.
-
 
 Array = np.ndarray | np.generic  # A value without axes is often a NumPy scalar.
 Shape = tuple[int, ...]

@@ -1,12 +1,10 @@
 """Tensor's hand-written methods, as one mixin for each topic.
 
 They need the engine and the operators, which need Tensor. So Tensor does not inherit them at run
-time: importing this package copies them onto it. Type checkers see `Methods` as its base.
+time: importing this package copies them onto it. Type checkers see them in `runtime.attached`.
 The mixins declare `self: Tensor`, so that their bodies are checked. mypy objects to that in a base
 class, and the first line of each file turns the objection off.
 """
-
-from typing import TYPE_CHECKING
 
 from runtime.methods.arithmetic import Arithmetic
 from runtime.methods.autograd import Autograd
@@ -20,13 +18,8 @@ from runtime.methods.sampling import Sampling
 from runtime.methods.ufuncs import NumPyProtocols
 from runtime.tensor import Tensor
 
-if TYPE_CHECKING:
-    from generated._methods import GeneratedMethods
-else:
-    GeneratedMethods = object
 
-
-class Methods(
+class HandWritten(
     Arithmetic,
     Autograd,
     Casts,
@@ -37,14 +30,13 @@ class Methods(
     NumPyProtocols,
     Queries,
     Sampling,
-    GeneratedMethods,
 ):
-    """Every method of Tensor but those that read its metadata."""
+    """Every method of Tensor but the table's, and those that read its metadata."""
 
 
 def _attach() -> None:
-    bookkeeping = {*vars(Methods), "__dict__", "__weakref__", "__annotations__"}
-    for mixin in Methods.__mro__[1:-1]:
+    bookkeeping = {*vars(HandWritten), "__dict__", "__weakref__", "__annotations__"}
+    for mixin in HandWritten.__mro__[1:-1]:
         for name, member in vars(mixin).items():
             if name not in bookkeeping:
                 setattr(Tensor, name, member)

@@ -245,6 +245,17 @@ def spelt_out(items: Sequence[Any]) -> list[object]:
     return made
 
 
-def as_array(items: Sequence[Any]) -> Any:
+def all_rows(run: Run, may_be_empty: bool = True) -> Tensor:
+    """Without items a list has no shape of theirs either, so only one of numbers may be empty."""
+    rows = run.picked()
+    count, *shape = rows._payload.shape
+    if (shape or not may_be_empty) and sizes.bounds_of(count := sizes.resolved(count))[0] <= 0:
+        has_items = ops.gt(ops.full((), count, dtype=np.dtype(np.int64)), 0)
+        mode.interceptor.check(has_items, "ValueError", "a list of arrays is empty")
+    return rows
+
+
+def as_array(items: Sequence[Any], may_be_empty: bool = True) -> Any:
     run = joined(items)
-    return merging.shown("tensor" if run.form == "tensor" else "array", ops.clone(run.picked()))
+    form = "tensor" if run.form == "tensor" else "array"
+    return merging.shown(form, ops.clone(all_rows(run, may_be_empty)))

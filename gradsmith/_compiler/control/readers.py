@@ -21,6 +21,7 @@ from gradsmith.numpy._array import lift, wrap
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
+_BY_NESTING = (np.block, np.histogramdd)  # To these, a list means what an array does not.
 _INDIFFERENT = (isinstance, type, id, setattr)
 _ITERATING = (
     tuple,
@@ -91,6 +92,8 @@ def call(
         return thunk
     if not (is_numpys or _is_among(function, _ITERATING) or home == itertools.__name__):
         lists.refuse()
+    if _is_among(function, _BY_NESTING):
+        lists.refuse()
     change = _as_arrays if is_numpys else dispatcher.iterate
     named = {
         name: change(value) if _has_run_inside(value) else value for name, value in keywords.items()
@@ -130,7 +133,7 @@ def _direct(
     if function is len or function is list:
         return lambda: lists.length(items) if function is len else lists.note([*items])
     if id(function) in _JOINING:
-        return lambda: _JOINING[id(function)](lists.as_array(items), *rest, **named)
+        return lambda: _JOINING[id(function)](lists.as_array(items, False), *rest, **named)
     if not _is_among(function, (sum, math.fsum, min, max)):
         return None
     run = lists.joined(items)
@@ -145,7 +148,7 @@ def _direct(
 
 
 def _total(run: lists.Run) -> Tensor:
-    rows = run.picked()
+    rows = lists.all_rows(run)
     if run.form == "number" and rows.dtype.kind == "i":
         check_int64(ops.lt(ops.sum(ops.abs(ops._cast(rows, np.dtype(float)))), LARGEST))
     return ops.sum(rows, 0, dtype=None if rows.dtype == bool else rows.dtype)

@@ -309,3 +309,25 @@ def test_a_fractional_power_of_a_negative_python_number_is_complex():
     compiled = gs.compile(function)
     assert compiled(np.array([9.0])).tolist() == [18]
     assert compiled(np.array([1.0])).tolist() == [2]
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda rows: sum(rows, 1.5),
+        lambda rows: np.array(rows).ndim,
+        lambda rows: np.block(rows).ndim if rows else 0,
+    ],
+)
+def test_a_list_of_arrays_that_a_branch_fills_means_what_a_list_does(read):
+    def function(x):
+        rows = []
+        for i in range(3):
+            if x[i] > 0:
+                rows.append(x * i)
+        return np.sum(x[0] * np.asarray(read(rows)))
+
+    compiled = gs.compile(function)
+    for x in (np.array([1.0, 2, 3]), np.array([-1.0, -2, -3])):
+        assert compiled(x) == function(x)

@@ -116,11 +116,7 @@ def trapezoid(
 
 @implements(np.unwrap)
 def unwrap(
-    p: ArrayLike,
-    discont: Real | None = None,
-    axis: int = -1,
-    *,
-    period: float | Array = 2 * np.pi,
+    p: ArrayLike, discont: Real | None = None, axis: int = -1, *, period: float | Array = 2 * np.pi
 ) -> Array:
     p = lift(p, common_dtype(coerce(p), period))
     steps = diff(p, axis=axis)

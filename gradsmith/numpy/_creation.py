@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
@@ -53,30 +54,20 @@ def full_like(
     return full(shape, fill_value, dtype, "C" if order in ("K", "A") else order, device=device)
 
 
-def _filled(value: int) -> Callable[..., Any]:
-    def filled(
-        shape: ShapeLike,
-        dtype: DTypeLike | None = None,
-        order: str = "C",
-        *,
-        device: str | None = None,
-    ) -> Array:
-        return full(shape, value, np.dtype(dtype), order, device=device)
-
-    return filled
+def _filled(
+    value: int, shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", **device: Any
+) -> Array:
+    return full(shape, value, np.dtype(dtype), order, **device)
 
 
-def _filled_like(value: int) -> Callable[..., Any]:
-    def filled_like(a: ArrayLike, *arguments: Any, **keywords: Any) -> Array:
-        return full_like(a, value, *arguments, **keywords)
-
-    return filled_like
+def _filled_like(value: int, a: ArrayLike, *arguments: Any, **keywords: Any) -> Array:
+    return full_like(a, value, *arguments, **keywords)
 
 
-implements(np.zeros, np.empty)(_filled(0))
-implements(np.ones)(_filled(1))
-implements(np.zeros_like, np.empty_like)(_filled_like(0))
-implements(np.ones_like)(_filled_like(1))
+implements(np.zeros, np.empty)(functools.partial(_filled, 0))
+implements(np.ones)(functools.partial(_filled, 1))
+implements(np.zeros_like, np.empty_like)(functools.partial(_filled_like, 0))
+implements(np.ones_like)(functools.partial(_filled_like, 1))
 
 
 @implements(np.array)
@@ -154,16 +145,14 @@ def fromfunction(
     return asarray(function(*np.indices(shape, dtype), **kwargs))
 
 
-def _constant(function: Callable[..., Any]) -> None:
-    @implements(function)
-    def create(*arguments: object, **keywords: object) -> ndarray:
-        purpose = f"numpy.{function.__name__}"
-        named = {key: plain(value, purpose) for key, value in keywords.items()}
-        return wrap(unwrap(function(*plain(arguments, purpose), **named)))
+def _constant(function: Callable[..., Any], /, *arguments: object, **keywords: object) -> ndarray:
+    purpose = f"numpy.{function.__name__}"
+    named = {key: plain(value, purpose) for key, value in keywords.items()}
+    return wrap(unwrap(function(*plain(arguments, purpose), **named)))
 
 
 for _function in (np.eye, np.identity, np.tri):
-    _constant(_function)
+    implements(_function)(functools.partial(_constant, _function))
 
 
 @implements(np.arange)

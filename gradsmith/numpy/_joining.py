@@ -267,12 +267,7 @@ def _continued(
 
 
 def _margin(
-    array: Array,
-    axis: int,
-    side: int,
-    width: int,
-    mode: str,
-    option: ArrayLike | None,
+    array: Array, axis: int, side: int, width: int, mode: str, option: ArrayLike | None
 ) -> Array:
     """What goes before (side 0) or after (side 1) the array along one axis."""
     shape = (*array.shape[:axis], width, *array.shape[axis + 1 :])

@@ -111,12 +111,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
 
 @implements(np.cross)
 def cross(
-    a: Any,
-    b: Any,
-    axisa: int = -1,
-    axisb: int = -1,
-    axisc: int = -1,
-    axis: int | None = None,
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis

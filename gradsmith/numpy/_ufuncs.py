@@ -13,15 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy import _indexing
-from gradsmith.numpy._array import (
-    Array,
-    call_ufunc,
-    coerce,
-    deliver,
-    destination,
-    lift,
-    wrap,
-)
+from gradsmith.numpy._array import Array, call_ufunc, coerce, deliver, destination, lift, wrap
 from gradsmith.numpy._layouts import as_numpy_lays_out
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._promotion import common_dtype, joint_dtype, reduction_dtype

@@ -97,10 +97,7 @@ def _antiderivative(self: interpolate.PPoly, nu: int = 1) -> Any:
 
 @implements(interpolate.PPoly.integrate)
 def _integrate(
-    self: interpolate.PPoly,
-    a: Real,
-    b: Real,
-    extrapolate: bool | str | None = None,
+    self: interpolate.PPoly, a: Real, b: Real, extrapolate: bool | str | None = None
 ) -> Array:
     c, edges = fields(self, "c", "x")
     extrapolate = self.extrapolate if extrapolate is None else extrapolate

@@ -76,10 +76,7 @@ def _call_spline(
 
 @implements(interpolate.BSpline.integrate)
 def _integrate(
-    self: interpolate.BSpline,
-    a: Real,
-    b: Real,
-    extrapolate: bool | str | None = None,
+    self: interpolate.BSpline, a: Real, b: Real, extrapolate: bool | str | None = None
 ) -> Array:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     t, c = fields(rewritten(self.antiderivative)(), "t", "c")

@@ -202,12 +202,16 @@ def _fill(world: Twins, value: Any, twin: Any, place: Place) -> None:
     code = _native(world, value, place.code)
     if not issubclass(storage, dict):
         if storage is collections.deque:
+            guards.fail_if(f"{place.code}.maxlen != {value.maxlen}")
             storage.__init__(twin, (), value.maxlen)
         (set.update if storage is set else storage.extend)(twin, _items(world, items, code, name))
     elif not items:
         guards.fail_if(place.code if code == place.code else f"[*{code}]")
     else:
-        guards.fail_if(f"[*{code}] != {guards.known(items)}")
+        if all(type(key) is str for key in items):
+            guards.fail_if(f"[*{code}] != {guards.known(items)}")
+        else:  # 1 equals 1.0.
+            guards.fail_if(f"not same_items([*{code}], {guards.known(items)})")
         names = [_member_name(name, key) for key in items]
         code = _native(world, value, place.code, "values")
         values = _items(world, list(storage.values(value)), code, names)

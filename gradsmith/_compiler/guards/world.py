@@ -29,6 +29,7 @@ from runtime.generator import Generator
 from runtime.tensor import Tensor
 
 _FIELD = type(vars(collections.namedtuple("Record", "field"))["field"])
+_METHODS = (types.FunctionType, property, classmethod, staticmethod)
 _INERT = (object, _FIELD, re.Pattern, types.NotImplementedType, types.UnionType, types.GenericAlias)
 
 
@@ -108,22 +109,26 @@ class World(Twins):
     def _class(self, kind: type) -> Any:
         if not issubclass(kind, (enum.Enum, *ATOMS)):
             return self.classes.twin(kind) if can_be_twinned(kind) else self.sealed(kind, "")
-        # Its instances are their own twins, so it stays too. Its methods' reads are still guarded.
+        # Its instances are their own twins, so it stays too. What it holds is still guarded.
         self.remember(kind, kind)
         for base in kind.__mro__:
-            for name, member in () if purity.is_trusted(base.__module__) else vars(base).items():
-                if type(member) in (types.FunctionType, property, classmethod, staticmethod):
-                    self.fixed(member, name)
+            if not purity.is_trusted(base.__module__):
+                self._guard_attributes(base)
         for member in kind if issubclass(kind, enum.Enum) else ():
             self._guard_attributes(member)
         return kind
 
     def _guard_attributes(self, value: object) -> None:
         """It is its own twin, so the twins of its attributes are made only for their guards."""
-        for name, item in getattr(value, "__dict__", {}).items():
-            is_own = not name.startswith("_") or (name == "_value_" and not is_constant(item))
-            if is_own:
-                self.twin(item, self.guards.read(f"{self.guards.known(value)}.{name}", name))
+        entries = getattr(value, "__dict__", None)
+        if entries is None:
+            return
+        known = self.guards.known(entries)
+        self.guards.fail_if(f"len({known}) != {len(entries)}")
+        for name, item in list(entries.items()):
+            is_pythons = name[0] == name[-1] == "_" and type(item) not in _METHODS
+            if not is_pythons or (name == "_value_" and not is_constant(item)):
+                self.twin(item, self.guards.read(f"{known}[{name!r}]", name))
 
     def _method(self, method: Any, place: Place) -> Any:
         guards, name = self.guards, place.name

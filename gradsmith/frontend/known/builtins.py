@@ -7,7 +7,6 @@ import functools
 import itertools
 import operator
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, CodeType
 from typing import Any
@@ -166,9 +165,7 @@ def _extreme(d: Dispatcher, function: Callee, given: Arguments, named: Keywords)
     return selected
 
 
-def _special(
-    d: Dispatcher, name: str, given: Arguments, named: Keywords
-) -> Callable[[], Any] | None:
+def _special(d: Dispatcher, name: str, given: Arguments, named: Keywords) -> Thunk | None:
     """The call of a special method of the user's, where a built-in function would make one."""
     method = d.method(given[0], name) if given and not named else None
     return method and partial(method, *given[1:])

@@ -435,3 +435,34 @@ def test_a_size_that_plain_code_is_told_is_checked(function):
     compiled = strict(function)
     for point in np.array([[1.0, -1.0, 2.0], [3.0, 5.0, 4.0], [-1.0, -2.0, 7.0]]):
         assert compiled(point) == function(point)
+
+
+def test_what_an_enum_or_a_number_of_the_user_s_holds_is_read_afresh():
+    class Planet(enum.Enum):
+        EARTH = 2.0
+
+        def __init__(self, mass):
+            self._mass = mass
+
+    class Length(float):
+        unit = 3.0
+
+    length = Length(1)
+    compiled = strict(lambda x: x * Planet.EARTH._mass * length.unit)
+    assert compiled(leaf(1)).item() == 6
+    Planet.EARTH._mass = 5.0
+    assert compiled(leaf(1)).item() == 15
+    Length.unit = 7.0
+    assert compiled(leaf(1)).item() == 35
+    length.unit = 1.0
+    assert compiled(leaf(1)).item() == 5
+
+
+def test_containers_that_compare_equal_are_told_apart():
+    state = {"recent": collections.deque([1], 3), "table": {1: None}}
+    compiled = strict(lambda x: x * state["recent"].maxlen * len(str(*state["table"])))
+    assert compiled(leaf(1)).item() == 3
+    state["recent"] = collections.deque([1], 4)
+    assert compiled(leaf(1)).item() == 4
+    state["table"] = {1.0: None}
+    assert compiled(leaf(1)).item() == 12

@@ -86,7 +86,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, keepdims: bool = 
     x1, x2 = (x if axis == -1 else np.moveaxis(x, axis, -1) for x in _alike(x1, x2))
     if not (x1.ndim and x2.ndim) or x1.shape[-1] != x2.shape[-1]:
         raise ValueError("vecdot: the vectors must be equally long")
-    result = (x1.conj() * x2).sum(-1, x1.dtype)
+    result = lift(ops.linalg_vecdot(x1._tensor, x2._tensor), x1.dtype)
     return np.expand_dims(result, axis) if keepdims else result
 
 

@@ -17,7 +17,7 @@ _BORROWED: dict[int, list[Callable[..., Any]]] = {
         *(np.split, np.hsplit, np.vsplit, np.dsplit, np.linalg.diagonal, np.linalg.trace),
         *(np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values, np.isreal, np.ptp),
     ],
-    2: [np.extract, np.union1d, np.setxor1d],
+    2: [np.union1d, np.setxor1d],
 }
 
 

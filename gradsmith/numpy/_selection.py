@@ -156,6 +156,11 @@ def compress(
     return take(a, np.flatnonzero(coerce(condition)), axis, out)
 
 
+@implements(np.extract)
+def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
+    return take(arr, np.flatnonzero(coerce(condition)))
+
+
 @implements(np.put)
 def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     a, ind, v = destination(a, ind, v)

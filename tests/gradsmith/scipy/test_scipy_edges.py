@@ -107,8 +107,8 @@ def test_two_derivatives_agree_with_mpmath(name):
         (lambda c: stats.genextreme.mean(c), "genextreme"),
         (lambda p: stats.power_divergence([1.0, 2.0], lambda_=p)[0], "power_divergence"),
         (
-            lambda x: stats.landau.pdf(x) if hasattr(stats, "landau") else special.ber(x),
-            "landau|ber",
+            lambda x: stats.landau.pdf(x) if hasattr(stats, "landau") else special.kei(x),
+            "landau|kei",
         ),
     ],
 )
@@ -121,7 +121,7 @@ def test_a_compiled_function_checks_for_the_special_case_on_each_call():
     def density(k):
         return stats.kappa4.logpdf(0.3, 0.5, k)
 
-    slope = gs.func.grad(gs.compile(density))
+    slope = gs.func.grad(gs.compile(density, fullgraph=True))
     assert_allclose(slope(np.array(0.2)), gs.func.grad(density)(0.2))
     with pytest.raises((TypeError, ValueError), match="special case"):
         slope(np.array(0.0))

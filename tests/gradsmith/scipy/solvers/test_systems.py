@@ -73,6 +73,8 @@ SYSTEMS = {
 
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_equations_on_arrays(name, agrees):
+    if name == "batch" and not hasattr(linalg.solve_continuous_lyapunov, "__wrapped__"):
+        pytest.skip("this SciPy takes no batch of equations")
     agrees(SYSTEMS[name], [0.8, 0.6, 0.3], h=2e-3, second=name != "repeated pencil")
 
 

@@ -27,7 +27,7 @@ from gradsmith.frontend.registry import (
     Thunk,
 )
 from gradsmith.frontend.rewriting import Dispatched, Pass, rewritten_code
-from gradsmith.frontend.shadows import STAND_INS, seen
+from gradsmith.frontend.shadows import STAND_INS, results_seen, seen
 from gradsmith.frontend.source import ByCode, nested_codes, source_of
 from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._labelled import aligned, bare, has_axes, without_labels
@@ -105,7 +105,7 @@ class Calls:
         return partial(self._called, function)
 
     def _called(self, function: Callee, /, *arguments: object, **keywords: object) -> Any:
-        return seen(self.call(function, *arguments, **keywords)())
+        return results_seen(self.call(function, *arguments, **keywords)())
 
     def rewrites(self, function: FunctionType, arguments: Arguments, keywords: Keywords) -> bool:
         origin = origin_of(function.__code__.co_filename)

@@ -19,7 +19,7 @@ from gradsmith.frontend.lifetime import Lifetime
 from gradsmith.frontend.origins import Origin, library_of, origin_of, users_frame
 from gradsmith.frontend.recalls import Recalls
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk
-from gradsmith.frontend.shadows import seen
+from gradsmith.frontend.shadows import results_seen, seen
 from gradsmith.frontend.shortcuts import WithShortcuts, reads_only_plain
 from gradsmith.frontend.source import source_of
 from gradsmith.numpy._values import NotDifferentiable, refusal_in
@@ -105,7 +105,9 @@ def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def original(function: Callable[..., Any]) -> Callable[..., Any]:
     """`rewritten`, passing over the implementation that is registered for `function`."""
-    return lambda *given, **named: seen(_running.get().unregistered(function, given, named)())
+    return lambda *given, **named: results_seen(
+        _running.get().unregistered(function, given, named)()
+    )
 
 
 class _Relay:

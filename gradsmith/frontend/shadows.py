@@ -50,6 +50,11 @@ def seen(value: object) -> Any:
     return value
 
 
+def results_seen(result: object) -> Any:
+    """`seen`, for what rewritten code returns to code that is not. That may be several arrays."""
+    return tuple(map(seen, result)) if STAND_INS and type(result) is tuple else seen(result)
+
+
 def elements(array: np.ndarray) -> Iterator[Any]:
     """The loop's body may give the array its shadow."""
     for at, element in enumerate(array):

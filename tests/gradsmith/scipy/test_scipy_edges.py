@@ -184,3 +184,11 @@ def test_scipy_s_array_api_flag_changes_no_result(tmp_path):
 def test_a_frozen_distribution_has_its_covariance_as_a_matrix():
     slope = gs.func.grad(lambda v: stats.multivariate_normal([0, 0, 0], v).cov.sum())(2.0)
     assert slope == 3
+
+
+def test_a_support_that_scipy_fills_in_is_known_in_a_batch():
+    def tail(k):
+        return stats.kappa4.cdf(np.array([-2.0, 0.3, 9.0]), 0.5, k)
+
+    shapes = np.array([0.2, 0.4])
+    assert_allclose(gs.func.vmap(tail)(shapes), [*map(tail, shapes)])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import types
 from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -25,12 +25,6 @@ from runtime.memory.ownership import root_of
 from runtime.scopes import ensured
 
 _MOST_PLACES = 256
-
-
-class Variable(Protocol):
-    def get(self) -> Any: ...
-
-    def set(self, value: object) -> None: ...
 
 
 class Cell:
@@ -62,6 +56,9 @@ class Item:
             self.holder[self.key] = value
         elif isinstance(self.holder, dict) and self.key in self.holder:
             del self.holder[self.key]
+
+
+Variable = Cell | Item
 
 
 class Surroundings:

@@ -17,7 +17,7 @@ import ast
 import functools
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.editing import substituted, uses, without_dead_code
@@ -53,7 +53,7 @@ class Pattern:
 
     def fits(
         self, node: Node | None, makers: Makers = _NOTHING, bound: Bindings | None = None
-    ) -> bool:
+    ) -> TypeGuard[Call]:
         """`bound` has what some names must be, and gets what the others are."""
         if not isinstance(node, Call) or self.names.isdisjoint(_names_of(node.operator)):
             return False

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir.origins import Untraceable
@@ -26,18 +25,6 @@ from runtime.autograd.zeros.masks import spread
 from runtime.dispatch.boxes import Interpreter
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make
-
-
-class _Transform(Protocol):
-    """`axis` is 1 for the rows of a loop, whose first axis counts the steps."""
-
-    def has(self, tensor: Tensor) -> bool: ...
-
-    def parts(self, tensor: Tensor, is_transformed: bool, axis: int = 0) -> list[Tensor]: ...
-
-    def whole(self, parts: Iterator[Tensor], axis: int = 0) -> Tensor: ...
-
-    def another(self) -> contextlib.AbstractContextManager[_Transform]: ...
 
 
 class _Tangents:
@@ -87,6 +74,11 @@ class _Members:
     def another(self) -> Iterator[_Members]:
         with batches.opened(self.batch.size) as batch:
             yield _Members(batch, True)
+
+
+# Each takes a tensor apart and puts it together. `axis` is 1 for the rows of a loop, whose first
+# axis counts the steps.
+_Transform = _Tangents | _Members
 
 
 class _More(BaseException):

@@ -47,7 +47,7 @@ def template_of(node: ir.Call) -> Template | None:
     operator = node.operator
     deciding = [(at, node.arguments[at]) for at in _deciding(operator)]
     # The type is part of the key, since 1, 1.0 and True are equal.
-    options = [(at, type(value), value) for at, value in deciding if isinstance(value, _PLAIN)]
+    options: list[Any] = [(at, type(v), v) for at, v in deciding if isinstance(v, _PLAIN)]
     return _template(operator, tuple(options))
 
 

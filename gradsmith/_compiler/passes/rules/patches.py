@@ -44,7 +44,7 @@ def _is_zero(value: Value) -> bool:
 
 def _is_no_gradient(node: ir.Node | None) -> bool:
     """Only a backward makes zeros in this way, so the user's own sums keep their order."""
-    return node is not None and _SPREAD.fits(node) and _is_zero(node.operands[0])
+    return _SPREAD.fits(node) and _is_zero(node.operands[0])
 
 
 class _Sums:

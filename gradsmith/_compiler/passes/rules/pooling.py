@@ -19,19 +19,16 @@ _GATE = ir.Pattern("_relu_backward(_spread_chosen(_), rectified)")
 
 @ir.stage
 def rectified_late(program: ir.Program) -> ir.Program:
-    if not any(map(_may_fit, ir.walk(program.forward.nodes))):
-        return program
     graphs = [ir.in_regions(graph, lambda region: _late([region])[0]) for graph in program.graphs]
     return ir.Program(*_late(graphs))
-
-
-def _may_fit(node: ir.Node) -> bool:
-    return isinstance(node, ir.Call) and _POOL.is_for(node.operator) and node.is_static
 
 
 def _late(graphs: Sequence[ir.Graph]) -> list[ir.Graph]:
     nodes = [node for graph in graphs for node in graph.nodes]
     makers = ir.makers_in(nodes)
+    pools = [node for node in graphs[0].nodes if _POOL.fits(node, makers) and node.is_static]
+    if not pools:
+        return [*graphs]
     readers: dict[ir.Value, list[ir.Node | None]] = defaultdict(list)
     for node in nodes:
         for value in node.operands:
@@ -39,9 +36,8 @@ def _late(graphs: Sequence[ir.Graph]) -> list[ir.Graph]:
     for value in (value for graph in graphs for value in graph.outputs):
         readers[value].append(None)
     changes: Changes = {}
-    for pool in graphs[0].nodes:
-        if isinstance(pool, ir.Call) and pool.is_static and _POOL.fits(pool, makers):
-            changes |= _swapped(pool, makers, readers)
+    for pool in pools:
+        changes |= _swapped(pool, makers, readers)
     return [ir.spliced(graph, lambda node: changes.get(node, [node])) for graph in graphs]
 
 

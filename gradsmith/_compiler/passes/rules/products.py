@@ -102,7 +102,7 @@ def _factor(
     if operand in rows:
         is_plain = rank == 1 and rows[operand].is_static
         return _Factor(rows[operand], 1, _ALL, (_ALL,), 1, True) if is_plain else None
-    given: tuple[Any, ...] = maker.arguments if maker and _SLICE.fits(maker) else (operand, ())
+    given: tuple[Any, ...] = maker.arguments if _SLICE.fits(maker) else (operand, ())
     source, key = given
     whole = fixed.get(source, source if source.constant is not None else None)
     if whole is None or not whole.is_static or whole.dtype.kind != "f" or rank > 2:

@@ -58,7 +58,7 @@ def _viewing(
 
 
 def _is_reshape(node: ir.Node | None) -> bool:
-    return node is not None and _RESHAPE.fits(node) and node.is_static
+    return _RESHAPE.fits(node) and node.is_static
 
 
 def _reshape(value: ir.Value, result: ir.Value, origin: ir.Origin | None) -> ir.Call:

@@ -116,7 +116,7 @@ class _Segment(ir.Builder):
         if whole not in self.parts:
             result = ir.Value((self.length, *whole.shape[1:]), whole.dtype, name=whole.name)
             maker = self.makers.get(whole)
-            if isinstance(maker, ir.Call) and RANGE.fits(maker) and whole.dtype == np.int64:
+            if RANGE.fits(maker) and whole.dtype == np.int64:
                 start, _, step, _ = maker.arguments
                 ends = [self._computed(end, "*", step) for end in (self.key.start, self.key.stop)]
                 bounds = [self._computed(start, "+", end) for end in ends]

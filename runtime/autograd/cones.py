@@ -12,6 +12,8 @@ rule gives u f''(0) cone(v) = f''(0) v, however f is written. So each mode has o
   pass has marked with `_at_tip`. One more pass takes the rates through f'' and no further than the
   cones, and another takes the outcome on from there along u. So at a true kink, what does not move
   the tip keeps the derivative that the convention gives it.
+- If that Hessian is differentiated again, it matters that f' depends on the other inputs y too, by
+  r ∂f''/∂y. So a last pass takes f'' to those inputs, seeded with r as it is just beside the tip.
 """
 
 from __future__ import annotations
@@ -59,7 +61,7 @@ class Directions:
         self.replays = [(node, *replay) for node in nodes for replay in _replays.get(node, ())]
         self.markers = set(markers)
         self.cotangents: dict[Node, Tensor] = {}  # What reached each marker.
-        self.stage = "listening"  # Then "growing", and then "leaving".
+        self.stage = "listening"  # Then "growing", "leaving" and "drifting".
         self.heard: dict[Node, Departure] = {}
         self.grown: dict[Node, Departure] = {}  # The same, with what the rates of inner cones add.
         self.grown_by: Any = None
@@ -88,7 +90,8 @@ def markers_in(nodes: Iterable[Node]) -> list[Node]:
     for node in found:
         _by_operators(node)
     under_way = _found.get()
-    return [] if _is_hasty() or (under_way and under_way.markers.issuperset(found)) else found
+    is_own = under_way and (under_way.stage == "drifting" or under_way.markers.issuperset(found))
+    return [] if is_own or _is_hasty() else found
 
 
 def corrected(
@@ -117,7 +120,26 @@ def corrected(
                 found.stage = "leaving"
                 starts = [make(share._payload, cone) for cone, share in shares.items()]
                 _add(totals, run(starts, list(shares.values()), **options))
+            if options["create_graph"] or saved.open_levels:
+                _add(totals, _drifted(run, found, group, options))
     return totals
+
+
+def _drifted(
+    run: Callable[..., Gradients], found: Directions, markers: Sequence[Node], options: Any
+) -> Gradients:
+    """The rates times r ∂f''/∂y. That is zero at the tips, but its derivative is not."""
+    found.cotangents |= {node: detach(found.cotangents[node]) for node in markers}
+    with switched(enabled=True):
+        shares = _through_curvature(run, found, markers, True)
+    moving = [cone for cone, share in shares.items() if share._edge]
+    drifts = []
+    for cone in moving:
+        pairs = zip(found.grown[found.reached[cone]].direction, _inputs(cone), strict=True)
+        beside = _departure(cone, [detach(v) + (x - detach(x)) for v, x in pairs]).rate
+        drifts.append(_at_tips(cone, beside - detach(beside)))
+    found.stage = "drifting"
+    return run([shares[cone] for cone in moving], drifts, **options) if moving else {}
 
 
 def _through_curvature(
@@ -193,7 +215,7 @@ def body(node: Node, grad: Tensor, wanted: Edges, values: Sequence[Any]) -> Sequ
         return [grad, None, _flag(node, grad) if wanted[2] and _is_hasty() else None]
     level, direction = _pushed.get(node, (None, None))
     if found is not None and node in found.reached:
-        if found.stage == "growing":  # What reaches the tips ends there.
+        if found.stage in ("growing", "drifting"):  # What reaches the tips ends there.
             grad = ops.where(_tips(node, _inputs(node, values)), 0, grad)
             return _marked(node, grad, wanted, values, node.options)
         level, (direction, rate) = None, found.grown[found.reached[node]]

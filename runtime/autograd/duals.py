@@ -23,6 +23,9 @@ from runtime.tensor import ARRAYS, Payload, Tensor, make
 class TooWide(BaseException):
     """A value has more elements than its level allows. It is no error, so handlers must let it by."""
 
+    def __init__(self, level: object, width: float) -> None:
+        self.level, self.width = level, width
+
 
 class Dual(Box):
     interpreter: Any

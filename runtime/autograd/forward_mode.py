@@ -86,7 +86,7 @@ class Level(ShortPaths):
         moves = general.tensors_in([tangents[at] for at in operator.input_positions])
         if moves and any(outputs[at].dtype.kind in "fc" for at in positions):
             if self.widest < math.inf and (width := outputs[0].numel()) > self.widest:
-                raise TooWide(width)
+                raise TooWide(self, width)
             with errstate(all="ignore"):
                 found, jumps = self._pushed(operator, arguments, primals, tangents, outputs)
                 for at, (tangent, live) in zip(positions, found, strict=True):
@@ -163,7 +163,7 @@ class Level(ShortPaths):
         if not (is_nested or output._edge) or not may_hold(tips := output == 0):
             return output, tangent
         if self.widest < math.inf:  # Each column of a Jacobian needs a cone of its own.
-            raise TooWide(math.inf)
+            raise TooWide(self, math.inf)
         along = list(primals)
         for at in cone.input_positions:
             along[at] = or_zeros(tangents[at], primals[at])

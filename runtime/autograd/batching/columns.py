@@ -28,7 +28,7 @@ class Columns(Level):
     ) -> Dual | None:
         """The columns share the slopes of a pointwise call, which go into their factors."""
         if primal.size > self.widest:
-            raise TooWide(primal.size)
+            raise TooWide(self, primal.size)
         ones, saved, parts = np.ones(primal.shape, primal.dtype), rule.saved(values), []
         for dual, (_, place, wanted) in moving:
             is_bare = self.batch.holds(dual.tangent) and dual.tangent._edge is None

@@ -241,7 +241,7 @@ class ShortPaths(Interpreter):
             if outputs[at]._box is not None or outputs[at]._array.dtype not in REAL:
                 return None
             if outputs[at]._array.size > self.widest:
-                raise TooWide(outputs[at]._array.size)
+                raise TooWide(self, outputs[at]._array.size)
         run: Any = QUIET.copy().run
         again = functools.partial(run, _tangents, operator, rule, primals, [*outputs])
         found = again(tangents)

@@ -127,6 +127,21 @@ def test_the_fourth_derivative_of_a_fourth_power():
     assert grad(grad(grad(grad(lambda x: abs(x) ** 4))))(np.array(0.0)) == 24
 
 
+@pytest.mark.parametrize("order", ["rrr", "rrf", "rfr", "frr", "fff"])
+def test_the_third_derivative_where_a_square_meets_its_variable_again(order):
+    def function(s):  # s² (1 + s)³, which is s² + 3 s³ and so on.
+        return np.linalg.norm((s + s * s) * np.array([0.6, 0.8])) ** 2 * (1 + s)
+
+    for mode in order:
+        function = (grad if mode == "r" else jacfwd)(function)
+    assert_allclose(function(np.float64(0)), 18)
+
+
+def test_an_inner_jacobian_lets_the_outer_one_take_its_columns_apart():
+    third = jacfwd(jacfwd(jacfwd(lambda x: np.linalg.norm(x - x) ** 2 + x[0] * x[1] ** 2)))
+    assert third(np.ones(2)).tolist() == [[[0, 0], [0, 2]], [[0, 2], [2, 0]]]
+
+
 def test_two_gradients_through_one_tip_keep_their_own_directions():
     x = gs.zeros(2, requires_grad=True)
     square = x.norm() ** 2

@@ -15,6 +15,7 @@ from gradsmith.numpy._values import has_wrapped, holds
 from runtime.dtypes import PUBLIC
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
+from runtime.tensor import Symbolic
 
 # What these make is often filled in afterwards, so inside a transform it must be able to hold
 # differentiable values. They give memory of their own.
@@ -91,7 +92,9 @@ def attribute(module: ModuleType, namespace: dict[str, Any], name: str) -> Any:
 
 def isscalar(element: object) -> bool:
     """Whether this is a number, or a differentiable value that stands for one."""
-    return is_scalar(element) if isinstance(element, ndarray) else bool(np.isscalar(element))
+    if isinstance(element, ndarray):
+        return is_scalar(element)
+    return isinstance(element, Symbolic) or bool(np.isscalar(element))
 
 
 class Concatenator:

@@ -28,6 +28,7 @@ from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import as_number, is_scalar, lift, ndarray
 from gradsmith.numpy._conversions import is_constant, is_instance
 from gradsmith.numpy._values import is_tracing
+from runtime.tensor import Symbolic
 
 
 def _builtin(
@@ -237,6 +238,8 @@ def _code(d: Dispatcher, text: str, mode: str) -> CodeType:
 def _isinstance(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 2 and isinstance(given[0], ndarray):
         return partial(is_instance, *given)
+    if len(given) == 2 and isinstance(given[0], Symbolic):
+        return partial(issubclass, given[0].kind, given[1])
     return d.opaque(isinstance, given, named)
 
 
@@ -244,6 +247,8 @@ def _isinstance(d: Dispatcher, function: Callee, given: Arguments, named: Keywor
 def _type(d: Dispatcher, function: Callee, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 1 and isinstance(given[0], ndarray):
         return given[0]._plain_type
+    if len(given) == 1 and isinstance(given[0], Symbolic):
+        return lambda: given[0].kind
     return d.opaque(type, given, named)
 
 

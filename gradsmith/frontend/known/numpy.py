@@ -326,7 +326,7 @@ def _scalar_type(kind: type[np.generic]) -> None:
 
 for _kind in NUMBERS - {int, float, complex, bool, np.longdouble, np.clongdouble}:
     _scalar_type(_kind)
-implements(np.isscalar)(isscalar)
+implements(np.isscalar, always=True)(isscalar)
 
 
 @adapts(np.ndenumerate)

@@ -450,3 +450,17 @@ def test_a_transform_of_loops_stays_compiled(function, transform):
     compiled(x[::-1].copy())
     assert_allclose(compiled(x), transformed(x), 1e-8, 1e-10)
     assert len(compiled.used) == 1
+
+
+def test_an_index_and_a_count_are_integers_to_the_code_that_asks():
+    def weight(n):
+        return isinstance(n, int) + 2 * (type(n) is int) + 4 * np.isscalar(n)
+
+    def total(x):
+        found = weight(x[x > 0].size) * x[0]
+        for i in range(1, len(x)):
+            found = found + weight(i) * x[i]
+        return found
+
+    slopes = gs.func.grad(gs.compile(total, fullgraph=True))(np.ones(500))
+    assert slopes.tolist() == [7] * 500

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import special
 
 import gradsmith as gs
 from gradsmith._compiler import ir
@@ -279,6 +280,10 @@ def test_special_values_behave_as_in_eager_mode(dtype):
         pairs = zip(gs.compile(function, backend="c")(x, y), function(x, y), strict=True)
     for name, pair in zip([o.name for o in operators], pairs, strict=True):
         got, expected = (tensor.numpy().astype(dtype) for tensor in pair)
+        if name == "_gamma" and np.isinf(special.gamma(-1.0)):
+            # SciPy 1.14 gives +inf at every pole, where later versions agree with C.
+            is_pole = ((x <= 0) & (x == x.floor())).numpy()
+            got, expected = got[~is_pole], expected[~is_pole]
         info = np.finfo(dtype)
         np.testing.assert_allclose(got, expected, 100 * info.eps, 100 * info.tiny, err_msg=name)
         # Which of two zeros that tie is chosen differs among NumPy's own loops.

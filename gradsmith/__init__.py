@@ -34,7 +34,7 @@ if _typing.TYPE_CHECKING:
     from gradsmith._short_time import stft as stft
     from gradsmith._threads import get_num_threads as get_num_threads
     from gradsmith._threads import set_num_threads as set_num_threads
-    from gradsmith.func._vmap import vmap as vmap
+    from gradsmith._transforms._vmap import vmap as vmap
 else:
     # `import *` must not hide the modules of these names that a program has imported.
     __all__ = sorted(

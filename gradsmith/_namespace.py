@@ -29,7 +29,7 @@ _ELSEWHERE = {
     "tensordot": "gradsmith._contractions",
     "compile": "gradsmith._compiler.api",
     "export": "gradsmith._compiler.backends.export.exporting",
-    "vmap": "gradsmith.func._vmap",
+    "vmap": "gradsmith._transforms._vmap",
     "save": "gradsmith._serialization",
     "load": "gradsmith._serialization",
 }

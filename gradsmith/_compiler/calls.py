@@ -21,8 +21,8 @@ from gradsmith._compiler.passes.tapes import taped
 from gradsmith._compiler.passes.witnesses import witnessed
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.replay import drawn_values, replay
-from gradsmith.func import _trees
-from gradsmith.func._boundary import for_numpy
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import for_numpy
 from runtime.autograd import cones, engine
 from runtime.autograd.planning import count_dependencies
 from runtime.autograd.zeros.marks import live_in, marked, raw

@@ -21,11 +21,11 @@ from gradsmith._compiler.guards.capture import is_traced
 from gradsmith._compiler.ir.origins import Unsettled, Untraceable, start_of, warn
 from gradsmith._compiler.ir.primitives import SizeChanged
 from gradsmith._tensors import is_wrapped
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import is_scalar
+from gradsmith._transforms._shipping import Shipped
+from gradsmith._transforms._staging import Lineage
 from gradsmith.frontend import lifetime
-from gradsmith.func import _trees
-from gradsmith.func._boundary import is_scalar
-from gradsmith.func._shipping import Shipped
-from gradsmith.func._staging import Lineage
 from gradsmith.numpy._array import ndarray
 from runtime.dispatch import boxes
 from runtime.dispatch.gradients import has_nan

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.func import _trees
-from gradsmith.func._boundary import Boundary
-from gradsmith.func._implicit import Array, Map, depth, limited, moves, newton_steps, values
-from gradsmith.func._linearisation import inverse_at_root
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import Boundary
+from gradsmith._transforms._implicit import Array, Map, depth, limited, moves, newton_steps, values
+from gradsmith._transforms._linearisation import inverse_at_root
 from runtime import kernels
 from runtime.dispatch.boxes import detach
 from runtime.errors import BadType, BadValue, describe

@@ -14,9 +14,9 @@ from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.carried import Number, number
 from gradsmith._compiler.trace.traced import example_of, identity_of
 from gradsmith._tensors import is_wrapped
+from gradsmith._transforms._boundary import for_numpy, is_scalar
 from gradsmith.frontend import lifetime
 from gradsmith.frontend.shadows import seen
-from gradsmith.func._boundary import for_numpy, is_scalar
 from runtime.dispatch import layouts, views
 from runtime.dtypes import NUMBERS, PUBLIC
 from runtime.graph.recording import mode

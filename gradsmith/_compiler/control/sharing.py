@@ -11,8 +11,8 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from gradsmith._compiler.control.merging import Slot, tensor_in
+from gradsmith._transforms._boundary import is_scalar
 from gradsmith.frontend import lifetime
-from gradsmith.func._boundary import is_scalar
 from runtime.dispatch import views
 from runtime.tensor import Tensor
 

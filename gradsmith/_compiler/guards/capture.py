@@ -27,9 +27,9 @@ from gradsmith._compiler.trace.layouts import Plan
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._compiler.trace.tracing import Runner
 from gradsmith._tensors import is_wrapped
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import for_numpy, is_scalar
 from gradsmith.frontend import shadows
-from gradsmith.func import _trees
-from gradsmith.func._boundary import for_numpy, is_scalar
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors
 from runtime.errors import GradientCut
 from runtime.graph.nodes import AccumulateGrad

@@ -21,9 +21,9 @@ from gradsmith._compiler.guards.twins import Captured, Change, Twins
 from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace.tracing import source_of
+from gradsmith._transforms._boundary import for_numpy, is_scalar
 from gradsmith.frontend.members import slots_of
 from gradsmith.frontend.shadows import seen
-from gradsmith.func._boundary import for_numpy, is_scalar
 from gradsmith.numpy._array import ndarray
 from runtime.generator import Generator
 from runtime.memory import strides

@@ -11,7 +11,7 @@ from gradsmith._compiler.guards import purity
 from gradsmith._compiler.guards.classes import native_base, storage_of
 from gradsmith._compiler.guards.guards import is_constant
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith.func import _patterns, _trees
+from gradsmith._transforms import _patterns, _trees
 
 
 def key_of(value: object) -> Hashable:

@@ -21,7 +21,7 @@ from gradsmith._compiler.solvers.mirrors import Mirror, Outline
 from gradsmith._compiler.trace import regions
 from gradsmith._compiler.trace.sketches import QUIET
 from gradsmith._compiler.trace.tracing import source_of
-from gradsmith.func._boundary import for_numpy
+from gradsmith._transforms._boundary import for_numpy
 from runtime.dispatch import boxes
 from runtime.dtypes import default_dtype
 from runtime.errors import GradientCut

@@ -20,9 +20,9 @@ from gradsmith._compiler.ir.recipes import Argument, Invocation, Method, Output,
 from gradsmith._compiler.solvers import watching
 from gradsmith._compiler.solvers.callbacks import Callback, Closure, sketched
 from gradsmith._compiler.solvers.nodes import Pass, Solver, each, flattened, unflattened
-from gradsmith.func._implicit import moves
-from gradsmith.func._sparse.colouring import coloured
-from gradsmith.func._vmap import vmap
+from gradsmith._transforms._implicit import moves
+from gradsmith._transforms._sparse.colouring import coloured
+from gradsmith._transforms._vmap import vmap
 from runtime.dispatch.boxes import detach, is_batched
 from runtime.graph.recording import mode
 from runtime.kernels import flows

@@ -11,7 +11,7 @@ from gradsmith._compiler.ir.recipes import Argument, Invocation, Output, Recipe
 from gradsmith._compiler.solvers.callbacks import Callback, Closure, example_of, sketched
 from gradsmith._compiler.solvers.closures import traced
 from gradsmith._compiler.solvers.nodes import Pass, Solver
-from gradsmith.func._boundary import for_numpy
+from gradsmith._transforms._boundary import for_numpy
 from runtime.facts import Typed
 from runtime.kernels import implicit
 from runtime.tensor import Tensor

@@ -10,7 +10,7 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives, recipes
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.solvers.callbacks import Callback, sketched
-from gradsmith.func._switches import Kind, kind_of, outcome_of
+from gradsmith._transforms._switches import Kind, kind_of, outcome_of
 from runtime.kernels import switches
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap

@@ -12,8 +12,8 @@ from gradsmith._compiler.trace.carried import Number
 from gradsmith._compiler.trace.regions import looped
 from gradsmith._compiler.trace.tracing import Tracer
 from gradsmith._tensors import is_wrapped
-from gradsmith.func import _trees
-from gradsmith.func._boundary import for_numpy, is_scalar
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import for_numpy, is_scalar
 from runtime.dtypes import NUMBERS
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap

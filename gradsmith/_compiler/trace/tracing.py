@@ -22,8 +22,8 @@ from gradsmith._compiler.trace.layouts import Layouts
 from gradsmith._compiler.trace.scopes import Scope
 from gradsmith._compiler.trace.traced import LEAKED, LOST, Shape, Traced, blank, example_of
 from gradsmith._tensors import is_wrapped
+from gradsmith._transforms._reverse import Variable
 from gradsmith.frontend.shadows import STAND_INS, seen
-from gradsmith.func._reverse import Variable
 from runtime.autograd.batching import batches
 from runtime.dispatch import general, layouts, views
 from runtime.dispatch.boxes import Box, Interpreter

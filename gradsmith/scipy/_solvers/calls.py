@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gradsmith._transforms._implicit import depth, limited, moves, undefined, values
 from gradsmith.frontend import foreign, lifetime, nests, rewritten
 from gradsmith.frontend.origins import name_of
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, implements
-from gradsmith.func._implicit import depth, limited, moves, undefined, values
 from gradsmith.numpy._array import lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_tracing
 from gradsmith.scipy._solvers.memory import Memory

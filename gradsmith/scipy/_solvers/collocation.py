@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from gradsmith.func._implicit import Array, Map, moves, newton_steps, solving, values
-from gradsmith.func._linearisation import Linearisation
+from gradsmith._transforms._implicit import Array, Map, moves, newton_steps, solving, values
+from gradsmith._transforms._linearisation import Linearisation
 from gradsmith.numpy._array import lift, unwrap
 from gradsmith.numpy._array import wrap as for_numpy
 from gradsmith.scipy._solvers.probes import WIDTH, Probes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gradsmith.func._implicit import Array
+from gradsmith._transforms._implicit import Array
 from runtime.kernels.implicit import NoDerivative
 
 _MOST = 48  # Calls that are kept. They are evenly spread, and at least half as many.

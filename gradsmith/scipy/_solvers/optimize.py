@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy import optimize
 
 from gradsmith import func
+from gradsmith._transforms._implicit import Map, newton_steps, values
+from gradsmith._transforms._linearisation import inverse_at_root, linearised
 from gradsmith.frontend import lifetime, nests, rewritten
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.origins import users_frame
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts
-from gradsmith.func._implicit import Map, newton_steps, values
-from gradsmith.func._linearisation import inverse_at_root, linearised
 from gradsmith.numpy._array import Array, lift, ndarray, unwrap
 from gradsmith.numpy._promotion import common_dtype
 from gradsmith.numpy._values import is_tracing

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gradsmith.func._implicit import Array
-from gradsmith.func._linearisation import Linearisation
+from gradsmith._transforms._implicit import Array
+from gradsmith._transforms._linearisation import Linearisation
 from runtime.dispatch.saved import buffers_of
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from gradsmith.func._implicit import Array, Map, moves, values
-from gradsmith.func._linearisation import Linearisation
+from gradsmith._transforms._implicit import Array, Map, moves, values
+from gradsmith._transforms._linearisation import Linearisation
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._promotion import common_dtype

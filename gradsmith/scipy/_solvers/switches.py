@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.func._implicit import Array, Map, moves, values
-from gradsmith.func._switches import Kind, kind_of, outcome_of
+from gradsmith._transforms._implicit import Array, Map, moves, values
+from gradsmith._transforms._switches import Kind, kind_of, outcome_of
 from runtime.dispatch import general, views
 from runtime.dispatch.boxes import Box, Interpreter, detach, has_tangent
 from runtime.dispatch.saved import buffers_of

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.optimize import OptimizeResult
 
+from gradsmith._transforms._implicit import moves
 from gradsmith.frontend import nests, rewritten
 from gradsmith.frontend.registry import Arguments
-from gradsmith.func._implicit import moves
 from gradsmith.numpy._array import Array, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import is_tracing
 from gradsmith.scipy._solvers.calls import Call, flat, pinned, shaped

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
+from gradsmith._transforms._implicit import linear
 from gradsmith.frontend import lifetime, nests
-from gradsmith.func._implicit import linear
 from gradsmith.numpy._array import Array, Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._options import Casting, ShapeLike
 from gradsmith.numpy._promotion import at_least

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
+from gradsmith._transforms._implicit import linear
 from gradsmith.frontend import foreign, lifetime, nests
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.registry import Arguments, Callee, Keywords, Thunk, adapts, implements
-from gradsmith.func._implicit import linear
 from gradsmith.numpy._array import Array, Real, lift, ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, hides_values, values_of, wants_operators
 from gradsmith.scipy._operands import solved

@@ -112,7 +112,7 @@ def by_columns(
             if stop - start > 1 and mode.interceptor is None and has_nan(slopes):
                 outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=False)
         except TooWide as found:
-            if found.level in mode.levels:  # It is that of a Jacobian around this one.
+            if found.level in open_levels:  # It is that of a Jacobian around this one.
                 raise
             chunk = max(1, min(chunk // 2, int(MOST_ELEMENTS / found.width)))
             continue

@@ -9,7 +9,7 @@ import pytest
 import gradsmith as gs
 from codegen.cli import main
 from gradsmith import func
-from gradsmith.func import _switches
+from gradsmith._transforms import _switches
 from runtime.autograd.batching import stacking, terms
 from runtime.operators import registry
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith import frontend, func
+from gradsmith import frontend
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.export.readable import Readable
 from gradsmith._compiler.backends.python import building
 from gradsmith._compiler.passes import ordering
+from gradsmith._transforms._reverse import value_and_grad
 from runtime.errors import BadValue
 from runtime.graph.recording import switched
 from runtime.memory import strides
@@ -132,7 +133,7 @@ def _eagerly(fn: Callable[..., Any], given: Sequence[Any], arrays: Sequence[Any]
         return value.reshape(()) if getattr(value, "ndim", 0) else value
 
     with switched(enabled=True, levels=(), observers=()), np.errstate(all="ignore"):
-        value, grads = func.value_and_grad(scalar, (*varying, len(given)))(*arguments, 0.0)
+        value, grads = value_and_grad(scalar, (*varying, len(given)))(*arguments, 0.0)
     parts = [getattr(p, "__gradsmith_tensor__", lambda p=p: p)() for p in (value, *grads[:-1])]
     return [np.asarray(p.detach().numpy() if isinstance(p, Tensor) else p) for p in parts]
 

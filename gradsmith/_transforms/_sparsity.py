@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gradsmith.func._boundary import Argnums, Selection
-from gradsmith.func._reverse import derivative, grad
+from gradsmith._transforms._boundary import Argnums, Selection
+from gradsmith._transforms._reverse import derivative, grad
 
 
 def sparse_jacobian(func: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
@@ -32,7 +32,7 @@ class _Finder:
         return _Finder, ()
 
     def __call__(self, call: Selection, has_aux: bool) -> object:
-        from gradsmith.func._sparse.matrices import matrix
+        from gradsmith._transforms._sparse.matrices import matrix
 
         result, self.known = matrix(call, self.known)
         return result

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradsmith.func import _staging, _trees
-from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
-from gradsmith.func._shipping import Shipped
+from gradsmith._transforms import _staging, _trees
+from gradsmith._transforms._boundary import Argnums, Boundary, Selection, Variable
+from gradsmith._transforms._shipping import Shipped
 from runtime.autograd import engine, planning
 from runtime.dispatch.gradients import or_zeros
 from runtime.errors import BadValue, describe

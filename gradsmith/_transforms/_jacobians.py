@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradsmith.func import _staging, _trees
-from gradsmith.func._boundary import Argnums, Boundary, Selection
-from gradsmith.func._forward import tangents_for
-from gradsmith.func._reverse import Pullback, derivative, grad
-from gradsmith.func._vmap import check_randomness
+from gradsmith._transforms import _staging, _trees
+from gradsmith._transforms._boundary import Argnums, Boundary, Selection
+from gradsmith._transforms._forward import tangents_for
+from gradsmith._transforms._reverse import Pullback, derivative, grad
+from gradsmith._transforms._vmap import check_randomness
 from runtime import kernels
 from runtime.autograd.batching import jacobians
 from runtime.autograd.forward_mode import Level

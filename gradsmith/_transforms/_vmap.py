@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gradsmith._tensors import is_wrapped
-from gradsmith.func import _staging, _trees
-from gradsmith.func._boundary import Boundary, for_numpy
-from gradsmith.func._shipping import Shipped
+from gradsmith._transforms import _staging, _trees
+from gradsmith._transforms._boundary import Boundary, for_numpy
+from gradsmith._transforms._shipping import Shipped
 from runtime.autograd.batching import batches
 from runtime.autograd.batching.draws import Rewinder
 from runtime.autograd.batching.jacobians import check_chunk_size

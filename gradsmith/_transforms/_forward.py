@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradsmith.func import _staging, _trees
-from gradsmith.func._boundary import Boundary
+from gradsmith._transforms import _staging, _trees
+from gradsmith._transforms._boundary import Boundary
 from runtime import kernels
 from runtime.autograd import forward_mode
 from runtime.dispatch import general

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.func import _patterns
+from gradsmith._transforms import _patterns
 from runtime.errors import BadValue
 from runtime.operators.arguments import is_wrapped
 from runtime.tensor import Tensor

@@ -6,8 +6,8 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from gradsmith._tensors import is_wrapped
-from gradsmith.func import _trees
-from gradsmith.func._boundary import Boundary
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import Boundary
 from runtime.dispatch import boxes
 from runtime.errors import BadValue
 from runtime.operators.registry import ops

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.func import _trees
-from gradsmith.func._boundary import is_scalar
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import is_scalar
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradsmith.func import _trees
-from gradsmith.func._boundary import Boundary, Variable
-from gradsmith.func._forward import jvp
-from gradsmith.func._reverse import Pullback
+from gradsmith._transforms import _trees
+from gradsmith._transforms._boundary import Boundary, Variable
+from gradsmith._transforms._forward import jvp
+from gradsmith._transforms._reverse import Pullback
 from runtime.autograd import engine
 from runtime.autograd.batching.jacobians import Pull
 from runtime.autograd.planning import count_dependencies

@@ -6,8 +6,8 @@ import contextvars
 
 import numpy as np
 
-from gradsmith.func._boundary import Variable
-from gradsmith.func._implicit import Array, Map, probing, solving, values
+from gradsmith._transforms._boundary import Variable
+from gradsmith._transforms._implicit import Array, Map, probing, solving, values
 from runtime.autograd import engine, planning
 from runtime.graph.nodes import Node, producer
 from runtime.graph.recording import switched

@@ -16,7 +16,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from gradsmith.func._sparse.tapes import Operand, Step, is_contraction, is_improvised, operands_in
+from gradsmith._transforms._sparse.tapes import (
+    Operand,
+    Step,
+    is_contraction,
+    is_improvised,
+    operands_in,
+)
 from runtime.autograd import engine
 from runtime.dispatch import general
 from runtime.facts import Facts, Labels

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.func import _trees
+from gradsmith._transforms import _trees
 from runtime.graph.recording import mode
 from runtime.tensor import Tensor
 

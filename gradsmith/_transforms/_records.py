@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.func import _trees
+from gradsmith._transforms import _trees
 from runtime.errors import BadValue
 from runtime.operators.arguments import is_wrapped
 from runtime.tensor import Tensor

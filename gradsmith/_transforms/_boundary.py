@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith._tensors import is_wrapped
-from gradsmith.func import _records, _trees
+from gradsmith._transforms import _records, _trees
 from gradsmith.numpy._conversions import NUMBER
 from runtime.dispatch import boxes, layouts
 from runtime.dispatch.boxes import has_tangent

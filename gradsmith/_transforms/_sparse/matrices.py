@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gradsmith.func._boundary import Selection
-from gradsmith.func._linear import can_transpose, transposed
-from gradsmith.func._reverse import Pullback
-from gradsmith.func._sparse.colouring import Colouring, Indices, coloured
-from gradsmith.func._sparse.patterns import Pattern, patterns_of
-from gradsmith.func._sparse.tapes import NeedsValues, Step, Tape, outline_of, reads_values
+from gradsmith._transforms._boundary import Selection
+from gradsmith._transforms._linear import can_transpose, transposed
+from gradsmith._transforms._reverse import Pullback
+from gradsmith._transforms._sparse.colouring import Colouring, Indices, coloured
+from gradsmith._transforms._sparse.patterns import Pattern, patterns_of
+from gradsmith._transforms._sparse.tapes import NeedsValues, Step, Tape, outline_of, reads_values
 from gradsmith.numpy._values import seeks_pattern
 from runtime.autograd import engine
 from runtime.autograd.batching import jacobians

@@ -10,9 +10,10 @@ from collections.abc import Collection
 from typing import Any
 
 from codegen import trees
+from codegen.check.catalog import Catalog
 from codegen.lower.portable.formulas import Unspoken
 from codegen.lower.sections import Function
-from codegen.parse.imports import DERIVED, Imports, beside, check_not_shadowed
+from codegen.parse.imports import DERIVED, beside, check_not_shadowed
 
 
 def _load() -> None:
@@ -32,8 +33,11 @@ def derivatives() -> Any:
 class Kernels:
     """Copies of the kernels that built-in operators run, for a pack that may use `libraries`."""
 
-    def __init__(self, imports: Imports, libraries: Collection[str]) -> None:
-        self.imports, self.libraries = imports, libraries
+    def __init__(self, built_in: Catalog, libraries: Collection[str]) -> None:
+        self.imports, self.libraries = built_in.imports, libraries
+        # The copies share a module with the functions that stand for built-in operators.
+        names = {entry.schema.full_name.replace(".", "_") for entry in built_in.entries}
+        self.taken = names | {name.upper() for name in names}
         self.vendor: Any = None
 
     def copied(self, function: Function, is_trial: bool) -> Function:
@@ -56,7 +60,7 @@ class Kernels:
         text = "\n".join([*trial.imports, *map(_text, trial.definitions)])
         if ("import scipy" in text or "from scipy" in text) and "scipy" not in self.libraries:
             raise Unspoken("use SciPy", 'it needs SciPy: add `imports: ["import scipy"]`')
-        self.vendor = self.vendor or Vendor()
+        self.vendor = self.vendor or Vendor(self.taken)
         statements = (trial if is_trial else self.vendor).resolved(tree, names).body[0].body
         return dataclasses.replace(
             function, code=tuple("\n".join(map(_text, statements)).split("\n"))

@@ -26,7 +26,7 @@ _OURS = (
 def render(table: Table, name: str) -> dict[str, str]:
     target, built_in = TARGETS[name], table.catalog.built_in or table.catalog
     libraries = {*target.brings, *(item.module.partition(".")[0] for item in table.imports.all)}
-    kernels = compiled.Kernels(built_in.imports, libraries)
+    kernels = compiled.Kernels(built_in, libraries)
     pack = rules.lower(table, target, kernels.copied)
     template = "targets/operators.py.j2"
     own = render_template(template, decorator=target.decorator, rules=pack.rules, functions=())

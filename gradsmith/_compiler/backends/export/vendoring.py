@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Collection
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -151,7 +152,8 @@ def _is_module(path: str) -> bool:
 class Vendor:
     """The imports and definitions of one exported module."""
 
-    def __init__(self) -> None:
+    def __init__(self, taken: Collection[str] = ()) -> None:
+        self.taken = taken  # The module's own names, which a copy must not have.
         self.meanings: dict[str, str] = {}  # What each imported name stands for.
         self.imports = {"import numpy as np"}
         self.definitions: list[ast.stmt] = []  # Each comes after those that it uses.
@@ -218,7 +220,7 @@ class Vendor:
     def new_name(self, names: Names, name: str) -> str:
         new = f"_{names.module.rpartition('.')[2].strip('_')}_{name.strip('_')}"
         new = new.upper() if name.isupper() else new
-        while new in self.copied.values():
+        while new in self.taken or new in self.copied.values():
             new += "_"
         self.copied[names.module, name] = new
         return new

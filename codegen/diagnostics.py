@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import bisect
 import difflib
-import os
+import itertools
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -123,7 +124,8 @@ def nearest(name: str, known: Iterable[str], otherwise: str) -> str:
     by_lower = {candidate.lower(): candidate for candidate in sorted(known, reverse=True)}
 
     def likeness(candidate: str) -> float:
-        shared = len(os.path.commonprefix([word, candidate]))  # People get the start right.
+        # People get the start right.
+        shared = sum(itertools.takewhile(bool, map(operator.eq, word, candidate)))
         return difflib.SequenceMatcher(None, word, candidate).ratio() + 0.06 * shared
 
     close = difflib.get_close_matches(word, by_lower, n=20, cutoff=0.6)

@@ -103,13 +103,13 @@ def zeros(shape: Shape, dtype: np.dtype, tensors: bool) -> Any:
     return ops.zeros(shape, dtype=dtype) if tensors else buffers.zeros(shape, dtype)
 
 
-def or_zeros(given: Any, like: Any) -> Any:
+def or_zeros(tangent: Any, primal: Any) -> Any:
     """A gradient or tangent, or zeros like its tensor if it is None. Lists go item by item."""
-    if type(like) is list:
-        return list(map(or_zeros, given or [None] * len(like), like))
-    if given is None and like is not None:
-        return ops.zeros(like.shape, dtype=like.dtype)
-    return given
+    if type(primal) is list:
+        return list(map(or_zeros, tangent or [None] * len(primal), primal))
+    if tangent is None and primal is not None:
+        return ops.zeros(primal.shape, dtype=primal.dtype)
+    return tangent
 
 
 def fitted(grad: object, edge: Node | Expected) -> Any:

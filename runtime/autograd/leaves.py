@@ -54,5 +54,10 @@ def add_to_leaf(node: AccumulateGrad, grad: Any, owned: bool) -> Tensor | None:
     if leaf is None or leaf._edge is not node:
         return None
     with node.lock:
+        # The usual case stands here once more, since a small network feels each call.
+        if owned and leaf._grad is None and leaf._box is None and grad.flags.c_contiguous:
+            if grad.ndim < 2 or (leaf._array.flags.c_contiguous and not strides.promises):
+                leaf._grad = wrap(grad)
+                return leaf
         add_to_grad(leaf, grad, owned)
     return leaf

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from operator import itemgetter
 from types import NoneType
 from typing import Any, NoReturn
 
@@ -20,12 +19,11 @@ from runtime.dtypes import NOT_COMPLEX, PUBLIC, REAL
 from runtime.graph.recording import mode, record_several
 from runtime.kernels.blocks import LARGE
 from runtime.memory.ownership import fresh, fresh_each
-from runtime.memory.snapshots import kept
 from runtime.memory.strides import lay_out
 from runtime.operators.arguments import converter
 from runtime.operators.operator import Operator
 from runtime.operators.promotion import keeps_floats
-from runtime.tensor import ARRAYS, Tensor, wrap
+from runtime.tensor import Tensor, wrap
 
 Call = Callable[..., Any]
 # The exact types of an option that needs no conversion, and the conversions of the others.
@@ -96,20 +94,8 @@ def _saver(operator: Operator, wanted: int) -> Call:
     `wanted` has a bit for each input, from the lowest, which is set if it requires grad.
     """
     assert operator.backward is not None
-    known = (*operator.names, *operator.outputs)
-    needed = {name for bit, name in enumerate(operator.backward.inputs) if wanted >> bit & 1}
-    places = [
-        len(known) if needed.isdisjoint(readers) else known.index(name)
-        for name, readers in operator.backward.saves.items()
-    ]
-    if copied := {known.index(name) for name in operator.backward.copies}:
-        return lambda values: tuple(
-            kept(values[at]) if at in copied and isinstance(values[at], ARRAYS) else values[at]
-            for at in places
-        )
-    if len(places) > 1:
-        return itemgetter(*places)
-    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))  # A tuple too.
+    names = operator.backward.inputs
+    return operator.saver(tuple(name for bit, name in enumerate(names) if wanted >> bit & 1))
 
 
 def _unary(operator: Operator, dtypes: Collection[Any]) -> Call:
@@ -242,9 +228,7 @@ def _any_kernel(operator: Operator, dtypes: Sequence[Any]) -> Call:
         for at, allowed in zip(operator.tensor_positions, dtypes, strict=True)
     ]
     options, savers = _options(operator), functools.cache(functools.partial(_saver, operator))
-    known = (*operator.names, *operator.outputs)
-    noted = [note.partition(".") for note in backward.notes] if backward else []
-    notes = [(known.index(name), field) for name, _, field in noted]
+    noter = backward and operator.noter
     is_pointwise, layout = "pointwise" in operator.kind, operator.layout
     count = 0 if operator.returns is None else len(operator.outputs)
     positions = operator.differentiable_outputs(count) if backward else ()
@@ -290,17 +274,14 @@ def _any_kernel(operator: Operator, dtypes: Sequence[Any]) -> Call:
                 if not wanted:
                     return wrap(result)
                 everything = (*values, result, None)
-            saved, kept_options = savers(wanted)(everything), []
-            for at, field in notes:
-                value = everything[at]
-                kept_options.append(getattr(value, field, None) if field else value)
+            saved, noted = savers(wanted)(everything), noter(everything)
             if not count:
-                return record(backward, result, (*edges,), saved, (*kept_options,))
-            parts = (*edges,), saved, (*kept_options,)
+                return record(backward, result, (*edges,), saved, noted)
             if len(positions) > 1:
-                return operator.packed(record_several(backward, results, positions, *parts))
-            outputs, (at,) = [*map(wrap, results)], positions
-            outputs[at] = record(backward, results[at], *parts)
+                outputs = record_several(backward, results, positions, (*edges,), saved, noted)
+            else:
+                outputs, (at,) = [*map(wrap, results)], positions
+                outputs[at] = record(backward, results[at], (*edges,), saved, noted)
             return operator.packed(outputs)
         except Exception as error:
             raise operator.failure(error, *arguments) from None

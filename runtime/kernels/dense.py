@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from runtime.kernels import layouts, products, summation
+from runtime.kernels import buffers, layouts, products, summation
 
 
 def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
@@ -31,6 +31,8 @@ def project(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`x @ matrix`."""
     if x.ndim != 2:
         return project(_rows(x), matrix).reshape(*x.shape[:-1], matrix.shape[1])
+    if len(matrix) > 1 and len(x) * matrix.shape[1] * x.itemsize < buffers.SMALLEST:
+        return x.dot(matrix)  # As `matmul` would, after checks that a small layer feels.
     return products.matmul(x, matrix)
 
 

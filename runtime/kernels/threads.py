@@ -46,12 +46,12 @@ class _Pool:
             helper.start()
             self.helpers.append(helper)
 
-    def settle(self, saved: float, waited: float) -> None:
+    def settle(self, saved: float) -> None:
         """On a busy machine a helper may wait a whole time slice for a core, and the caller with
         it. Working alone for a while keeps such losses to a small share of the time."""
-        self.credit = min(self.credit + saved - waited, _MOST_CREDIT)
+        self.credit = min(self.credit + saved, _MOST_CREDIT)
         if self.credit < -_SLACK:
-            self.not_before = time.monotonic() + min(-16 * self.credit, 0.25)
+            self.not_before = time.monotonic() + min(-100 * self.credit, 0.5)
             self.credit = 0.0
 
     def dismiss(self) -> None:
@@ -117,19 +117,19 @@ def each(
         return
     job = _Job(work, iter(parts), threads - 1)
     with _pool.turn, _serial_blas() if uses_blas else contextlib.nullcontext(), ensured(job.finish):
-        start = done = time.monotonic()
+        start, used = time.monotonic(), time.thread_time()
         _pool.grow(threads - 1)
         for place in job.places:
             _pool.calls.put(functools.partial(job.help, place, contextvars.copy_context()))
         own = 0
         for part in job.waiting:
             work(part)
-            own, done = own + 1, time.monotonic()
+            own += 1
+        # The helpers' parts would have taken the caller as long as its own did.
+        alone = (time.thread_time() - used) * len(parts) / max(own, 1)
     if job.errors:
         raise job.errors.pop(0)
-    # The helpers' parts would have taken the caller as long as its own did.
-    saved = (done - start) * min(threads - 1, (len(parts) - own) / max(own, 1))
-    _pool.settle(saved, waited=time.monotonic() - done)
+    _pool.settle(alone - (time.monotonic() - start))
 
 
 @scope

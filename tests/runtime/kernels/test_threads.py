@@ -74,10 +74,10 @@ def test_jobs_run_alone_only_once_the_waits_outweigh_the_savings(monkeypatch):
     monkeypatch.setattr(threads, "_pool", threads._Pool())
     monkeypatch.setattr(threads, "allowed", lambda: 2)
     monkeypatch.setattr(threads.time, "monotonic", lambda: 100.0)
-    threads._pool.settle(saved=0.015, waited=0)
-    threads._pool.settle(saved=0.001, waited=0.01)
+    threads._pool.settle(saved=0.015)
+    threads._pool.settle(saved=-0.009)
     assert threads.count(8) == 2
-    threads._pool.settle(saved=0.001, waited=0.01)
+    threads._pool.settle(saved=-0.009)
     assert threads.count(8) == 1
     monkeypatch.setattr(threads.time, "monotonic", lambda: 101.0)
     assert threads.count(8) == 2
